@@ -1,0 +1,1 @@
+"""Croton: symbolic tensors, differentiated and compiled to native code."""

@@ -1,0 +1,1 @@
+"""Back ends: each runs a scheduled program on one kind of device. Internal."""

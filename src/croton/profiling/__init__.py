@@ -1,0 +1,1 @@
+"""Where the time went, where it ran, and what to change."""

@@ -1,0 +1,128 @@
+"""Flags, read from `CROTON_FLAGS` (`name=value`, comma-separated) and settable as attributes of `config`."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if str(value) not in choices:
+            raise ValueError("choose one of " + ", ".join(choices))
+        return str(value)
+
+    return parse
+
+
+def boolean(value: Any) -> bool:
+    text = str(value).lower()
+    if text not in ("true", "false", "1", "0"):
+        raise ValueError("choose true or false")
+    return text in ("true", "1")
+
+
+def count(value: Any) -> int:
+    if not str(value).isascii() or not str(value).isdigit():
+        raise ValueError("give a whole number, 0 or more")
+    return int(value)
+
+
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"cpu|gpu|cuda\d*|opencl(\d+:\d+)?", str(value)):
+        raise ValueError("choose one of cpu, gpu, cuda, cuda1, opencl, opencl0:1")
+    return str(value)
+
+
+def _default_cache() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "croton")
+
+
+MODES = ("FAST_RUN", "FAST_COMPILE", "REFERENCE")
+
+# Each flag's default, and the function that checks and converts a new value.
+FLAGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+    "floatX": ("float64", one_of("float64", "float32")),
+    "mode": ("FAST_RUN", one_of(*MODES)),
+    "device": ("cpu", _device),
+    "threads": (0, count),
+    "base_compiledir": (_default_cache(), lambda path: os.path.expanduser(os.fspath(path))),
+    "cache_megabytes": (512, count),
+    "profile": (False, boolean),
+    "dump": (False, boolean),
+    "on_unused_input": ("raise", one_of("raise", "warn", "ignore")),
+    "compute_test_value": ("off", one_of("off", "ignore", "warn", "raise")),
+}
+
+
+def split_flags(text: str) -> dict[str, str]:
+    """The `name=value` pairs of a flag string. Stray commas and spaces are fine."""
+    pairs = {}
+    for item in filter(str.strip, text.split(",")):
+        name, equals, value = item.partition("=")
+        if equals:
+            pairs[name.strip()] = value.strip().strip("'\"")
+        else:
+            warnings.warn(f"The flag {item.strip()!r} has no value, and is ignored. Write name=value.", stacklevel=2)
+    return pairs
+
+
+def unknown_flag(name: str) -> str:
+    import difflib
+
+    nearest = difflib.get_close_matches(name, FLAGS, n=1)
+    return f"Croton has no flag {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
+
+
+class Config:
+    """The flags in force."""
+
+    floatX: str
+    mode: str
+    device: str
+    threads: int
+    base_compiledir: str
+    cache_megabytes: int
+    profile: bool
+    dump: bool
+    on_unused_input: str
+    compute_test_value: str
+
+    def __init__(self, text: str = "") -> None:
+        self.__dict__.update({name: default for name, (default, _) in FLAGS.items()})
+        for name, value in split_flags(text).items():
+            if name in FLAGS:
+                setattr(self, name, value)
+            else:
+                warnings.warn(unknown_flag(name), stacklevel=2)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in FLAGS:
+            raise AttributeError(unknown_flag(name))
+        try:
+            self.__dict__[name] = FLAGS[name][1](value)
+        except ValueError as error:
+            raise ValueError(f"The flag {name} cannot be {value!r}: {error}.") from None
+
+    @contextmanager
+    def change_flags(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> Iterator[None]:
+        """Set flags inside a `with` block or a decorated function."""
+        before: dict[str, Any] = {}
+        try:
+            for name, value in {**(flags or {}), **more}.items():
+                previous = self.__dict__.get(name)
+                setattr(self, name, value)
+                before[name] = previous
+            yield
+        finally:
+            self.__dict__.update(before)
+
+    def __repr__(self) -> str:
+        return ",".join(f"{name}={getattr(self, name)}" for name in FLAGS)
+
+
+config = Config(os.environ.get("CROTON_FLAGS", ""))

@@ -1,0 +1,1 @@
+"""Graphs: the variables that users hold, the compiler's interned nodes, and what is common to both. Internal."""

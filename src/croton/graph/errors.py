@@ -1,0 +1,27 @@
+"""Errors that name the user's line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+
+class MissingInputError(Exception):
+    """A result depends on a variable that was given no value."""
+
+
+def label(variable: Any) -> str:
+    """A short name for a variable in a message."""
+    # The front end wraps operands in views and casts that the user never wrote.
+    while not variable.name and variable.owner and getattr(variable.op, "is_wrapper", False):
+        variable = variable.inputs[0]
+    if variable.name or variable.known is not None:
+        return f"'{variable}'" if variable.name else str(variable)
+    return f"the result of {variable.op}" if variable.owner else f"an unnamed {variable.type}"
+
+
+def explain(problem: str, variable: Any, operand_shapes: Iterable[tuple[Any, tuple[int, ...] | None]]) -> str:
+    """The message for a failure while computing a user's variable."""
+    operands = [f"{label(x)} with shape {shape}" if shape else label(x) for x, shape in operand_shapes if x.ndim]
+    detail = f", applied to {' and '.join(operands[:6])}" if operands else ""
+    return f"{problem}\nThis happened in {variable.op}{detail}, which was made at\n{variable.origin}"

@@ -1,0 +1,101 @@
+"""The static type of a tensor, and which run-time values it accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from croton.config import config
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+FLOATS = ("float32", "float64")
+DTYPES = ("bool", *INTEGERS, *FLOATS)
+_DTYPE_NAMES = {np.dtype(name): name for name in DTYPES}
+_RANK_NAMES = {(): "scalar", (False,): "vector", (False, False): "matrix", (True, False): "row", (False, True): "col"}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a dtype that Croton supports. "floatX" is the flag's value."""
+    if type(dtype) is str and dtype in DTYPES:
+        return dtype
+    if isinstance(dtype, str) and dtype == "floatX":
+        return config.floatX
+    known = np.dtype(dtype)
+    name = _DTYPE_NAMES.get(known, known.name)
+    if name not in DTYPES:
+        raise TypeError(f"Croton does not support the dtype {name}. It has {', '.join(DTYPES)}.")
+    return name
+
+
+class TensorType:
+    """A dtype, and for each axis whether it is known to have length 1 (only such axes broadcast)."""
+
+    # The front end puts its subclasses, which have NumPy's operators, here.
+    variable_class: ClassVar[Any]
+    constant_class: ClassVar[Any]
+
+    def __init__(self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> None:
+        self.dtype = dtype_name(dtype)
+        self.broadcastable = tuple(map(bool, broadcastable))
+        self.ndim = len(self.broadcastable)
+        self.name = name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorType) and (self.dtype, self.broadcastable) == (other.dtype, other.broadcastable)
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, self.broadcastable))
+
+    def __repr__(self) -> str:
+        rank = _RANK_NAMES.get(self.broadcastable, self.broadcastable if any(self.broadcastable) else f"{self.ndim}D")
+        return f"TensorType({self.dtype}, {rank})"
+
+    def __call__(self, name: str | None = None) -> Any:
+        """A new variable of this type."""
+        return self.variable_class(self, name=name)
+
+    make_variable = __call__
+
+    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
+        return TensorType(dtype or self.dtype, self.broadcastable if broadcastable is None else broadcastable)
+
+    def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Array:
+        """`value` as an array of this type, not copied if it is one. A TypeError says why it cannot be one."""
+        if isinstance(getattr(value, "type", None), TensorType):
+            raise TypeError("it is a symbolic variable, where numbers are needed")
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise TypeError("it is a masked array, whose mask would be lost; pass .filled(...) instead")
+        if strict and not (isinstance(value, np.ndarray | np.generic) and value.dtype == self.dtype):
+            raise TypeError(f"only an array of {self.dtype} is accepted here (strict=True)")
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise TypeError(f"it is not a rectangular array of numbers ({error})") from None
+        if array.dtype != self.dtype:
+            array = self._convert(value, array, allow_downcast)
+        if array.ndim != self.ndim:
+            raise TypeError(f"it must have {self.ndim} dimension(s), but has {array.ndim}, with shape {array.shape}")
+        if any(unit and size != 1 for unit, size in zip(self.broadcastable, array.shape)):
+            raise TypeError(f"its shape {array.shape} must be 1 wherever {self.broadcastable} is True")
+        return array
+
+    def _convert(self, value: Any, array: Array, allow_downcast: bool | None) -> Array:
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"it must hold {self.dtype} numbers, but is a {type(value).__name__} of {array.dtype}")
+        with np.errstate(all="ignore"):
+            converted = array.astype(self.dtype)
+        if allow_downcast or (allow_downcast is None and type(value) is float and self.dtype in FLOATS):
+            return converted
+        if isinstance(value, np.ndarray):
+            if np.can_cast(array.dtype, self.dtype):
+                return converted
+        elif np.array_equal(converted, array, equal_nan=True):
+            return converted
+        raise TypeError(
+            f"it holds {array.dtype}, and storing that as {self.dtype} could lose precision; "
+            f"convert it with np.asarray(..., dtype='{self.dtype}'), or pass allow_input_downcast=True"
+        )

@@ -1,0 +1,1 @@
+"""The primitives, a family a file. Each function here builds variables or, while compiling, nodes. Internal."""

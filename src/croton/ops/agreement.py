@@ -1,0 +1,113 @@
+"""Sizes that must agree: the check itself, and the shape of operands that broadcast together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from croton.graph.leaves import SIZE_TYPE
+from croton.graph.nodes import Node
+from croton.graph.op import Op, Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import Value
+
+MISMATCH = "Shapes do not match: an axis of length {} meets one of length {}."
+_MOST_ATOMS = 16
+
+
+def check_same(first: int, *others: int) -> int:
+    for other in others:
+        if other != first:
+            raise ValueError(MISMATCH.format(first, other))
+    return first
+
+
+@dataclass(frozen=True)
+class Same(Op):
+    """The value of sizes that must all be equal. Being a node, the check runs only where the size is needed."""
+
+    can_fail = True
+
+    def __str__(self) -> str:
+        return "same"
+
+    def result_type(self, *sizes: Value) -> TensorType:
+        return SIZE_TYPE
+
+    def sizes(self, *sizes: Node) -> Sizes:
+        return Sizes(())
+
+    def fold(self, *sizes: Node) -> Node | None:
+        members = sorted({atom for size in sizes for atom in atoms(size)}, key=attrgetter("serial"))
+        return members[0] if len(members) == 1 else None if tuple(members) == sizes else self(*members)
+
+    def evaluate(self, *sizes: Array) -> int:
+        return check_same(*map(int, sizes))
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return ()
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
+        """Sizes that differ from case to case cannot be stacked."""
+
+
+SAME = Same()
+
+
+def atoms(size: Node) -> Sequence[Node]:
+    """The sizes that this one has been checked to equal."""
+    return size.inputs if type(size.op) is Same and len(size.inputs) < _MOST_ATOMS else (size,)
+
+
+def same(first: Node, *others: Node) -> Node:
+    for other in others:
+        if other is not first:
+            return SAME(first, *others)
+    return first
+
+
+def static_size(size: Node) -> int | None:
+    """The number that a size must be, if that is known while compiling."""
+    for atom in atoms(size):
+        if atom.known is not None:
+            return int(atom.known)
+    return None
+
+
+def is_nonnegative(number: Node, depth: int = 4) -> bool:
+    if number.known is not None:
+        return bool(number.known >= 0)
+    if number.is_size or getattr(number.op, "is_count", False):
+        return True
+    name = str(number.op) if depth and number.dtype == "int64" else ""
+    test = (
+        any if name in ("maximum", "same") else all if name in ("add", "mul", "times", "minimum", "floordiv") else None
+    )
+    return test is not None and test(is_nonnegative(x, depth - 1) for x in number.inputs)
+
+
+def joint_pattern(operands: Sequence[Value]) -> tuple[bool, ...]:
+    """The broadcastable pattern of operands that each have full rank or rank 0."""
+    patterns = [x.broadcastable for x in operands if x.ndim]
+    if len(patterns) < 2:
+        return patterns[0] if patterns else ()
+    return tuple(map(all, zip(*patterns, strict=True)))
+
+
+def broadcast_shape(operands: Sequence[Node]) -> Sequence[Node]:
+    tensors = [x for x in operands if x.ndim]
+    if len(tensors) < 2:
+        return tensors[0].shape if tensors else ()
+    return [
+        same(*([x.shape[axis] for x in tensors if not x.broadcastable[axis]] or [size]))
+        for axis, size in enumerate(tensors[0].shape)
+    ]
+
+
+def check_broadcast(operands: Sequence[Value], values: Mapping[Any, Array]) -> None:
+    """Refuse what NumPy would allow: stretching an axis that merely happens to have length 1."""
+    tensors = [x for x in operands if x.ndim]
+    for axis in range(tensors[0].ndim if len(tensors) > 1 else 0):
+        check_same(*([values[x].shape[axis] for x in tensors if not x.broadcastable[axis]] or [1]))

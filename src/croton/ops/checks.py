@@ -1,0 +1,120 @@
+"""Conditions that are checked at run time, and marks that change only a gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.nodes import Node
+from croton.graph.op import Op, Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.elementwise import cast
+
+
+@dataclass(frozen=True)
+class Require(Op):
+    """Raise unless a bool scalar is true. Up to two int64 scalars follow it, to fill the `{}` of the message."""
+
+    error: type[Exception]
+    message: str
+
+    can_fail = True
+
+    def __str__(self) -> str:
+        return "check"
+
+    def result_type(self, condition: Value, *details: Value) -> TensorType:
+        return condition.type
+
+    def sizes(self, *inputs: Node) -> Sizes:
+        return Sizes(())
+
+    def fold(self, condition: Node, *details: Node) -> Node | None:
+        return condition if condition.known else None
+
+    def evaluate(self, condition: Array, *details: Array) -> bool:
+        if not condition:
+            raise self.error(self.message.format(*details))
+        return True
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return ()
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
+        """The message belongs to one case."""
+
+
+class Identity(Op):
+    """An Op whose result is its first operand."""
+
+    is_wrapper = True
+
+    def result_type(self, x: Value, *rest: Value) -> TensorType:
+        return x.type
+
+    def sizes(self, x: Node, *rest: Node) -> Sizes:
+        return Sizes(x.shape)
+
+    def evaluate(self, x: Array, *rest: Array) -> Array:
+        return x
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0,)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        return adjoint
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        return None if any(batched[1:]) else self(*inputs)
+
+
+@dataclass(frozen=True)
+class After(Identity):
+    """Its first operand, once the scalar checks that follow it have passed."""
+
+    def __str__(self) -> str:
+        return "after"
+
+    def fold(self, x: Node, *checks: Node) -> Node | None:
+        return x if all(check.known is not None for check in checks) else None
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        return self(adjoint, *output.inputs[1:])
+
+
+def require(x: V, condition: Any, error: type[Exception], message: str, *details: Any) -> V:
+    """`x`, checked: using it raises `error(message.format(*details))` unless the scalar condition holds."""
+    check = Require(error, message)(cast(condition, "bool"), *[cast(detail, "int64") for detail in details])
+    return After()(x, check)
+
+
+@dataclass(frozen=True)
+class GradientMark(Identity):
+    """Its operand. The gradient through it is "same", "zero", "disconnected", or clipped to a (low, high) pair."""
+
+    rule: str | tuple[float, float]
+
+    def __str__(self) -> str:
+        return {"same": "copy", "zero": "zero_grad", "disconnected": "disconnected_grad"}.get(
+            str(self.rule), "grad_clip"
+        )
+
+    def fold(self, x: Node) -> Node:
+        return x
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return () if self.rule == "disconnected" else (0,)
+
+    def derivatives(
+        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
+    ) -> list[V | None]:
+        (adjoint,) = adjoints
+        if adjoint is not None and isinstance(self.rule, tuple):
+            low, high = (float(np.asarray(bound)) for bound in self.rule)
+            adjoint = scalar.minimum(scalar.maximum(adjoint, low), high)
+        return [None if self.rule == "zero" else adjoint for _ in positions]

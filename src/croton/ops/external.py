@@ -1,0 +1,37 @@
+"""Work that is done by a routine outside our kernels: a library's, or one written in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from croton.graph.nodes import Node
+from croton.graph.op import Op, Sizes
+from croton.graph.types import Array
+from croton.graph.value import Value
+
+
+class External(Op):
+    """A routine from whole arrays to whole arrays.
+
+    A subclass defines `result_types`, `compute` and `derivatives`. If a back end has a native form of `routine`, it runs
+    that, and `result_sizes` must give every size and every check. Otherwise `compute` is called back in Python, and a
+    size may be left open.
+    """
+
+    routine: ClassVar[str | None] = None
+    can_fail = True
+    foldable = False
+
+    def compute(self, *arrays: Array) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Any]:
+        return self.compute(*(values[x] for x in outputs[0].inputs))
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return [Sizes([None] * type_.ndim) for type_ in self.result_types(*inputs)]
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        """By default the routine runs once for each case, inside the loop."""
+        return None

@@ -1,0 +1,181 @@
+"""Indexing with integer arrays, to read (gather) and to update (scatter).
+
+The index arrays are int64, broadcast together (each has full rank or rank 0), and apply to neighbouring axes from `axis`
+on. Their shape takes those axes' place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.leaves import shape_of
+from croton.graph.nodes import Node
+from croton.graph.op import Op, Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.agreement import broadcast_shape, check_broadcast, joint_pattern
+from croton.ops.checks import After
+from croton.ops.elementwise import cast
+from croton.ops.reductions import sum_to
+from croton.ops.sizes import integer
+from croton.ops.slices import Mode, check_fit, fitting_checks
+from croton.ops.transpose import pad_left, transpose, with_batch_axis
+from croton.ops.views import Iota, as_index, element_count, full_like, iota, reshape, stacked
+
+
+def _checked(index: Node, n: Node) -> Node:
+    """An index as positions that are in range. Where the index's own range is known, one scalar check does."""
+    if index.known is not None and index.known.size and index.known.min() >= 0:
+        return After()(index, scalar.position(integer(int(index.known.max())), n))
+    if type(index.op) is Iota:
+        some = scalar.gt(index.shape[0], 0)
+        return After()(
+            index, scalar.position(scalar.maximum(scalar.sub(index.shape[0], 1), 0), scalar.where(some, n, 1))
+        )
+    result: Node = scalar.position(index, n)
+    return result
+
+
+def positions_of(node: Node) -> Sequence[Node]:
+    """The checked index arrays of a Gather or Scatter node."""
+    return node.needs[: len(node.inputs) - (1 if type(node.op) is Gather else 2)]
+
+
+def _numpy_key(axis: int, x: Array, indices: Sequence[Value], values: Mapping[Any, Array]) -> tuple[Any, ...]:
+    check_broadcast(indices, values)
+    positions = [scalar.position.numpy(values[index], n) for index, n in zip(indices, x.shape[axis:])]
+    return (*[slice(None)] * axis, *np.broadcast_arrays(*positions), ...)
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    axis: int
+
+    def __str__(self) -> str:
+        return "gather"
+
+    def result_type(self, x: Value, *indices: Value) -> TensorType:
+        before, after = x.broadcastable[: self.axis], x.broadcastable[self.axis + len(indices) :]
+        return TensorType(x.dtype, before + joint_pattern(indices) + after)
+
+    def sizes(self, x: Node, *indices: Node) -> Sizes:
+        shape = [*x.shape[: self.axis], *broadcast_shape(indices), *x.shape[self.axis + len(indices) :]]
+        return Sizes(shape, [_checked(index, n) for index, n in zip(indices, x.shape[self.axis :])])
+
+    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+        x, *indices = outputs[0].inputs
+        return (values[x][_numpy_key(self.axis, values[x], indices, values)],)
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0,)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        x, *indices = output.inputs
+        result: V = Scatter(self.axis, "add")(full_like(x, 0, adjoint.dtype), adjoint, *indices)
+        return result
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        x, *indices = inputs
+        if not any(batched[1:]):
+            return Gather(self.axis + 1)(*inputs)
+        indices, cases = _batched_indices(indices, batched[1:], count)
+        if batched[0]:
+            x, indices = _first_axis_at(x, self.axis), [cases, *indices]
+        return _axis_to_front(self(x, *indices), self.axis)
+
+
+def _batched_indices(indices: Sequence[Node], batched: Sequence[bool], count: Node) -> tuple[list[Node], Node]:
+    """The indices with the cases first, and the index of each case in the same form."""
+    ndim = max(index.ndim - flag for index, flag in zip(indices, batched))
+    cases = with_batch_axis(iota(count), True, ndim)
+    return [with_batch_axis(index, flag, ndim) for index, flag in zip(indices, batched)], cases
+
+
+def _first_axis_at(x: Node, axis: int) -> Node:
+    return transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)])
+
+
+def _axis_to_front(x: Node, axis: int) -> Node:
+    return transpose(x, [axis, *(other for other in range(x.ndim) if other != axis)])
+
+
+def _aligned(indices: Sequence[Any]) -> list[Any]:
+    ndim = max(index.ndim for index in indices)
+    return [pad_left(as_index(index), ndim) if index.ndim else as_index(index) for index in indices]
+
+
+def gather(x: V, indices: Sequence[V], axis: int = 0) -> V:
+    return Gather(axis)(x, *_aligned(indices))
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """A copy of `x` with `y` (of its dtype, and the gathered rank or rank 0) set in or added at the indices.
+
+    At a repeated index every term is added, and the last value set stays.
+    """
+
+    axis: int
+    mode: Mode
+
+    def __str__(self) -> str:
+        return f"scatter_{self.mode}"
+
+    def result_type(self, x: Value, y: Value, *indices: Value) -> TensorType:
+        return x.type
+
+    def sizes(self, x: Node, y: Node, *indices: Node) -> Sizes:
+        region = Gather(self.axis).sizes(x, *indices)
+        lengths: Any = region.shape
+        return Sizes(x.shape, [*region.needs, *lengths, *fitting_checks(lengths, y)])
+
+    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+        x, y, *indices = outputs[0].inputs
+        result = np.array(values[x])
+        key = _numpy_key(self.axis, result, indices, values)
+        check_fit(result[key].shape, y, values)
+        if self.mode == "set":
+            result[key] = values[y]
+        else:
+            np.add.at(result, key, np.array(np.broadcast_to(values[y], result[key].shape)))
+        return (result,)
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0, 1)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        x, y, *indices = output.inputs
+        if position == 0:
+            return adjoint if self.mode == "add" else self(adjoint, cast(as_index(0), adjoint.dtype), *indices)
+        read = Gather(self.axis)
+        taken = read(adjoint, *indices)
+        if self.mode == "set":
+            # Of several writes to one place, only the last has an effect.
+            shape = shape_of(taken)
+            turn = reshape(iota(element_count(shape)), shape, taken.broadcastable)
+            taken = scalar.where(
+                scalar.eq(read(self(full_like(x, 0, "int64"), turn, *indices), *indices), turn), taken, 0
+            )
+        return sum_to(taken, y.broadcastable)
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        x, y, *indices = inputs
+        x = stacked(x, batched[0], count)
+        rank = x.ndim - 1 - len(indices) + max(index.ndim - flag for index, flag in zip(indices, batched[2:]))
+        y = with_batch_axis(y, batched[1], rank)
+        if not any(batched[2:]):
+            return Scatter(self.axis + 1, self.mode)(x, y, *indices)
+        indices, cases = _batched_indices(indices, batched[2:], count)
+        written = self(_first_axis_at(x, self.axis), _first_axis_at(y, self.axis), cases, *indices)
+        return _axis_to_front(written, self.axis)
+
+
+def scatter(x: V, indices: Sequence[V], y: V, mode: Mode, axis: int = 0) -> V:
+    indices, y = _aligned(indices), cast(y, x.dtype)
+    rank = x.ndim - len(indices) + max(index.ndim for index in indices)
+    return Scatter(axis, mode)(x, pad_left(y, rank) if y.ndim else y, *indices)

@@ -1,0 +1,81 @@
+"""Arithmetic on the compiler's symbolic sizes, kept in a form in which equal sizes are mostly one node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from croton.graph.leaves import constant
+from croton.graph.nodes import Node
+from croton.graph.traverse import rebuild
+from croton.ops import scalar
+from croton.ops.agreement import Same, atoms, is_nonnegative
+from croton.ops.checks import require
+from croton.ops.elementwise import Map, function_of
+
+
+def integer(number: int) -> Node:
+    node: Node = constant(number, "int64")
+    return node
+
+
+def factors(size: Node) -> tuple[int, list[Node]]:
+    """A size as a number times other sizes, those in a fixed order."""
+    number, rest, pending = 1, [], [size]
+    while pending:
+        part = pending.pop()
+        function = function_of(part)
+        if part.known is not None:
+            number *= int(part.known)
+        elif function is scalar.times or (function is scalar.mul and all(map(is_nonnegative, part.inputs))):
+            pending += part.inputs
+        else:
+            rest.append(part)
+    return number, sorted(rest, key=attrgetter("serial"))
+
+
+def product(sizes: Iterable[Node]) -> Node:
+    number, parts = 1, []
+    for size in sizes:
+        coefficient, rest = factors(size)
+        number, parts = number * coefficient, parts + rest
+    parts.sort(key=attrgetter("serial"))
+    if number != 1 or not parts:
+        parts.append(integer(min(number, scalar.LARGEST_SIZE)))
+    result = parts[0]
+    for part in parts[1:]:
+        result = scalar.times(result, part)
+    result.is_size = True
+    return result
+
+
+def quotient(total: Node, divisor: Node) -> Node:
+    """`total // max(divisor, 1)`, with common factors cancelled where both are products."""
+    (top, above), (bottom, below) = factors(total), factors(divisor)
+    for part in below:
+        if part not in above:
+            break
+        above.remove(part)
+    else:
+        if bottom and top % bottom == 0:
+            return product([integer(top // bottom), *above])
+    result: Node = scalar.floordiv(total, scalar.maximum(divisor, 1))
+    return result
+
+
+def as_size(number: Node) -> Node:
+    """An int64 scalar as the length of an axis, checked unless it cannot be negative."""
+    if is_nonnegative(number):
+        return product([number]) if function_of(number) is scalar.mul else number
+    return require(number, scalar.ge(number, 0), ValueError, "An axis cannot have the negative length {}.", number)
+
+
+def unchecked(size: Node, depth: int = 6) -> Node:
+    """The same size without the checks that it equals others, for use where those checks need not hold."""
+    if type(size.op) is Same:
+        return unchecked(
+            min(atoms(size) if len(atoms(size)) > 1 else size.inputs, key=lambda x: x.known is None), depth
+        )
+    if type(size.op) is Map and depth:
+        return rebuild(size, [unchecked(x, depth - 1) for x in size.inputs])[0]
+    return size

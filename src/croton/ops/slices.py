@@ -1,0 +1,217 @@
+"""NumPy's basic indexing, to read and to update."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from croton.graph.nodes import Node
+from croton.graph.op import Op, Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.agreement import check_same, is_nonnegative, same
+from croton.ops.checks import require
+from croton.ops.elementwise import cast
+from croton.ops.scalar import add, lt, maximum, minimum, sub, where
+from croton.ops.sizes import integer
+from croton.ops.transpose import pad_left, with_batch_axis
+from croton.ops.views import as_index, full_like, stacked
+
+Mode: TypeAlias = Literal["set", "add"]
+# A bound is a number, None, or "?" for the next of the Op's scalar inputs. A cut is one bound (an index) or three.
+Bound: TypeAlias = int | str | None
+Cuts: TypeAlias = tuple[tuple[Bound, ...], ...]
+WHOLE = (None, None, None)
+
+
+class Window(NamedTuple):
+    """The positions read along one axis. An index, which drops its axis, has no length."""
+
+    start: Node
+    step: Node
+    length: Node | None
+
+
+def key_of(cuts: Cuts, bounds: Sequence[Any]) -> list[Any]:
+    """Cuts as the indices and slices that they stand for."""
+    given: Iterator[Any] = iter(bounds)
+    filled = [[next(given) if bound == "?" else bound for bound in cut] for cut in cuts]
+    return [cut[0] if len(cut) == 1 else slice(*cut) for cut in filled]
+
+
+def _cuts_of(key: Sequence[Any], ndim: int) -> tuple[Cuts, list[Any]]:
+    bounds = []
+
+    def encode(bound: Any) -> Bound:
+        if isinstance(bound, Value) and bound.known is None:
+            bounds.append(as_index(bound))
+            return "?"
+        number = bound.known if isinstance(bound, Value) else bound
+        return None if number is None else max(min(int(number), 2**62), -(2**62))
+
+    parts = [(entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,) for entry in key]
+    return tuple([tuple(map(encode, part)) for part in parts]) + (WHOLE,) * (ndim - len(key)), bounds
+
+
+def _place(bound: Node, n: Node, lowest: int, highest: Node) -> Any:
+    """A slice's bound, counted from the start and kept in range."""
+    from_end = maximum(add(n, bound), lowest)
+    if bound.known is not None and bound.known < 0:
+        return from_end
+    return minimum(bound, highest) if is_nonnegative(bound) else where(lt(bound, 0), from_end, minimum(bound, highest))
+
+
+def _directed(start: Node | None, stop: Node | None, stride: Node, n: Node, forwards: bool) -> tuple[Node, Node]:
+    """The first position and the count of a slice whose step has a known sign, and the size `stride`."""
+    if forwards:
+        # A start beyond the end leaves nothing to read, so it needs no clamping.
+        first = integer(0) if start is None else start if is_nonnegative(start) else _place(start, n, 0, n)
+        span = sub(n if stop is None else _place(stop, n, 0, n), first)
+    else:
+        last = sub(n, 1)
+        first = last if start is None else _place(start, n, -1, last)
+        span = n if start is None and stop is None else sub(first, -1 if stop is None else _place(stop, n, -1, last))
+    span = maximum(span, 0)
+    if stride.known is not None and stride.known == 1:
+        return first, span
+    return first, maximum(add(scalar.floordiv(sub(span, 1), stride), 1), 0)
+
+
+def _window(entry: Any, n: Node) -> Window:
+    if not isinstance(entry, slice):
+        return Window(scalar.position(as_index(entry), n), integer(0), None)
+    start, stop = (None if bound is None else as_index(bound) for bound in (entry.start, entry.stop))
+    step = as_index(1 if entry.step is None else entry.step)
+    step = require(step, scalar.ne(step, 0), ValueError, "A slice's step cannot be zero.")
+    if step.known is not None:
+        first, length = _directed(start, stop, scalar.absolute(step), n, step.known > 0)
+    else:
+        ways = [_directed(start, stop, scalar.absolute(step), n, forwards) for forwards in (True, False)]
+        first, length = (where(scalar.gt(step, 0), *pair) for pair in zip(*ways))
+    return Window(first, step, length)
+
+
+def windows(cuts: Cuts, x: Node, bounds: Sequence[Node]) -> list[Window]:
+    return [
+        Window(integer(0), integer(1), n) if cut == WHOLE else _window(entry, n)
+        for cut, entry, n in zip(cuts, key_of(cuts, bounds), x.shape)
+    ]
+
+
+def _numpy_key(cuts: Cuts, x: Array, bounds: Sequence[Array]) -> tuple[Any, ...]:
+    key = key_of(cuts, [int(bound) for bound in bounds])
+    for entry, n in zip(key, x.shape):
+        if isinstance(entry, int):
+            scalar.position.numpy(entry, n)
+    return (*key, ...)
+
+
+def _text(cuts: Cuts) -> str:
+    return ", ".join(":".join("" if bound is None else str(bound) for bound in cut).removesuffix(":") for cut in cuts)
+
+
+def _pattern(cuts: Cuts, x: Value) -> list[bool]:
+    kept = [(cut, unit) for cut, unit in zip(cuts, x.broadcastable) if len(cut) == 3]
+    return [unit and "?" not in cut and cut[2] != 0 and len(range(1)[slice(*cut)]) == 1 for cut, unit in kept]
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    """An index or a slice on every axis."""
+
+    cuts: Cuts
+
+    def __str__(self) -> str:
+        return f"index[{_text(self.cuts)}]"
+
+    def result_type(self, x: Value, *bounds: Value) -> TensorType:
+        return TensorType(x.dtype, _pattern(self.cuts, x))
+
+    def sizes(self, x: Node, *bounds: Node) -> Sizes:
+        parts = windows(self.cuts, x, bounds)
+        return Sizes([w.length for w in parts if w.length], [n for w in parts for n in (w.start, w.step)])
+
+    def evaluate(self, x: Array, *bounds: Array) -> Any:
+        return x[_numpy_key(self.cuts, x, bounds)]
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0,)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        x, *bounds = output.inputs
+        result: V = SliceUpdate(self.cuts, "add")(full_like(x, 0, adjoint.dtype), adjoint, *bounds)
+        return result
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        return None if any(batched[1:]) else Slice((WHOLE, *self.cuts))(*inputs)
+
+
+def sliced(x: V, key: Sequence[Any]) -> V:
+    """`x[key]`, where each entry is an integer or a slice, and each integer may be a scalar value."""
+    cuts, bounds = _cuts_of(key, x.ndim)
+    return x if all(cut == WHOLE for cut in cuts) else Slice(cuts)(x, *bounds)
+
+
+def fitting_checks(shape: Sequence[Node], y: Node) -> list[Node]:
+    """The checks that `y` can be written to a region of this shape."""
+    return [same(size, own) for size, own, unit in zip(shape, y.shape, y.broadcastable) if not unit]
+
+
+def check_fit(shape: Sequence[int], y: Value, values: Mapping[Any, Array]) -> None:
+    for size, own, unit in zip(shape, values[y].shape, y.broadcastable):
+        check_same(size, size if unit else own)
+
+
+@dataclass(frozen=True)
+class SliceUpdate(Op):
+    """A copy of `x` with `y` (of its dtype, and the slice's rank or rank 0) set in or added to a slice."""
+
+    cuts: Cuts
+    mode: Mode
+
+    def __str__(self) -> str:
+        return f"{'set' if self.mode == 'set' else 'inc'}_subtensor[{_text(self.cuts)}]"
+
+    def result_type(self, x: Value, y: Value, *bounds: Value) -> TensorType:
+        return x.type
+
+    def sizes(self, x: Node, y: Node, *bounds: Node) -> Sizes:
+        region = Slice(self.cuts).sizes(x, *bounds)
+        lengths: Any = region.shape
+        return Sizes(x.shape, [*region.needs, *lengths, *fitting_checks(lengths, y)])
+
+    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+        x, y, *bounds = outputs[0].inputs
+        result = np.array(values[x])
+        region = result[_numpy_key(self.cuts, result, [values[bound] for bound in bounds])]
+        check_fit(region.shape, y, values)
+        region[...] = values[y] if self.mode == "set" else region + values[y]
+        return (result,)
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0, 1)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        from croton.ops.reductions import sum_to
+
+        _, y, *bounds = output.inputs
+        if position == 1:
+            return sum_to(Slice(self.cuts)(adjoint, *bounds), y.broadcastable)
+        return adjoint if self.mode == "add" else self(adjoint, cast(as_index(0), adjoint.dtype), *bounds)
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        if any(batched[2:]):
+            return None
+        x, y, *bounds = inputs
+        y = with_batch_axis(y, batched[1], sum(len(cut) == 3 for cut in self.cuts))
+        return SliceUpdate((WHOLE, *self.cuts), self.mode)(stacked(x, batched[0], count), y, *bounds)
+
+
+def update_slice(x: V, key: Sequence[Any], y: V, mode: Mode) -> V:
+    cuts, bounds = _cuts_of(key, x.ndim)
+    y = cast(y, x.dtype)
+    return SliceUpdate(cuts, mode)(x, pad_left(y, sum(len(cut) == 3 for cut in cuts)) if y.ndim else y, *bounds)

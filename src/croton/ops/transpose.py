@@ -1,0 +1,75 @@
+"""Reordering axes, and adding or dropping those of length 1."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from croton.graph.leaves import constant
+from croton.graph.nodes import Node
+from croton.graph.op import Op, Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    """For each axis of the result, the operand's axis, or None for a new one. Axes left out must be broadcastable."""
+
+    order: tuple[int | None, ...]
+
+    def __str__(self) -> str:
+        return f"dimshuffle({','.join('x' if axis is None else str(axis) for axis in self.order)})"
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether it only adds and drops axes of length 1."""
+        kept = [axis for axis in self.order if axis is not None]
+        return kept == sorted(kept)
+
+    def result_type(self, x: Value) -> TensorType:
+        return TensorType(x.dtype, [axis is None or x.broadcastable[axis] for axis in self.order])
+
+    def sizes(self, x: Node) -> Sizes:
+        return Sizes([constant(1, "int64") if axis is None else x.shape[axis] for axis in self.order])
+
+    def fold(self, x: Node) -> Node | None:
+        if type(x.op) is Transpose:
+            return transpose(x.inputs[0], [None if axis is None else x.op.order[axis] for axis in self.order])
+        return x if self.order == tuple(range(x.ndim)) else None
+
+    def evaluate(self, x: Array) -> Array:
+        kept = [axis for axis in self.order if axis is not None]
+        moved = np.transpose(x, kept + [axis for axis in range(x.ndim) if axis not in kept])
+        return moved.reshape([1 if axis is None else x.shape[axis] for axis in self.order])
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        axes = range(output.inputs[0].ndim)
+        return transpose(adjoint, [self.order.index(axis) if axis in self.order else None for axis in axes])
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node:
+        return transpose(inputs[0], [0, *(None if axis is None else axis + 1 for axis in self.order)])
+
+
+def transpose(x: V, order: Iterable[int | None]) -> V:
+    order = tuple(order)
+    return x if order == tuple(range(x.ndim)) else Transpose(order)(x)
+
+
+def pad_left(x: V, ndim: int) -> V:
+    return x if x.ndim == ndim else transpose(x, [*[None] * (ndim - x.ndim), *range(x.ndim)])
+
+
+def insert_axes(x: V, axes: Sequence[int]) -> V:
+    """Put new axes of length 1 at these positions of the result."""
+    old = iter(range(x.ndim))
+    return transpose(x, [None if axis in axes else next(old) for axis in range(x.ndim + len(axes))])
+
+
+def with_batch_axis(x: V, batched: bool, ndim: int) -> V:
+    """An operand of rank `ndim` or 0 in each case, with rank `ndim + 1` and the cases (or length 1) first."""
+    if not batched:
+        return pad_left(x, ndim + 1)
+    return transpose(x, [0, *[None] * (ndim + 1 - x.ndim), *range(1, x.ndim)])

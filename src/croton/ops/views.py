@@ -1,0 +1,259 @@
+"""Ops that make or rearrange an array without arithmetic: iota, broadcast, reshape and concatenate."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.leaves import Size, constant, shape_of
+from croton.graph.nodes import Node
+from croton.graph.op import Op, Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.agreement import check_same, is_nonnegative, same
+from croton.ops.elementwise import cast
+from croton.ops.sizes import as_size, integer, product, quotient
+from croton.ops.transpose import pad_left, with_batch_axis
+
+
+def _check_sizes(sizes: Sequence[Array]) -> list[int]:
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"An axis cannot have the negative length {min(map(int, sizes))}.")
+    return [int(size) for size in sizes]
+
+
+def as_index(number: Any) -> Any:
+    """A Python integer or an integer value, as int64."""
+    return cast(number, "int64") if isinstance(number, Value) else constant(int(number), "int64")
+
+
+def element_count(sizes: Sequence[Any]) -> Any:
+    return functools.reduce(scalar.mul, sizes) if sizes else as_index(1)
+
+
+def _unit_pattern(sizes: Sequence[Value]) -> tuple[bool, ...]:
+    return tuple([size.known is not None and int(size.known) == 1 for size in sizes])
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """0, 1, ..., n - 1 in int64."""
+
+    def __str__(self) -> str:
+        return "arange"
+
+    def result_type(self, n: Value) -> TensorType:
+        return TensorType("int64", (False,))
+
+    def sizes(self, n: Node) -> Sizes:
+        return Sizes([as_size(n)])
+
+    def evaluate(self, n: Array) -> Array:
+        return np.arange(*_check_sizes([n]))
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return ()
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
+        """Lengths that differ from case to case cannot be stacked."""
+
+
+def iota(n: Any) -> Any:
+    return Iota()(as_index(n))
+
+
+@dataclass(frozen=True)
+class Broadcast(Op):
+    """An operand (of full rank or rank 0) with the given sizes and pattern.
+
+    Its broadcastable axes stretch, and its other axes are checked. So this also fills, states a shape, and changes a pattern.
+    """
+
+    pattern: tuple[bool, ...]
+
+    is_wrapper = True
+
+    def __str__(self) -> str:
+        return "alloc"
+
+    def result_type(self, x: Value, *sizes: Value) -> TensorType:
+        return TensorType(x.dtype, self.pattern)
+
+    def sizes(self, x: Node, *sizes: Node) -> Sizes:
+        shape = [as_size(size) for size in sizes]
+        shape = [size if not x.ndim or x.broadcastable[k] else same(size, x.shape[k]) for k, size in enumerate(shape)]
+        return _with_unit_axes(shape, self.pattern)
+
+    def fold(self, x: Node, *sizes: Node) -> Node | None:
+        return x if x.broadcastable == self.pattern and x.shape == sizes else None
+
+    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+        x, *sizes = outputs[0].inputs
+        shape = _check_sizes([values[size] for size in sizes])
+        for axis, size in enumerate(shape):
+            check_same(size, size if not x.ndim or x.broadcastable[axis] else values[x].shape[axis])
+            check_same(size, 1 if self.pattern[axis] else size)
+        return (np.broadcast_to(values[x], shape),)
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0,)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        from croton.ops.reductions import sum_to
+
+        return sum_to(adjoint, output.inputs[0].broadcastable)
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        if any(batched[1:]):
+            return None
+        return Broadcast((False, *self.pattern))(
+            with_batch_axis(inputs[0], True, len(self.pattern)), count, *inputs[1:]
+        )
+
+
+def _with_unit_axes(shape: Sequence[Node], pattern: Sequence[bool], *needs: Node) -> Sizes:
+    one = integer(1)
+    checks = [same(size, one) for size, unit in zip(shape, pattern) if unit]
+    return Sizes([one if unit else size for size, unit in zip(shape, pattern)], [*needs, *checks])
+
+
+def broadcast(x: V, sizes: Sequence[Any], pattern: Sequence[bool] | None = None) -> V:
+    """`x` stretched to `sizes`. By default the axes whose size is the constant 1 are broadcastable."""
+    sizes = [as_index(size) for size in sizes]
+    if not sizes:
+        return x
+    pattern = _unit_pattern(sizes) if pattern is None else tuple(pattern)
+    return Broadcast(pattern)(pad_left(x, len(sizes)) if x.ndim else x, *sizes)
+
+
+def broadcast_like(x: V, model: V) -> V:
+    return broadcast(x, shape_of(model), model.broadcastable)
+
+
+def full_like(model: V, number: float, dtype: str | None = None) -> V:
+    filling: V = constant(number, dtype or model.dtype)
+    return broadcast_like(filling, model)
+
+
+def with_pattern(x: V, pattern: Sequence[bool]) -> V:
+    """The same array with another broadcastable pattern. An axis that becomes broadcastable must have length 1."""
+    if x.broadcastable == tuple(pattern):
+        return x
+    return broadcast(x, [1 if unit else size for size, unit in zip(shape_of(x), pattern, strict=True)], pattern)
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    """The elements in C order, with other sizes. One size may be -1."""
+
+    pattern: tuple[bool, ...]
+
+    def __str__(self) -> str:
+        return "reshape"
+
+    def result_type(self, x: Value, *sizes: Value) -> TensorType:
+        return TensorType(x.dtype, self.pattern)
+
+    def sizes(self, x: Node, *sizes: Node) -> Sizes:
+        total, shape = product(x.shape), list(sizes)
+        for axis, size in enumerate(sizes):
+            if not is_nonnegative(size):
+                rest = quotient(total, product(scalar.maximum(other, 0) for other in sizes[:axis] + sizes[axis + 1 :]))
+                open_ = size.known is not None and size.known == -1
+                shape[axis] = rest if open_ else scalar.where(scalar.eq(size, -1), rest, size)
+        shape = [as_size(size) for size in shape]
+        if len(shape) == 1:
+            shape = [same(shape[0], total)]
+        return _with_unit_axes(shape, self.pattern, same(total, product(shape)))
+
+    def fold(self, x: Node, *sizes: Node) -> Node | None:
+        return x if x.broadcastable == self.pattern and x.shape == sizes else None
+
+    def evaluate(self, x: Array, *sizes: Array) -> Array:
+        shape = [int(size) for size in sizes]
+        if shape.count(-1) == 1:
+            shape[shape.index(-1)] = x.size // max(-math.prod(shape), 1)
+        if math.prod(_check_sizes(list(map(np.asarray, shape)))) != x.size:
+            raise ValueError(f"An array of {x.size} elements cannot take the shape {tuple(map(int, sizes))}.")
+        check_same(1, *(size for size, unit in zip(shape, self.pattern) if unit))
+        return x.reshape(shape)
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0,)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        return reshape(adjoint, shape_of(output.inputs[0]), output.inputs[0].broadcastable)
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        if any(batched[1:]):
+            return None
+        one_case = Broadcast(inputs[0].broadcastable[1:])(constant(False), *inputs[0].shape[1:])
+        return Reshape((False, *self.pattern))(inputs[0], count, *self(one_case, *inputs[1:]).shape)
+
+
+def reshape(x: V, sizes: Sequence[Any], pattern: Sequence[bool] | None = None) -> V:
+    sizes = [as_index(size) for size in sizes]
+    return Reshape(_unit_pattern(sizes) if pattern is None else tuple(pattern))(x, *sizes)
+
+
+@dataclass(frozen=True)
+class Concatenate(Op):
+    """Operands of one dtype and rank, joined along an axis. Their other axes must agree: none stretches."""
+
+    axis: int
+
+    def __str__(self) -> str:
+        return "concatenate"
+
+    def result_type(self, *parts: Value) -> TensorType:
+        pattern = [any(units) for units in zip(*(x.broadcastable for x in parts), strict=True)]
+        pattern[self.axis] = len(parts) == 1 and pattern[self.axis]
+        return TensorType(parts[0].dtype, pattern)
+
+    def sizes(self, *parts: Node) -> Sizes:
+        shape = [
+            functools.reduce(scalar.add, lengths) if axis == self.axis else same(*lengths)
+            for axis, lengths in enumerate(zip(*(x.shape for x in parts)))
+        ]
+        return _with_unit_axes(shape, self.result_type(*parts).broadcastable)
+
+    def evaluate(self, *parts: Array) -> Array:
+        for axis, lengths in enumerate(zip(*(x.shape for x in parts))):
+            if axis != self.axis:
+                check_same(*lengths)
+        return np.concatenate(parts, self.axis)
+
+    def derivatives(
+        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
+    ) -> list[V | None]:
+        from croton.ops.slices import sliced
+
+        parts, (adjoint,) = outputs[0].inputs, adjoints
+        assert adjoint is not None
+        ends = [as_index(0)]
+        for part in parts[: max(positions) + 1]:
+            length = as_index(1) if part.broadcastable[self.axis] else Size(self.axis)(part)
+            known = length.known is not None and ends[-1].known is not None
+            ends.append(as_index(length.known + ends[-1].known) if known else scalar.add(ends[-1], length))
+        before = [slice(None)] * self.axis
+        cuts = [sliced(adjoint, [*before, slice(ends[k], ends[k + 1])]) for k in positions]
+        return [broadcast_like(cut, parts[k]) for cut, k in zip(cuts, positions)]
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node:
+        return Concatenate(self.axis + 1)(*[stacked(x, flag, count) for x, flag in zip(inputs, batched)])
+
+
+def stacked(x: Node, batched: bool, count: Node) -> Node:
+    """An operand with the cases on its first axis, repeated if it is the same in all."""
+    return x if batched else broadcast(x, [count, *x.shape], (False, *x.broadcastable))
+
+
+def concatenate(parts: Sequence[V], axis: int) -> V:
+    dtype = np.result_type(*{x.dtype for x in parts}).name
+    return Concatenate(axis)(*[cast(x, dtype) for x in parts])

@@ -1,0 +1,1 @@
+"""Graph to graph, a pass a file. `pipeline` lists them in order. Internal."""

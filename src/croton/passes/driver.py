@@ -1,0 +1,94 @@
+"""The one rewrite driver. A rule takes a node and gives an equal one, or None; the driver does the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from croton.graph.function_graph import Graph
+from croton.graph.nodes import Node, current_interner
+from croton.graph.traverse import rebuild
+from croton.graph.value import Value
+from croton.ops.agreement import atoms
+from croton.ops.elementwise import Map, cast
+from croton.ops.views import broadcast
+
+Rule: TypeAlias = Callable[[Any], Any]
+
+
+class Rules:
+    """Rules, indexed by the root that they look at: a scalar function, or an Op's class. Use one as a decorator."""
+
+    def __init__(self, *included: Rules) -> None:
+        self.by_root: dict[Hashable, list[Rule]] = {}
+        for rules in included:
+            for root, found in rules.by_root.items():
+                self.by_root.setdefault(root, []).extend(found)
+
+    def __call__(self, *roots: Hashable) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            for root in roots:
+                self.by_root.setdefault(root, []).append(rule)
+            return rule
+
+        return register
+
+    def matching(self, value: Value) -> Sequence[Rule]:
+        """A scalar function's own rules come before those for every Map."""
+        general = self.by_root.get(type(value.op), ())
+        return [*self.by_root.get(value.op.function, ()), *general] if type(value.op) is Map else general
+
+
+def conform(new: Node, old: Node) -> Node:
+    """A replacement, given the old node's type, shape and size checks. So a rule may turn `x * ones` into `x`."""
+    new = cast(new, old.dtype)
+    if new.broadcastable == old.broadcastable and all(
+        a is b or set(atoms(b)) <= set(atoms(a)) for a, b in zip(new.shape, old.shape)
+    ):
+        return new
+    return broadcast(new, old.shape, old.broadcastable)
+
+
+def rewrite(graph: Graph, rules: Rules) -> Graph:
+    return replace(graph, outputs=tuple(rewrite_nodes(graph.outputs, rules)))
+
+
+def rewrite_nodes(roots: Sequence[Node], rules: Rules) -> list[Node]:
+    """Apply the rules from the leaves up, and to all that they make, until none fires.
+
+    A rule sees a node whose inputs are final. What it makes takes that node's origins.
+    """
+    final: dict[Node, Node] = {}
+    became: dict[Node, Node] = {}
+    stack = list(reversed(roots))
+    while stack:
+        node = stack[-1]
+        if node in final:
+            stack.pop()
+        elif node in became:
+            # If the replacement led back here and is not final, the rules go round in a circle: stop at this node.
+            final[node] = final.get(became[node], node)
+        elif waiting := [x for x in node.inputs if x not in final]:
+            stack.extend(reversed(waiting))
+        else:
+            inputs = tuple([final[x] for x in node.inputs])
+            new = _first_match(node, rules) if inputs == node.inputs else rebuild(node, inputs)[node.index]
+            if new is node:
+                final[node] = node
+            else:
+                became[node] = new
+                stack.append(new)
+    return [final[root] for root in roots]
+
+
+def _first_match(node: Node, rules: Rules) -> Node:
+    interner = current_interner()
+    before, interner.origins = interner.origins, node.origins
+    try:
+        for rule in rules.matching(node):
+            if (new := rule(node)) is not None and (new := conform(new, node)) is not node:
+                return new  # type: ignore[no-any-return]
+        return node
+    finally:
+        interner.origins = before

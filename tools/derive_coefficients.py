@@ -1,6 +1,6 @@
 """Derive the coefficients of the CPU's vector maths, and write them to `vecmath/coefficients.py`.
 
-Run `python tools/derive_coefficients.py`. It needs mpmath and takes under a minute.
+Run `python tools/derive_coefficients.py`. It needs mpmath and takes about a minute.
 """
 
 from __future__ import annotations
@@ -35,14 +35,14 @@ class Fit:
 def minimax(fit: Fit, terms: int) -> tuple[list[Real], list[Real], Real]:
     """Numerator, denominator and largest weighted error, by least squares with Lawson's reweighting."""
     low, high = map(Real, fit.interval)
-    count = 12 * terms + 40
+    count = 8 * terms + 30
     points = [low + (high - low) * (1 - mp.cospi((k + Real(0.5)) / count)) / 2 for k in range(count)]
     values, weights = [fit.function(x) for x in points], [abs(fit.weight(x)) for x in points]
     columns = [[x**power for x in points] for power in range(terms)]
     if fit.rational:
-        columns += [[-value * x**power for x, value in zip(points, values)] for power in range(1, terms + 1)]
+        columns += [[-value * x**power for x, value in zip(points, values)] for power in range(1, terms - 1)]
     emphasis, divisors = [Real(1)] * count, [Real(1)] * count
-    for step in range(20):
+    for step in range(14):
         scales = [e * (w / d) ** 2 for e, w, d in zip(emphasis, weights, divisors)]
         scaled = [[s * entry for s, entry in zip(scales, column)] for column in columns]
         normal = mp.matrix([[mp.fdot(row, column) for column in columns] for row in scaled])
@@ -122,16 +122,16 @@ FITS = [
     Fit("ERF_NEAR", "erf(x) / x - 1, in x^2", lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: 1,
         (0, 1), terms(7, 12)),
     Fit("ERF_FAR", "log(erfc(1 + u))", lambda u: mp.log(mp.erfc(1 + u)), lambda u: mp.erfc(1 + u),
-        (0, 5), terms(7, 17)),
+        (0, 5), terms(6, 17)),
     Fit("ERFCX", "((1 + 2x) erfcx(x) - 1) / t, in 2t - 1, with t = x / (x + 4)", erfcx_shape, lambda q: (q + 1) / 2,
-        (-1, 1), terms(10, 23)),
+        (-1, 1), terms(12, 24)),
     Fit("LGAMMA", "(x - 1)(x - 2) / lgamma(x) - LGAMMA_LINE, in x - 1/2",
         lambda u: lgamma_divisor(u) - evaluate(LGAMMA_LINE, u), lambda u: 1 / lgamma_divisor(u),
-        (0, 7.5), terms(5, 10), rational=True),
+        (0, 7.5), terms(7, 12), rational=True),
     Fit("STIRLING", "x (lgamma(x) - Stirling's formula), in 1 / x^2", stirling_tail, lambda z: mp.sqrt(z) / 8,
         (0, 1 / 64), terms(2, 6)),
     Fit("PSI", "x psi(x) / (x - root) - PSI_LINE", lambda x: psi_factor(x) - evaluate(PSI_LINE, x),
-        lambda x: 1 / psi_factor(x), (0, 8), terms(4, 8), rational=True),
+        lambda x: 1 / psi_factor(x), (0, 8), terms(6, 10), rational=True),
     Fit("PSI_TAIL", "x^2 (log(x) - 1 / 2x - psi(x)), in 1 / x^2", psi_tail, lambda z: z / 2,
         (0, 1 / 64), terms(2, 6)),
 ]  # fmt: skip

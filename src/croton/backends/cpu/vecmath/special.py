@@ -14,6 +14,7 @@ from croton.backends.cpu.vecmath.basics import (
     flip,
     fma,
     horner,
+    libm,
     libm_where,
     polynomial,
     sign_bit,
@@ -25,6 +26,8 @@ _ASYMPTOTIC = 8.0  # where the series in 1 / x take over from the rational funct
 
 
 def erf(x: Value) -> Value:
+    if x.lanes == 1:
+        return libm("erf", x)
     size = at_most(fabs(x), 6.0)
     near = fma(size, polynomial(size * size, coefficients.ERF_NEAR[x.dtype]), size)
     far = 1.0 - exp_of_negative(polynomial(size - 1.0, coefficients.ERF_FAR[x.dtype]))

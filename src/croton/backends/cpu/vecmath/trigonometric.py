@@ -1,4 +1,4 @@
-"""sin, cos and tan: x = n pi/2 + r, a polynomial each for sin(r) and cos(r), and n's low bits to choose between them."""
+"""sin, cos and tan: x = n pi/2 + r, polynomials for sin(r) and cos(r), and n's low bits to choose between them."""
 
 from __future__ import annotations
 

@@ -61,6 +61,8 @@ def test_the_error_measure_sees_errors(dtype):
 @pytest.mark.parametrize("name", EXACT)
 def test_zeros_infinities_nan_and_denormals(name, dtype):
     values = edge_values(dtype)
+    if name == "psi":  # beside its zero at -0.504, the bound is not relative
+        values = values[values != -0.5]
     operands = np.array(list(itertools.product(values, repeat=1 + (name in BINARY)))).T
     with np.errstate(over="ignore"):
         expected = reference(name, *operands.astype("float64")).astype(dtype)

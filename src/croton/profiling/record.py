@@ -187,9 +187,11 @@ class Profile:
 
     seconds: float | None = None  # whole calls: overhead, conversions and steps, but no compiling
     vm_seconds: float | None = None  # inside the native routine, or a foreign virtual machine
+    step_seconds: float | None = None  # of all steps, where ``steps`` lists only some, as in a foreign profile
     overhead_seconds: float | None = None  # outside the steps, conversions included
     steps: list[Step] = field(default_factory=list)
     conversions: list[Conversion] = field(default_factory=list)
+    timer_seconds: float | None = None  # the clock's tick, or the interval between samples
 
     compile_seconds: float | None = None
     compile_phases: dict[str, float] = field(default_factory=dict)  # disjoint parts of compile_seconds
@@ -206,7 +208,7 @@ class Profile:
 
     observations: list[Observation] = field(default_factory=list)
     argument_fingerprints: list[str] = field(default_factory=list)  # one for each of the first calls' argument lists
-    sources: dict[str, str] = field(default_factory=dict)  # file -> text; ours are read from disk if missing
+    sources: dict[str, str] = field(default_factory=dict)  # file -> text; ProfileStats reads what is missing
 
     class_rows: list[Step] = field(default_factory=list)  # a foreign profile's Class table
     op_rows: list[Step] = field(default_factory=list)  # and its Ops table; ``steps`` is the finest table that it had
@@ -224,3 +226,7 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
         for body in step.bodies:
             yield from walk(body.steps)
+
+
+class ProfileError(ValueError):
+    """Input that holds no readable profile."""

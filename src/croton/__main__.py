@@ -1,0 +1,5 @@
+"""``python -m croton``."""
+
+from croton.cli import main
+
+raise SystemExit(main())

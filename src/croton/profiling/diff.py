@@ -1,0 +1,185 @@
+"""Which rows explain the difference between two profiles."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from croton.profiling import analysis
+from croton.profiling.findings import diagnose
+from croton.profiling.foreign import names
+from croton.profiling.merge import merge
+from croton.profiling.record import Kind, Profile, Step, Where
+from croton.profiling.words import counted, duration, label, listed, place, shorten
+
+_ROLES = {
+    Kind.KERNEL: "elementwise work, indexing and sums",
+    Kind.LIBRARY: "matrix products and library calls",
+    Kind.PYTHON: "Ops in Python",
+    Kind.TRANSFER: "copies between host and GPU",
+    Kind.BOOKKEEPING: "allocation and shapes",
+    Kind.LOOP: "loops",
+    Kind.BRANCH: "branches",
+}
+
+
+@dataclass
+class Row:
+    """One row's seconds in each profile; ``None`` where that profile does not list it."""
+
+    name: str
+    before: float | None
+    after: float | None
+    remark: str = ""
+
+    @property
+    def change(self) -> float:
+        return (self.after or 0.0) - (self.before or 0.0)
+
+
+@dataclass
+class Difference:
+    """The rows' changes add up to ``after - before``. Times are for one call where the numbers of calls differ."""
+
+    verdict: str
+    before: float
+    after: float
+    per_call: bool
+    rows: list[Row]
+    resolved: list[str]  # ids of the findings that only the first profile has
+    introduced: list[str]
+    notes: list[str]
+
+
+@dataclass
+class _Entry:
+    name: str
+    family: str
+    seconds: float
+    where: Where
+    operations: set[str]
+
+
+def compare(first: Sequence[Profile], second: Sequence[Profile], labels: tuple[str, str] = ("A", "B")) -> Difference:
+    """Compares two files' profiles; the functions of each file are summed."""
+    sides = [analysis.independent(list(profiles)) for profiles in (first, second)]
+    a, b = (side[0] if len(side) == 1 else merge(side, "sum") for side in sides)
+    notes = [f"{name} is the sum of {len(side)} functions." for name, side in zip(labels, sides) if len(side) > 1]
+    per_call = bool(a.calls and b.calls and a.calls != b.calls)
+    scales = [1 / (profile.calls or 1) if per_call else 1.0 for profile in (a, b)]
+    whole_calls = a.seconds is not None and b.seconds is not None
+    if not whole_calls:
+        notes.append("A header is missing, so these are the steps' totals, over calls that may differ in number.")
+    measure = analysis.run_seconds if whole_calls else analysis.step_seconds
+    before, after = measure(a) * scales[0], measure(b) * scales[1]
+
+    rows = []
+    if a.steps and b.steps:
+        by_role = a.foreign != b.foreign
+        if by_role:
+            notes.append("The two libraries divide the work differently, so rows are compared by kind.")
+        opened = _opened_loops(a) & _opened_loops(b)
+        by_class = not (a.op_rows and b.op_rows)
+        rows = _pair(*(_entries(p, scale, by_role, by_class, opened) for p, scale in zip((a, b), scales)))
+    else:
+        notes.append("One profile has no times for its steps, so only the totals can be compared.")
+    if rows and whole_calls and a.overhead_seconds is not None and b.overhead_seconds is not None:
+        rows.append(Row("call overhead", a.overhead_seconds * scales[0], b.overhead_seconds * scales[1]))
+    rows.sort(key=lambda row: -abs(row.change))
+    verdict = _verdict(before, after, rows, labels, "a call" if per_call or not a.calls else counted(a.calls, "call"))
+    rest = Row("not listed", before - sum(r.before or 0 for r in rows), after - sum(r.after or 0 for r in rows))
+    if abs(rest.change) > 1e-9 * max(before, after):
+        rows.append(replace(rest, remark="rows left out of the tables, and rounding"))
+    old, new = ([finding.id for found in diagnose(side) for finding in found] for side in sides)
+    resolved, introduced = (list(dict.fromkeys(x for x in xs if x not in ys)) for xs, ys in ((old, new), (new, old)))
+    return Difference(
+        verdict if whole_calls else verdict.replace(" for a call", ""),
+        before,
+        after,
+        per_call,
+        rows,
+        resolved,
+        introduced,
+        notes,
+    )
+
+
+def _opened_loops(profile: Profile) -> set[str]:
+    return {label(step) for step in profile.steps if step.printed and step.bodies}
+
+
+def _entries(profile: Profile, scale: float, by_role: bool, by_class: bool, opened: set[str]) -> dict[str, _Entry]:
+    """Rows that do not overlap, under keys that like rows of the other profile share."""
+    entries: dict[str, _Entry] = {}
+
+    def add(step: Step, seconds: float, within: str = "") -> None:
+        name, family = label(step, 4000) + within, analysis.class_name(step).replace("CGe", "Ge") + within
+        operations = {operation.name for operation in step.operations} or set(re.findall(r"(\w{1,40})\(", step.name))
+        if by_role:
+            name = family = _ROLES[step.kind]
+            operations = set()
+        elif line := analysis.main_line(step):
+            name += f" at {place(line)}"
+        entry = entries.setdefault(names.comparable(name), _Entry(name, family, 0.0, step.where, operations))
+        entry.seconds += seconds * scale
+        if entry.name != name:
+            entry.name = names.comparable(name)
+
+    if by_role or not profile.foreign:
+        for step in (profile.class_rows or profile.steps) if by_role else analysis.work(profile):
+            add(step, step.seconds)
+        return entries
+    for step in analysis.classes(profile) if by_class else profile.op_rows:
+        add(step, step.seconds)
+    for loop in profile.steps:
+        if label(loop) in opened and (outer := entries.get(names.comparable(label(loop, 4000)))):
+            for step in (step for body in loop.bodies for step in body.steps):
+                add(step, step.seconds, " inside Scan")
+                outer.seconds -= step.seconds * scale
+    return entries
+
+
+def _pair(first: dict[str, _Entry], second: dict[str, _Entry]) -> list[Row]:
+    """Equal names pair up. What is left pairs within its class, heaviest with heaviest: a kernel that changed."""
+    rows = [_row(entry, second[key]) for key, entry in first.items() if key in second]
+    spare: dict[str, list[_Entry]] = defaultdict(list)
+    for entry in sorted((entry for key, entry in first.items() if key not in second), key=lambda e: e.seconds):
+        spare[entry.family].append(entry)
+    for entry in sorted((entry for key, entry in second.items() if key not in first), key=lambda e: -e.seconds):
+        if spare[entry.family]:
+            rows.append(_row(spare[entry.family].pop(), entry))
+        else:
+            rows.append(Row(entry.name, None, entry.seconds, "new"))
+    return rows + [Row(entry.name, entry.seconds, None, "gone") for group in spare.values() for entry in group]
+
+
+def _row(old: _Entry, new: _Entry) -> Row:
+    remarks = []
+    if old.where != new.where:
+        remarks.append(f"{old.where} -> {new.where}")
+    if added := sorted(new.operations - old.operations, key=lambda name: (not name.islower(), name)):
+        remarks.append(f"now also computes {listed(added, 4)}")
+    if dropped := sorted(old.operations - new.operations):
+        remarks.append(f"no longer computes {listed(dropped, 4)}")
+    return Row(new.name, old.seconds, new.seconds, "; ".join(remarks))
+
+
+def _verdict(before: float, after: float, rows: list[Row], labels: tuple[str, str], calls: str) -> str:
+    times = f"{duration(after)} against {duration(before)} for {calls}"
+    change = after - before
+    if abs(change) <= 0.02 * max(before, after):
+        return f"{labels[1]} and {labels[0]} take the same time to within 2%: {times}."
+    if min(before, after) <= 0:
+        amount = "longer" if change > 0 else "less time"
+    elif max(before, after) >= 1.5 * min(before, after):
+        amount = f"{after / before:.1f} times as long" if change > 0 else f"1/{before / after:.1f} as long"
+    else:
+        amount = f"{abs(change) / before:.0%} {'longer' if change > 0 else 'less time'}"
+    text = f"{labels[1]} takes {amount} {'as' if amount.endswith('as long') else 'than'} {labels[0]}: {times}."
+    causes = [row for row in rows if row.change / change >= 0.1][:3]
+    if causes:
+        parts = listed([f"{duration(abs(row.change))} in {shorten(row.name, 40)}" for row in causes])
+        text += f" Of the {duration(abs(change))} {'added' if change > 0 else 'saved'}: {parts}."
+    return text

@@ -1,0 +1,116 @@
+"""Work that runs in the wrong place: in Python, without BLAS, or on both sides of the bus."""
+
+from __future__ import annotations
+
+from croton.profiling.analysis import main_line, seconds_of
+from croton.profiling.findings.finding import Case, Finding, named
+from croton.profiling.foreign import names
+from croton.profiling.record import Kind, Step, Where
+from croton.profiling.words import counted, duration, size
+
+# Kernels shorter than this are mostly launch. Theano's figures also hold an allocation and a wait for each kernel.
+_SMALL_KERNEL = 20e-6
+_SMALL_FOREIGN_KERNEL = 150e-6
+
+
+def _python_ops(case: Case) -> list[Step]:
+    return [step for step in case.work if step.kind is Kind.PYTHON and step.seconds > 0]
+
+
+def python_op(case: Case) -> Finding | None:
+    """Ops with no native code."""
+    steps = _python_ops(case)
+    seconds = seconds_of(steps)
+    if not case.matters(seconds):
+        return None
+    one = len({step.name for step in steps}) == 1
+    evidence = f"{named(steps)} {'runs' if one else 'run'} in Python, on the CPU, for {case.cost(seconds)}."
+    if steps[0].reason:
+        evidence += f" Cause: {steps[0].reason}."
+    copies = seconds_of(case.transfers)
+    if copies:
+        evidence += f" That likely causes the copies to and from the GPU too, another {case.cost(copies)}."
+    change = "Write the same thing with built-in tensor operations, which compile to native code"
+    if case.profile.foreign:
+        change = f"Use an operation that has {'GPU' if case.uses_gpu else 'C'} code"
+        if "Advanced" in steps[0].name:
+            change += " (flatten the array and index it with one integer vector)"
+    return case.finding(
+        "python-op",
+        f"{named(steps[:1])} runs in Python" + (" while the rest is on the GPU" if case.uses_gpu else ""),
+        evidence,
+        change + ", or move the work out of the function.",
+        main_line(steps[0]),
+        0.8 * (seconds + copies),
+        "if native code takes a fifth of the time" + (" and the copies go too" if copies else ""),
+    )
+
+
+def no_blas(case: Case) -> Finding | None:
+    """Matrix products that fell back from BLAS."""
+    steps = [step for step in case.work if step.kind is Kind.LIBRARY and step.where is Where.PYTHON]
+    steps = [step for step in steps if names.needs_blas(step.name)]
+    seconds = seconds_of(steps)
+    if not case.matters(seconds):
+        return None
+    producer = case.profile.producer
+    flag = "blas.ldflags" if producer == "Theano" else "blas__ldflags"
+    return case.finding(
+        "no-blas",
+        "No BLAS library is linked",
+        f"Matrix products ({named(steps)}) have type Py and take {case.cost(seconds)}. "
+        f"{producer} sends them through Python only when it finds no BLAS to call from C.",
+        f"Install OpenBLAS or MKL and set the flag {flag} (for example to -lopenblas). Their type should become C.",
+        main_line(steps[0]),
+        0.5 * seconds,
+        "if BLAS halves their time; far more if NumPy has no fast BLAS either",
+    )
+
+
+def transfers(case: Case) -> Finding | None:
+    """Copies between host and device."""
+    steps = case.transfers
+    seconds = seconds_of(steps)
+    if not case.matters(seconds, 0.05):
+        return None
+    directions = []
+    for direction in dict.fromkeys(step.direction for step in steps):
+        group = [step for step in steps if step.direction == direction]
+        moved = sum(step.bytes or 0 for step in group)
+        copies = counted(sum(step.calls for step in group), "copy")
+        directions.append(f"{copies} {direction}".strip() + (f" ({size(moved)})" if moved else ""))
+    evidence = f"{' and '.join(directions)} take {case.cost(seconds)}."
+    change = "Keep the data in shared variables, pass only indices, and return only what you need."
+    on_host = [s for s in case.work if s.kind in (Kind.PYTHON, Kind.LIBRARY) and s.where is not Where.GPU]
+    if steps[0].reason:
+        evidence += f" The costliest: {steps[0].reason}."
+    elif case.matters(seconds_of(on_host), 0.05):
+        evidence += f" The likely cause is {named(on_host)}, left on the CPU."
+        change = f"Get {named(on_host)} onto the GPU. Then keep the data in shared variables."
+    elif any(step.kind is Kind.BRANCH for step in case.work):
+        evidence += " They are likely the conditions of ifelse, which the host has to read."
+        change = "Use switch where both sides are cheap: its condition stays on the GPU."
+    title = "Copies between host and GPU are costly"
+    return case.finding(
+        "transfers", title, evidence, change, main_line(steps[0]), 0.8 * seconds, "if four copies in five can go"
+    )
+
+
+def small_gpu_work(case: Case) -> Finding | None:
+    """Kernels too short to repay their launch."""
+    limit = _SMALL_FOREIGN_KERNEL if case.profile.foreign else _SMALL_KERNEL
+    kernels = [s for s in case.work if s.where is Where.GPU and s.kind in (Kind.KERNEL, Kind.LIBRARY) and s.calls]
+    steps = [step for step in kernels if step.seconds / step.calls < limit]
+    seconds, launches = seconds_of(steps), sum(step.calls for step in steps)
+    if not case.matters(seconds, 0.3):
+        return None
+    return case.finding(
+        "small-gpu-work",
+        "The GPU gets too little work at a time",
+        f"{counted(launches, 'kernel')} of about {duration(seconds / launches)} each take {case.cost(seconds)}. "
+        "That is little more than it costs to launch one.",
+        "Give each call a larger batch, or run this function on the CPU.",
+        main_line(steps[0]),
+        0.75 * seconds,
+        "if three quarters of each kernel's time is its launch",
+    )

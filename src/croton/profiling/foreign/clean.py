@@ -1,0 +1,69 @@
+"""Undoes what mail programs, logs and shells do to text.
+
+Guarantees that words are parted by exactly one space, or by one newline where a line ended. A newline may also be a
+break in the middle of a word or a number, which later stages allow for.
+"""
+
+from __future__ import annotations
+
+import codecs
+import html
+import quopri
+import re
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,30}[A-Za-z]")
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_ESCAPED_NEWLINE = re.compile(r'(?:\\r)?\\n(?:",?\s{0,40}"|"|)')
+_QUOTE = re.compile(r"(?<![^ \n])(?:>++|\|)(?![^ \n])|(?<![^\n])>++")
+_BREAK = re.compile(r" ?\n[ \n]*")
+_LINE_STARTS = ("<% time>", "Time in thunks", "Time in Function.", "Total time spent in calling")
+
+
+def decode(data: bytes) -> str:
+    """Text from UTF-8, UTF-16 (with or without its mark), UTF-32 or Windows-1252."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    start = data[:4096]
+    if start.count(0) > len(start) // 4:
+        return data.decode("utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be", "replace")
+    text = data.decode("utf-8", "replace")
+    # One damaged character, as where a file is cut, does not make the rest Windows-1252.
+    if "\ufffd" in text and text.replace("\ufffd", "").isascii():
+        return data.decode("cp1252", "replace")
+    return text
+
+
+def clean(text: str) -> str:
+    """The words of ``text``, without quoting, log prefixes or escapes."""
+    if "=3D" in text:
+        text = quopri.decodestring(text.encode("utf-8", "replace")).decode("utf-8", "replace")
+    if any(markup in text for markup in ("&gt;", "&lt;", "&nbsp;", "<br")):
+        text = re.sub(r"&#?\w{2,6};", lambda entity: html.unescape(entity[0]), re.sub(r"<br ?/?>", "\n", text))
+    if "---\\n" in text or "===\\n" in text:  # a notebook's JSON, or a string's repr
+        text = _ESCAPED_NEWLINE.sub("\n", text)
+    text = _INVISIBLE.sub("", _COLOUR.sub("", text))
+    text = "\n".join(" ".join(line.split()) for line in text.splitlines())
+    return _BREAK.sub("\n", _QUOTE.sub("\n", _without_log_prefix(text)))
+
+
+def _without_log_prefix(text: str) -> str:
+    """Whatever stands before a known start of a line, and before the following lines too, is a log's prefix."""
+    for words in _LINE_STARTS:
+        if (found := text.find(words)) < 0:
+            continue
+        prefix = text[text.rfind("\n", 0, found) + 1 : found].strip()
+        if not 0 < len(prefix) <= 200:
+            continue
+        pattern = re.compile("^" + re.sub(r"[0-9]+", "[0-9]++", re.escape(prefix)), re.MULTILINE)
+        following = text[found : found + 20_000].split("\n")[1:5]
+        if following and 2 * sum(bool(pattern.match(line)) for line in following) > len(following):
+            return pattern.sub("", text)
+    return text

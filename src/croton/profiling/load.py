@@ -1,0 +1,45 @@
+"""Opens a profile of any kind."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from typing import BinaryIO
+
+from croton.profiling.foreign.clean import decode
+from croton.profiling.foreign.reader import read_text
+from croton.profiling.record import Profile, ProfileError
+from croton.profiling.serial import FORMAT, from_json
+
+LARGEST_INPUT = 64 * 2**20
+_TOO_LARGE = "it is over 64 MB; cut the profile out of it first"
+
+
+def parse(data: str | bytes) -> list[Profile]:
+    """The profiles in Croton's JSON, or in text from Theano, Aesara or PyTensor. Raises ``ProfileError`` if none."""
+    if len(data) > LARGEST_INPUT:
+        raise ProfileError(_TOO_LARGE)
+    text = (decode(data) if isinstance(data, bytes) else data).lstrip("\ufeff")
+    ours = re.match(r"\s*\{", text) and f'"{FORMAT}"' in text
+    if profiles := from_json(text) if ours else read_text(text):
+        return profiles
+    raise ProfileError("no profile found: expected Croton's JSON, or the text that profile=True prints in Theano")
+
+
+def load(path: str | os.PathLike[str]) -> list[Profile]:
+    """The profiles in a file, or on standard input for ``-``."""
+    try:
+        if path == "-":
+            return _read(sys.stdin.buffer)
+        if os.path.getsize(path) > LARGEST_INPUT:
+            raise ProfileError(_TOO_LARGE)
+        with open(path, "rb") as file:
+            return _read(file)
+    except (OSError, ProfileError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise ProfileError(f"{'standard input' if path == '-' else os.fspath(path)}: {reason}") from None
+
+
+def _read(file: BinaryIO) -> list[Profile]:
+    return parse(file.read(LARGEST_INPUT + 1))

@@ -1,0 +1,115 @@
+"""Sums profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import TypeVar
+
+from croton.profiling.analysis import grouped, step_seconds
+from croton.profiling.record import Conversion, Profile, Step, walk
+from croton.profiling.words import percent
+
+Number = TypeVar("Number", int, float)
+
+
+def merge(profiles: Sequence[Profile], name: str) -> Profile:
+    """One profile of all the calls. Runs of the same program add up step by step; other programs keep their steps."""
+    if not profiles:
+        return Profile(name, calls=0, seconds=0.0)
+    hungriest = max(profiles, key=lambda profile: profile.peak_bytes or 0)
+    hits = [profile.cache_hit for profile in profiles if profile.cache_hit is not None]
+    merged = Profile(
+        name,
+        profiles[0].producer,
+        calls=_sum(profile.calls for profile in profiles),
+        iterations=_sum(profile.iterations for profile in profiles),
+        seconds=_sum(profile.seconds for profile in profiles),
+        vm_seconds=_sum(profile.vm_seconds for profile in profiles),
+        overhead_seconds=_sum(profile.overhead_seconds for profile in profiles),
+        conversions=_conversions(profiles),
+        timer_seconds=max((profile.timer_seconds or 0 for profile in profiles), default=0) or None,
+        compile_seconds=_sum(profile.compile_seconds for profile in profiles),
+        cache_hit=all(hits) if hits else None,
+        nodes=_sum(profile.nodes for profile in profiles),
+        peak_bytes=hungriest.peak_bytes,
+        buffers=list(hungriest.buffers),
+        cpu_peaks=next((profile.cpu_peaks for profile in profiles if profile.cpu_peaks), None),
+        gpu_peaks=next((profile.gpu_peaks for profile in profiles if profile.gpu_peaks), None),
+        launches=_sum(profile.launches for profile in profiles),
+        synchronisations=_sum(profile.synchronisations for profile in profiles),
+        notes=list(dict.fromkeys(note for profile in profiles for note in profile.notes)),
+    )
+    for profile in profiles:
+        merged.sources |= profile.sources
+        for phase, seconds in profile.compile_phases.items():
+            merged.compile_phases[phase] = merged.compile_phases.get(phase, 0.0) + seconds
+    if _merge_steps(merged, profiles) == 1:
+        merged.scope, merged.line = profiles[0].scope, profiles[0].line
+    else:
+        merged.scope = "sum"
+    if merged.foreign:
+        _merge_tables(merged, profiles)
+    return merged
+
+
+def _sum(values: Iterable[Number | None]) -> Number | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _conversions(profiles: Sequence[Profile]) -> list[Conversion]:
+    totals: dict[tuple[str, str], Conversion] = {}
+    for conversion in (conversion for profile in profiles for conversion in profile.conversions):
+        key = conversion.argument, conversion.reason
+        total = totals.setdefault(key, Conversion(*key, 0, 0.0))
+        total.count += conversion.count
+        total.seconds += conversion.seconds
+    return list(totals.values())
+
+
+def _merge_steps(merged: Profile, profiles: Sequence[Profile]) -> int:
+    """Returns the number of distinct programs."""
+    programs: dict[object, list[Step]] = {}
+    next_id = 0
+    for profile in profiles:
+        steps = list(walk(profile.steps))
+        key = profile.line, tuple((s.name, s.where, *(len(body.steps) for body in s.bodies)) for s in steps)
+        first = key not in programs
+        if first:
+            copies = deepcopy(profile.steps)
+            merged.steps += copies
+            programs[key] = list(walk(copies))
+            fresh = {old: next_id + rank for rank, old in enumerate(sorted(step.id for step in steps))}
+            for copy in programs[key]:
+                copy.id, copy.reads = fresh[copy.id], [fresh[read] for read in copy.reads if read in fresh]
+            next_id += len(steps)
+        else:
+            for total, step in zip(programs[key], steps):
+                _add(total, step)
+        ids = {step.id: total.id for step, total in zip(steps, programs[key])}
+        merged.timeline += [replace(e, step=None if e.step is None else ids.get(e.step)) for e in profile.timeline]
+        for observation in profile.observations if first else ():
+            concerned = observation.steps or [step.id for step in profile.steps]
+            merged.observations.append(replace(observation, steps=[ids[old] for old in concerned if old in ids]))
+    return len(programs)
+
+
+def _add(total: Step, step: Step) -> None:
+    total.seconds += step.seconds
+    total.calls += step.calls
+    total.bytes = _sum((total.bytes, step.bytes))
+    total.flops = _sum((total.flops, step.flops))
+    for ours, theirs in zip(total.bodies, step.bodies):
+        ours.runs += theirs.runs
+
+
+def _merge_tables(merged: Profile, profiles: Sequence[Profile]) -> None:
+    """Printed percentages were of each profile's own total, so they are worked out anew."""
+    total = merged.step_seconds = sum(step_seconds(profile) for profile in profiles)
+    merged.class_rows = grouped((row for p in profiles for row in p.class_rows), lambda row: row.name, total)
+    merged.op_rows = grouped((row for p in profiles for row in p.op_rows), lambda row: row.name, total)
+    for row in (*merged.class_rows, *merged.op_rows, *merged.steps):
+        if row.printed:
+            row.printed.percent = percent(row.seconds, total)

@@ -1,0 +1,1 @@
+"""The reports: terminal, classic, HTML and trace. Each takes a list of profiles."""

@@ -1,0 +1,63 @@
+"""A timeline in the Trace Event format, which Perfetto opens."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from croton.profiling import analysis
+from croton.profiling.record import Event, Profile, Step, walk
+from croton.profiling.words import label
+
+_AVERAGE = "average call (laid out from totals)"
+
+
+def trace_report(profiles: Sequence[Profile]) -> str:
+    """A process for each profile and a thread for each lane. Without a recorded timeline, one average call."""
+    events: list[dict[str, Any]] = []
+    for process, profile in enumerate(profiles, 1):
+        events.append({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": profile.name}})
+        steps = {step.id: step for step in walk(profile.steps)}
+        lanes: dict[str, int] = {}
+        timeline = profile.timeline or list(_average_call(profile))
+        for event in sorted(timeline, key=lambda event: (event.start, -event.seconds)):
+            if event.lane not in lanes:
+                lanes[event.lane] = thread = len(lanes) + 1
+                name = {"name": event.lane}
+                events.append({"ph": "M", "name": "thread_name", "pid": process, "tid": thread, "args": name})
+            # Both ends are rounded to whole nanoseconds, so that rounding cannot make neighbours overlap.
+            start, end = round(event.start * 1e9), round((event.start + event.seconds) * 1e9)
+            span = {"ph": "X", "name": event.name, "pid": process, "tid": lanes[event.lane]}
+            details = _details(steps[event.step]) if event.step is not None and event.step in steps else {}
+            events.append({**span, "ts": start / 1000, "dur": (end - start) / 1000, "args": details})
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}) + "\n"
+
+
+def _details(step: Step) -> dict[str, object]:
+    details: dict[str, object] = {"where": step.where, "calls": step.calls, "timing": step.timing}
+    if line := analysis.main_line(step):
+        details["line"] = str(line)
+    return details
+
+
+def _average_call(profile: Profile) -> Iterator[Event]:
+    scale = 1 / (profile.calls or 1)
+    lane = _AVERAGE if profile.calls else "all calls (laid out from totals)"
+    overhead = (profile.overhead_seconds or 0.0) * scale
+    length = max(analysis.run_seconds(profile) * scale, overhead + analysis.seconds_of(profile.steps) * scale)
+    whole = Event(profile.name, lane, 0.0, length)
+    yield whole
+    if overhead:
+        yield replace(whole, name="call overhead", seconds=overhead)
+    yield from _in_turn(profile.steps, lane, overhead, length, scale)
+
+
+def _in_turn(steps: list[Step], lane: str, start: float, limit: float, scale: float) -> Iterator[Event]:
+    for step in steps:
+        end = min(start + step.seconds * scale, limit)
+        if end > start:
+            yield Event(label(step, 200), lane, start, end - start, step.id)
+            yield from _in_turn([inner for body in step.bodies for inner in body.steps], lane, start, end, scale)
+        start = end

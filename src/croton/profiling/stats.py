@@ -1,0 +1,151 @@
+"""The live object behind ``f.profile``."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from croton.profiling import analysis
+from croton.profiling.merge import merge
+from croton.profiling.record import Profile, walk
+
+_SUFFIXES = {".json": "json", ".html": "html", ".htm": "html", ".trace": "trace"}
+
+
+class ProfileStats:
+    """The profile so far of the functions that share this object. Pass one as ``function(..., profile=stats)``.
+
+    Each reading asks the functions afresh, so the figures are always current.
+    """
+
+    def __init__(self, atexit_print: bool = True, message: str | None = None, *, name: str | None = None) -> None:
+        self.atexit_print = atexit_print
+        self.message = message if message is not None else name
+        self._sources: list[tuple[Callable[[], Profile], Callable[[], None] | None]] = []
+
+    def attach(self, snapshot: Callable[[], Profile], reset: Callable[[], None] | None = None) -> None:
+        """Adds a function: ``snapshot`` gives its profile so far, and ``reset`` zeroes its counters."""
+        self._sources.append((snapshot, reset))
+
+    def reset(self) -> None:
+        """Forgets the calls so far, such as those that warmed up."""
+        for _, reset in self._sources:
+            if reset is not None:
+                reset()
+
+    def profiles(self) -> list[Profile]:
+        """A snapshot of each function, with the source text of its lines."""
+        profiles = [with_sources(snapshot()) for snapshot, _ in self._sources]
+        if self.message and len(profiles) == 1:
+            return [replace(profiles[0], name=self.message)]
+        return profiles
+
+    def total(self) -> Profile:
+        """One snapshot, summed over the functions."""
+        profiles = [snapshot() for snapshot, _ in self._sources]
+        return profiles[0] if len(profiles) == 1 else merge(profiles, self.message or "all functions")
+
+    def _reported(self) -> list[Profile]:
+        return self.profiles() or [self.total()]
+
+    def summary(
+        self,
+        file: IO[str] | None = None,
+        n_ops_to_print: int = 20,
+        n_apply_to_print: int = 20,
+        format: str = "terminal",
+    ) -> None:
+        """Prints the report, to standard error as Theano does. ``format="classic"`` gives Theano's tables."""
+        from croton.profiling.reports.classic import classic_report
+
+        if format == "classic":
+            profiles = self._reported()
+            shown = [self.total(), *profiles] if len(profiles) > 1 else profiles
+            (file or sys.stderr).write(classic_report(shown, n_ops_to_print, n_apply_to_print))
+        elif format == "terminal":
+            from croton.profiling.reports.terminal import write_report
+
+            write_report(self._reported(), file or sys.stderr)
+        else:
+            raise ValueError(f"format must be 'terminal' or 'classic', not {format!r}")
+
+    def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """Writes ``"json"``, ``"html"`` or ``"trace"``: by default, as the suffix says (``.trace.json``: a trace)."""
+        from croton.profiling.reports.files import render
+
+        name = os.fspath(path).lower()
+        format = format or _SUFFIXES.get(Path(name.replace(".trace.json", ".trace")).suffix)
+        if format is None:
+            raise ValueError(f"cannot tell the format of {os.fspath(path)!r}: pass format='json', 'html' or 'trace'")
+        Path(path).write_text(render(self._reported(), format), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        from croton.profiling.reports.html import html_fragment
+
+        return html_fragment(self._reported())
+
+    def __repr__(self) -> str:
+        return f"<ProfileStats of {self.message or self.total().name}: {self.fct_callcount} calls; see .summary()>"
+
+    @property
+    def fct_callcount(self) -> int:
+        """The number of calls."""
+        return self.total().calls or 0
+
+    @property
+    def fct_call_time(self) -> float:
+        """Seconds in whole calls."""
+        return self.total().seconds or 0.0
+
+    @property
+    def vm_call_time(self) -> float:
+        """Seconds in the native routine."""
+        total = self.total()
+        return analysis.step_seconds(total) if total.vm_seconds is None else total.vm_seconds
+
+    @property
+    def compile_time(self) -> float:
+        """Seconds spent compiling."""
+        return self.total().compile_seconds or 0.0
+
+    @property
+    def optimizer_time(self) -> float:
+        """Seconds in the compile phase ``optimise``."""
+        return self.total().compile_phases.get("optimise", 0.0)
+
+    @property
+    def linker_time(self) -> float:
+        """Seconds in the other phases."""
+        return sum(seconds for phase, seconds in self.total().compile_phases.items() if phase != "optimise")
+
+    @property
+    def nb_nodes(self) -> int:
+        """The number of nodes in the optimised graph."""
+        return self.total().nodes or 0
+
+    def class_time(self) -> dict[str, float]:
+        """Seconds by class of step."""
+        return {row.name: row.seconds for row in analysis.classes(self.total())}
+
+    def op_time(self) -> dict[str, float]:
+        """Seconds by name of step."""
+        return {row.name: row.seconds for row in analysis.ops(self.total())}
+
+
+def with_sources(profile: Profile) -> Profile:
+    """``profile`` with the text of its lines and their neighbours. The rest of a file stays out of reports."""
+    wanted: dict[str, set[int]] = defaultdict(set)
+    for line in {line for step in walk(profile.steps) for operation in step.operations for line in operation.lines}:
+        if line.file not in profile.sources:
+            wanted[line.file].update((line.line - 1, line.line, line.line + 1))
+    sources = {
+        file: "\n".join(linecache.getline(file, n).rstrip() if n in numbers else "" for n in range(1, max(numbers) + 1))
+        for file, numbers in sorted(wanted.items())
+    }
+    return replace(profile, sources=profile.sources | sources)

@@ -1,0 +1,201 @@
+"""The answer to "what should I look at?", and the facts under it, in words that every report shares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from croton.profiling import analysis
+from croton.profiling.findings import Finding, diagnose, rank
+from croton.profiling.record import Kind, Line, Profile, Step, Timing, Where
+from croton.profiling.words import counted, duration, label, listed, percent, place, share, size
+
+ESTIMATE_KEY = "~ marks an estimate: a step's measured time, divided by the estimated cost of its parts."
+_CONTEXT_LINES = 1
+_MOST_LINES = 12
+_PLACES = {
+    Where.CPU: "as native code on the CPU",
+    Where.BLAS: "in BLAS on the CPU",
+    Where.PYTHON: "in Python on the CPU",
+    Where.GPU: "on the GPU",
+    Where.TRANSFER: "copying between host and GPU",
+    Where.UNKNOWN: "",
+}
+
+
+@dataclass
+class Section:
+    """A profile with its findings."""
+
+    profile: Profile
+    findings: list[Finding]
+
+
+def sections(profiles: Sequence[Profile]) -> list[Section]:
+    """The profiles in the order worth reading: the longest first, then sums and the loops that others count."""
+    first = {id(profile) for profile in analysis.independent(list(profiles))}
+    found = [Section(profile, findings) for profile, findings in zip(profiles, diagnose(profiles))]
+    return sorted(found, key=lambda s: (id(s.profile) not in first, -analysis.run_seconds(s.profile)))
+
+
+def overview(parts: list[Section]) -> tuple[str, list[tuple[Section, float]]]:
+    """For several functions: a sentence on all of them, and each one's percentage of their time."""
+    counted_once = {id(profile) for profile in analysis.independent([part.profile for part in parts])}
+    parts = [part for part in parts if id(part.profile) in counted_once]
+    if len(parts) < 2:
+        return "", []
+    total = sum(analysis.run_seconds(part.profile) for part in parts)
+    shares = [(part, percent(analysis.run_seconds(part.profile), total)) for part in parts]
+    text = f"{len(parts):,} functions ran for {duration(total)}; {parts[0].profile.name} took {shares[0][1]:.1f}%."
+    advice = [(finding, part) for part in parts for finding in part.findings if finding.gain_percent]
+    if advice:
+        finding, part = min(advice, key=lambda pair: rank(pair[0]))
+        text += f" The largest gain is in {part.profile.name}: {_in_sentence(finding)}."
+    return text, shares
+
+
+def verdict(profile: Profile, findings: list[Finding]) -> str:
+    """A few plain sentences: how long, where, and whether anything is wrong."""
+    if profile.calls == 0:
+        return "It was compiled but never called."
+    sentences = []
+    if profile.calls and profile.seconds is not None:
+        each = f" ({duration(profile.seconds / profile.calls)} each)" if profile.calls > 1 else ""
+        sentences.append(f"{counted(profile.calls, 'call')} took {duration(profile.seconds)}{each}.")
+    problem = next((finding for finding in findings if finding.gain_percent or finding.id == "no-op-table"), None)
+    if problem:
+        sentences.append(f"Look at this first: {_in_sentence(problem)}.")
+    elif sum(step.printed.percent for step in analysis.classes(profile) if step.printed) >= 80:
+        sentences.append("Nothing is wrong with how it runs.")
+    elif profile.foreign:
+        sentences.append("Nothing is wrong in the part that could be read.")
+    return " ".join(filter(None, [*sentences, _heaviest(profile)]))
+
+
+def _in_sentence(finding: Finding) -> str:
+    starts_with_name = finding.id in ("python-op", "shared-work")
+    return finding.title if starts_with_name else finding.title[0].lower() + finding.title[1:]
+
+
+def _heaviest(profile: Profile) -> str:
+    total = analysis.step_seconds(profile)
+    if total <= 0:
+        return ""
+    if (profile.overhead_seconds or 0) > total:
+        return f"Only {share(total, analysis.run_seconds(profile))} of that is spent computing."
+    if lines := analysis.line_times(profile):
+        top = lines[0]
+        amount = f"about {percent(top.seconds, total):.0f}%" if top.estimated else share(top.seconds, total)
+        gradient = f", {percent(top.backward, top.seconds):.0f}% of that for its gradient" if top.backward else ""
+        return f"The heaviest line is {place(top.line)}, with {amount} of the work{gradient}."
+    if not (rows := analysis.classes(profile) if profile.foreign else analysis.heaviest_first(profile.steps)):
+        return ""
+    row = rows[0]
+    ran = "" if row.kind is Kind.LOOP and row.where is not Where.GPU else _PLACES[row.where]
+    amount = f"{analysis.percent_of(row, total):.1f}% of the work"
+    return f"The largest part is {label(row)}, with {amount}{', ' if ran else ''}{ran}."
+
+
+def title(profile: Profile) -> str:
+    """What the profile is of."""
+    if profile.scope == "loop":
+        return f"Loop {profile.name}" + (f", part of {profile.part_of}" if profile.part_of else "")
+    made = f" ({place(profile.line)})" if profile.line and place(profile.line) != profile.name else ""
+    return profile.name + made
+
+
+def facts(profile: Profile) -> list[tuple[str, str]]:
+    """Measured figures for the whole function, as labels and texts."""
+    total, run = analysis.step_seconds(profile), analysis.run_seconds(profile)
+    rows = []
+    if places := analysis.by_place(profile):
+        unknown = "in Scan, not broken down" if any(s.kind is Kind.LOOP for s in profile.steps) else "not stated"
+        parts = [f"{share(s, total)} {unknown if where is Where.UNKNOWN else where}" for where, s in places.items()]
+        rows.append(("Ran as", ", ".join(parts)))
+    if profile.calls and profile.overhead_seconds is not None:
+        each = duration(profile.overhead_seconds / profile.calls)
+        rows.append(("Overhead", f"{each} a call outside the steps, {share(profile.overhead_seconds, run)} of the run"))
+    if profile.iterations:
+        rows.append(("Iterations", f"{profile.iterations:,}, of {duration(run / profile.iterations)} each"))
+    for conversion in profile.conversions[:5]:
+        times = counted(conversion.count, "time")
+        rows.append(
+            ("Converted", f"{conversion.argument} {times}, {duration(conversion.seconds)}: {conversion.reason}")
+        )
+    if copies := [step for step in analysis.work(profile) if step.kind is Kind.TRANSFER]:
+        rows += [("Copied", _copies(step)) for step in copies[:4]]
+    if profile.launches is not None:
+        waits = "" if profile.synchronisations is None else f", {counted(profile.synchronisations, 'wait')} for them"
+        rows.append(("GPU", f"{counted(profile.launches, 'kernel')} launched{waits}"))
+    if profile.compile_seconds is not None:
+        phases = ", ".join(f"{phase} {duration(seconds)}" for phase, seconds in profile.compile_phases.items())
+        cache = {None: "", True: ", from the cache", False: ", not in the cache"}[profile.cache_hit]
+        rows.append(("Compiling", duration(profile.compile_seconds) + cache + (f" ({phases})" if phases else "")))
+    if profile.peak_bytes is not None:
+        largest = sorted(profile.buffers, key=lambda buffer: -buffer.bytes)
+        held = listed([f"{buffer.name[:30]} {size(buffer.bytes)}" for buffer in largest], 2)
+        rows.append(("Memory", f"{size(profile.peak_bytes)} at the peak" + (f": {held}" if held else "")))
+    return rows
+
+
+def _copies(step: Step) -> str:
+    moved = f", {size(step.bytes)}" if step.bytes is not None else ""
+    line = analysis.main_line(step)
+    why = ": ".join(filter(None, [place(line) if line else "", step.reason]))
+    return f"{counted(step.calls, 'time')} {step.direction}{moved}, {duration(step.seconds)}" + (why and f" ({why})")
+
+
+def step_time(step: Step) -> str:
+    """A step's time, marked if it is not measured."""
+    return ("~" if step.timing is Timing.ESTIMATED else "") + duration(step.seconds)
+
+
+def step_place(step: Step) -> str:
+    """Where a step ran. Theano prints "Py" for every Scan, which says nothing of what is inside."""
+    return "CPU loop" if step.printed and step.kind is Kind.LOOP and step.where is Where.PYTHON else str(step.where)
+
+
+def step_remarks(step: Step, profile: Profile) -> list[str]:
+    """The short facts that go beside a step's name."""
+    remarks = []
+    if line := analysis.main_line(step):
+        remarks.append(place(line) + (" gradient" if line.backward else ""))
+    for body in step.bodies:
+        if step.kind is Kind.BRANCH:
+            remarks.append(f"{body.label} taken {percent(body.runs, step.calls):.0f}%")
+        elif body.runs:
+            remarks.append(f"{counted(body.runs, 'iteration')} of {duration(step.seconds / body.runs)}")
+    if limit := analysis.bound(step, profile):
+        remarks.append(f"{limit}-bound")
+    if step.timing is Timing.SAMPLED:
+        remarks.append("sampled")
+    return remarks
+
+
+@dataclass
+class SourceRow:
+    """A line of source, with its time if it has any."""
+
+    number: int
+    text: str
+    time: analysis.LineTime | None
+
+
+def annotated_source(profile: Profile, most: int = _MOST_LINES) -> dict[str, list[SourceRow]]:
+    """The heaviest lines and their neighbours, file by file."""
+    times = analysis.line_times(profile)
+    by_line = {time.line: time for time in times}
+    wanted: dict[str, set[int]] = {}
+    for time in times[:most]:
+        wanted.setdefault(time.line.file, set()).update(
+            range(time.line.line - _CONTEXT_LINES, time.line.line + _CONTEXT_LINES + 1)
+        )
+    listing = {}
+    for file, numbers in wanted.items():
+        lines = profile.sources.get(file, "").split("\n")
+        rows = [
+            SourceRow(n, lines[n - 1].expandtabs(4) if 0 < n <= len(lines) else "", by_line.get(Line(file, n)))
+            for n in sorted(numbers)
+        ]
+        listing[file] = [row for row in rows if row.time or row.text.strip()]
+    return listing

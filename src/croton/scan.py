@@ -1,0 +1,365 @@
+"""Loops: `scan` and its short forms."""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from croton.graph.errors import label
+from croton.graph.leaves import shape_of
+from croton.graph.traverse import rebuild, toposort
+from croton.graph.value import free_scopes
+from croton.graph.variables import SharedVariable, Variable, next_serial
+from croton.ops import scalar
+from croton.ops.checks import require
+from croton.ops.elementwise import cast
+from croton.ops.loop import LoopParts, Parameter, Scope, new_scope
+from croton.ops.slices import sliced
+from croton.ops.views import with_pattern
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar, whole_number
+from croton.tensor.creation import arange
+
+__all__ = ["OrderedUpdates", "foldl", "foldr", "map", "reduce", "scan", "scan_checkpoints", "until"]
+
+
+class until:
+    """Returned by a step, this ends the loop after the first step at which a scalar condition holds."""
+
+    def __init__(self, condition: TensorLike) -> None:
+        self.condition = as_tensor_variable(condition)
+        if self.condition.ndim:
+            raise TypeError(f"until needs a scalar, but {label(self.condition)} is not one. Use .all() or .any().")
+
+
+class OrderedUpdates(OrderedDict[Any, Any]):
+    """New values for shared variables. `+` joins two sets of them."""
+
+    def __add__(self, other: Any) -> OrderedUpdates:
+        joined = OrderedUpdates(self)
+        for variable, value in dict(other).items():
+            if joined.setdefault(variable, value) is not value:
+                raise KeyError(f"There are two updates for {label(variable)}.")
+        return joined
+
+    def __radd__(self, other: Any) -> OrderedUpdates:
+        return OrderedUpdates(other) + self
+
+
+def scan(
+    fn: Callable[..., Any],
+    sequences: Any = None,
+    outputs_info: Any = None,
+    non_sequences: Any = None,
+    n_steps: TensorLike = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+    profile: Any = False,
+    allow_gc: Any = None,
+    strict: bool = False,
+    return_list: bool = False,
+) -> tuple[Any, OrderedUpdates]:
+    """Run `fn` step by step. Return each output with a row for each step, and the updates to pass to `function`.
+
+    `fn` takes a row of each sequence, then the earlier outputs, then the non-sequences. It returns its outputs, and may
+    add a dict of updates and an `until`.
+
+    A sequence is a tensor, or `dict(input=x, taps=[-1, 0])` for several rows. An entry of `outputs_info` is None for an
+    output that is not fed back, its starting value, or `dict(initial=rows, taps=[-2, -1])` with the oldest row first.
+    `truncate_gradient=k` lets the gradient through the last k steps only. The loop is compiled with the rest of the
+    graph, so `mode`, `allow_gc` and `strict` have no effect.
+    """
+    scope = new_scope()
+    tapped = [view for entry in _listed(sequences) for view in _tapped_views(entry, go_backwards)]
+    trips, elements = _trips_and_elements(scope, tapped, n_steps)
+    carries: list[Tensor] = []
+    feedbacks = [_feedback(scope, entry, carries) for entry in _listed(outputs_info)]
+    constants = [as_tensor_variable(x) for x in _listed(non_sequences)]
+    earlier = [feedback.lags[-tap - 1] for feedback in feedbacks if feedback for tap in feedback.taps]
+
+    first_inner = next_serial()
+    outs, updates, stop = _read_step(fn(*elements, *earlier, *constants))
+    if feedbacks and len(outs) != len(feedbacks):
+        raise ValueError(
+            f"The step returns {len(outs)} output(s), but outputs_info has {len(feedbacks)} entries. "
+            "Give it one for each output, with None for those that are not fed back."
+        )
+    nexts: list[Tensor] = []
+    for k, feedback in enumerate(feedbacks):
+        if feedback:
+            outs[k] = _fitted(outs[k], feedback.lags[0], f"output {k}", "its starting value", ValueError)
+            nexts += [outs[k], *feedback.lags[:-1]]
+
+    parts = LoopParts(scope, trips, carries, nexts, outs, stop=stop, name=name)
+    parts.truncate_gradient = _truncation(truncate_gradient)
+    updated = _carry_shared(parts, updates, constants)
+    parts.invariants = _invariants(parts, constants, first_inner)
+    results = parts.apply()
+
+    final = OrderedUpdates(zip(updated, results.lasts[len(carries) :]))
+    for variable, last in final.items():
+        # A default update that the step made has no meaning outside the loop.
+        if isinstance(default := getattr(variable, "default_update", None), Variable) and default.serial > first_inner:
+            variable.default_update = last
+    for result in results.steps_run.outputs if profile else ():
+        result.tag.profile = True
+    histories = list(results.histories)
+    return histories if return_list or len(histories) > 1 else histories[0] if histories else None, final
+
+
+def _listed(items: Any) -> list[Any]:
+    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _truncation(steps: Any) -> int | None:
+    count = -1 if steps is None else whole_number(steps, "truncate_gradient")
+    if count < -1:
+        raise ValueError(f"truncate_gradient must be a number of steps, or -1 for all of them, not {count}.")
+    return None if count == -1 else count
+
+
+def _value_and_taps(entry: Any, key: str) -> tuple[Any, list[int] | None]:
+    if not isinstance(entry, Mapping):
+        return entry, None
+    if unknown := set(entry) - {key, "taps"}:
+        raise ValueError(f"This dict of scan takes the keys {key!r} and 'taps', not {sorted(unknown)}.")
+    taps = [whole_number(tap, "A tap") for tap in _listed(entry.get("taps"))]
+    if taps and entry.get(key) is None:
+        raise ValueError(f"A dict with taps also needs the key {key!r}.")
+    return entry.get(key), taps or None
+
+
+def _step_name(source: Tensor, tap: int) -> str | None:
+    return source.name and f"{source.name}[t{f'{tap:+}' if tap else ''}]"  # type: ignore[no-any-return]
+
+
+def _tapped_views(entry: Any, backwards: bool) -> list[tuple[Tensor, str | None]]:
+    """For each tap of a sequence, the rows that it reads in order, and a name for one of them."""
+    value, taps = _value_and_taps(entry, "input")
+    x, taps = as_tensor_variable(value), taps or [0]
+    if not x.ndim:
+        raise TypeError(f"A sequence needs an axis to step along, but {label(x)} is a scalar. Is it a non-sequence?")
+    low, high = min(0, *taps), max(0, *taps)
+    views = [sliced(x, [slice(tap - low or None, tap - high or None)]) for tap in taps]
+    views = [sliced(view, [slice(None, None, -1)]) for view in views] if backwards else views
+    return [(view, _step_name(x, tap)) for view, tap in zip(views, taps)]
+
+
+def _trips_and_elements(
+    scope: Scope, tapped: Sequence[tuple[Tensor, str | None]], n_steps: TensorLike
+) -> tuple[Tensor, list[Tensor]]:
+    lengths = [shape_of(view)[0] for view, _ in tapped]
+    if n_steps is None:
+        if not lengths:
+            raise ValueError("scan cannot tell how many steps to run. Give it sequences or n_steps.")
+        trips = functools.reduce(scalar.minimum, lengths)
+    else:
+        trips = count = integer_scalar(n_steps, "n_steps")
+        if count.known is None:
+            trips = require(count, scalar.ge(count, 0), ValueError, "n_steps cannot be negative, but is {}.", count)
+        elif count.known < 0:
+            raise ValueError(f"n_steps cannot be negative, but is {count}. To run in reverse, use go_backwards.")
+        for length in lengths:
+            message = "n_steps is {}, but a sequence has only {} row(s)."
+            trips = require(trips, scalar.le(count, length), ValueError, message, count, length)
+    elements = []
+    for view, name in tapped:
+        elements.append(scope.element(view if n_steps is None and len(tapped) == 1 else sliced(view, [slice(trips)])))
+        elements[-1].name = name
+    return trips, elements
+
+
+class _Feedback(NamedTuple):
+    taps: list[int]
+    lags: list[Tensor]  # the output one step ago, two steps ago, and so on
+
+
+def _feedback(scope: Scope, entry: Any, carries: list[Tensor]) -> _Feedback | None:
+    """The carries that hold an output's past, which are also added to `carries`."""
+    value, taps = _value_and_taps(entry, "initial")
+    if value is None:
+        return None
+    initial, taps = as_tensor_variable(value), taps or [-1]
+    if max(taps) >= 0:
+        raise ValueError(f"An output's taps look back, so they must be negative, but they are {taps}.")
+    if taps != [-1] and not initial.ndim:
+        raise ValueError(f"With the taps {taps}, {label(initial)} needs a row for each earlier step, but is a scalar.")
+    starts = [initial] if taps == [-1] else [sliced(initial, [row]) for row in reversed(range(-min(taps)))]
+    lags = [scope.carry(slot, start) for slot, start in enumerate(starts, len(carries))]
+    for lag, carry in enumerate(lags, 1):
+        carry.name = _step_name(initial, -lag)
+    carries += lags
+    return _Feedback(taps, lags)
+
+
+def _is_updates(item: Any) -> bool:
+    def is_pair(pair: Any) -> bool:
+        return isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], SharedVariable)
+
+    return isinstance(item, Mapping) or (isinstance(item, list | tuple) and all(is_pair(pair) for pair in item))
+
+
+def _read_step(returned: Any) -> tuple[list[Tensor], dict[Any, Any], Tensor | None]:
+    """The outputs, updates and stop condition among what a step returned."""
+    outs, updates, stop = [], OrderedUpdates(), None
+    for item in [returned] if _is_updates(returned) else _listed(returned):
+        if _is_updates(item):
+            updates += item
+            continue
+        for part in item if isinstance(item, list | tuple) else [item]:
+            if not isinstance(part, until):
+                outs.append(as_tensor_variable(part))
+            elif stop is None:
+                stop = cast(part.condition, "bool")
+            else:
+                raise ValueError("A step may return only one until. Join the conditions with |.")
+    for variable in updates:
+        if not isinstance(variable, SharedVariable):
+            raise TypeError(f"A step can update only shared variables, and {variable!r} is not one.")
+    return outs, dict(updates), stop
+
+
+def _fitted(value: Tensor, carry: Tensor, role: str, start: str, error: type[Exception]) -> Tensor:
+    """A step's result with the type of the carry that it feeds."""
+    if value.ndim != carry.ndim:
+        raise error(f"In this scan, {role} has {value.ndim} dimension(s), but {start} has {carry.ndim}.")
+    if not np.can_cast(value.dtype, carry.dtype):
+        raise error(
+            f"In this scan, {role} is {value.dtype}, but {start} is {carry.dtype}, which would lose precision. "
+            f"Make {start} {value.dtype}, or cast {role}."
+        )
+    return with_pattern(cast(value, carry.dtype), carry.broadcastable)
+
+
+def _carry_shared(parts: LoopParts[Any], updates: dict[Any, Any], non_sequences: Sequence[Tensor]) -> list[Tensor]:
+    """Give the loop a carry for each shared variable that a step updates, itself or by default. Return those."""
+    fixed = set(non_sequences)
+    updates = {variable: as_tensor_variable(value) for variable, value in updates.items()}
+    while True:
+        roots = [*parts.roots, *updates.values()]
+        order = toposort(roots, functools.partial(_read_afresh, fixed=fixed, running=free_scopes(roots)))
+        defaults = {
+            x: as_tensor_variable(x.default_update)  # type: ignore[attr-defined]
+            for x in order
+            if isinstance(x, SharedVariable) and x not in updates and getattr(x, "default_update", None) is not None
+        }
+        if not defaults:
+            break
+        updates |= defaults
+    if not updates:
+        return []
+    carries = [parts.scope.carry(slot, x) for slot, x in enumerate(updates, len(parts.carries))]
+    new, running = dict(zip(updates, carries)), free_scopes(roots)
+    for x in order:
+        if x not in new and any(operand in new for operand in _read_afresh(x, fixed, running)):
+            new |= zip(x.outputs, rebuild(x, [new.get(operand, operand) for operand in x.inputs]))
+    following = [
+        _fitted(new.get(value, value), new[x], f"the update of {label(x)}", "the variable", TypeError)
+        for x, value in updates.items()
+    ]
+    parts.carries, parts.nexts = [*parts.carries, *carries], [*[new.get(x, x) for x in parts.nexts], *following]
+    parts.outs, parts.stop = [new.get(x, x) for x in parts.outs], new.get(parts.stop, parts.stop)
+    return list(updates)
+
+
+def _read_afresh(x: Tensor, fixed: set[Tensor], running: frozenset[int]) -> Sequence[Tensor]:
+    """The inputs through which a step sees updates: all but those of non-sequences and of running loops' parameters."""
+    return () if x in fixed or (isinstance(x.op, Parameter) and x.op.scope in running) else x.inputs  # type: ignore[no-any-return]
+
+
+def _invariants(parts: LoopParts[Any], non_sequences: Sequence[Tensor], first_inner: int) -> list[Tensor]:
+    """The outer values that a step reads directly."""
+
+    def is_outer(x: Tensor) -> bool:
+        return bool(x.owner is None or x.serial < first_inner) and not parts.scope.owns(x)
+
+    read = toposort(parts.roots, lambda x: () if is_outer(x) or parts.scope.owns(x) else x.inputs)
+    return [x for x in dict.fromkeys([*non_sequences, *filter(is_outer, read)]) if x.known is None]
+
+
+def map(
+    fn: Callable[..., Any],
+    sequences: Any,
+    non_sequences: Any = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]:
+    """A `scan` that feeds nothing back."""
+    return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, mode, name)
+
+
+def reduce(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]:
+    """A `scan` that returns only the outputs of its last step."""
+    outputs, updates = scan(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
+    return [x[-1] for x in outputs] if isinstance(outputs, list) else outputs and outputs[-1], updates
+
+
+def foldl(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]:
+    """`reduce`, from the first row to the last."""
+    return reduce(fn, sequences, outputs_info, non_sequences, False, mode, name)
+
+
+def foldr(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    mode: Any = None,
+    name: str | None = None,
+) -> tuple[Any, OrderedUpdates]:
+    """`reduce`, from the last row to the first."""
+    return reduce(fn, sequences, outputs_info, non_sequences, True, mode, name)
+
+
+def scan_checkpoints(
+    fn: Callable[..., Any],
+    sequences: Any = None,
+    outputs_info: Any = None,
+    non_sequences: Any = None,
+    name: str | None = None,
+    n_steps: TensorLike = None,
+    save_every_N: int = 10,
+    padding: bool = True,
+) -> tuple[Any, OrderedUpdates]:
+    """A `scan` that keeps the outputs of every Nth step and of the last. Its gradient recomputes the steps between.
+
+    It takes no taps. The last stretch may be shorter than the others, whatever `padding` says.
+    """
+    if any(isinstance(entry, Mapping) for entry in _listed(sequences) + _listed(outputs_info)):
+        raise ValueError("scan_checkpoints takes no taps. Pass plain tensors as sequences and outputs_info.")
+    if whole_number(save_every_N, "save_every_N") < 1:
+        raise ValueError(f"save_every_N must be at least 1, not {save_every_N}.")
+    rows = [view for entry in _listed(sequences) for view in _tapped_views(entry, backwards=False)]
+    total, _ = _trips_and_elements(new_scope(), rows, n_steps)
+
+    def stretch(start: Tensor, *state: Tensor) -> Any:
+        given = iter(state)
+        starts = [None if entry is None else next(given) for entry in _listed(outputs_info)]
+        steps = scalar.minimum(total - start, save_every_N)
+        rest = [x[start:] for x, _ in rows]
+        outputs, updates = scan(fn, rest, starts, non_sequences, steps, name=name, return_list=True)
+        return [x[-1] for x in outputs], updates
+
+    return scan(stretch, arange(0, total, save_every_N), outputs_info, name=name)

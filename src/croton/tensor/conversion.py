@@ -1,0 +1,177 @@
+"""Turning what users pass (numbers, arrays, lists, axes) into what the primitives take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from croton.config import config
+from croton.graph import leaves
+from croton.graph.errors import label
+from croton.graph.types import dtype_name
+from croton.graph.variables import Apply, Variable
+from croton.ops import views
+from croton.ops.elementwise import cast
+from croton.ops.transpose import insert_axes, pad_left, transpose
+
+# A variable with NumPy's operators, and anything that `as_tensor_variable` makes one from.
+Tensor: TypeAlias = Any
+TensorLike: TypeAlias = Any
+
+_SIGNED = (("int8", 2**7), ("int16", 2**15), ("int32", 2**31), ("int64", 2**63))
+_LARGEST_FLOAT32 = float(np.finfo("float32").max)
+
+
+class AsTensorError(TypeError):
+    """A value cannot be used as a tensor."""
+
+
+def is_literal(value: Any) -> bool:
+    """Whether a value is a plain Python number, which has no dtype of its own."""
+    return isinstance(value, int | float) and not isinstance(value, np.generic)
+
+
+def literal_dtype(number: float) -> str:
+    """The narrowest signed integer type or exact float type. With floatX=float32, every float is float32."""
+    if isinstance(number, int):
+        for name, limit in _SIGNED:
+            if -limit <= number < limit:
+                return name
+        if 0 < number < 2**64:
+            return "uint64"
+        raise OverflowError(f"The integer {number} does not fit in 64 bits. Write it as a float.")
+    if config.floatX == "float32" or abs(number) == np.inf:
+        return "float32"
+    return "float32" if abs(number) <= _LARGEST_FLOAT32 and float(np.float32(number)) == number else "float64"
+
+
+def _numbers(value: Any, dtype: Any) -> Any:
+    """A private copy of a value, as an array."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise AsTensorError("A masked array would lose its mask as a tensor. Pass array.filled(...) instead.")
+    if dtype is None and is_literal(value):
+        dtype = literal_dtype(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise AsTensorError("A tensor must be rectangular, but these rows differ in length.") from None
+    if array.dtype.kind not in "biufc":
+        raise AsTensorError(f"A tensor is made from numbers, arrays or variables, not from {value!r:.200}.")
+    with np.errstate(all="ignore"):
+        return array.astype(dtype_name(array.dtype if dtype is None else dtype), order="C")
+
+
+def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Tensor:
+    """A variable with a fixed value, copied from `x`. Its axes of length 1 broadcast."""
+    if isinstance(x, Variable):
+        if x.known is None:
+            raise AsTensorError(f"A constant needs numbers, but {label(x)} is symbolic.")
+        x = x.known
+    data = _numbers(x, dtype)
+    if ndim is not None:
+        extra = max(data.ndim - ndim, 0)
+        if any(size != 1 for size in data.shape[:extra]):
+            raise ValueError(f"An array of shape {data.shape} cannot have {ndim} dimension(s).")
+        data = data.reshape((1,) * (ndim - data.ndim) + data.shape[extra:])
+    result = leaves.constant(data)
+    result.name = name
+    return result
+
+
+def _holds_variable(items: Sequence[Any]) -> bool:
+    return any(isinstance(x, Variable) or (isinstance(x, list | tuple) and _holds_variable(x)) for x in items)
+
+
+def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None = None) -> Tensor:
+    """`x` if it is a variable, a stack if it is a list that holds variables, and otherwise a constant."""
+    if not isinstance(x, Variable):
+        if isinstance(x, Apply) and len(x.outputs) == 1:
+            x = x.outputs[0]
+        elif isinstance(x, list | tuple) and _holds_variable(x):
+            x = stack_along([as_tensor_variable(item) for item in x], 0)
+        else:
+            return constant(x, name, ndim)
+    if ndim is None or ndim >= x.ndim:
+        return x if ndim is None else pad_left(x, ndim)
+    if not all(x.broadcastable[: x.ndim - ndim]):
+        raise ValueError(f"Cannot give {label(x)} {ndim} dimension(s): its leading axes are not broadcastable.")
+    return transpose(x, range(x.ndim - ndim, x.ndim))
+
+
+as_tensor = as_tensor_variable
+
+
+def same_rank(parts: Sequence[Tensor], action: str) -> int:
+    """The rank of tensors that are to be joined."""
+    if not parts:
+        raise ValueError(f"There must be at least one tensor to {action}.")
+    if len({x.ndim for x in parts}) > 1:
+        ranks = ", ".join(f"{label(x)} has {x.ndim}" for x in parts[:6])
+        raise TypeError(f"Tensors to {action} must have the same number of dimensions, but {ranks}.")
+    return int(parts[0].ndim)
+
+
+def stack_along(parts: Sequence[Tensor], axis: int) -> Tensor:
+    if same_rank(parts, "stack"):
+        return views.concatenate([insert_axes(x, [axis]) for x in parts], axis)
+    return vector_of(parts, np.result_type(*{x.dtype for x in parts}).name)
+
+
+def vector_of(scalars: Sequence[Tensor], dtype: str) -> Tensor:
+    """Scalars as a vector, which is not broadcastable even if there is only one."""
+    scalars = [cast(x, dtype) for x in scalars]
+    if all(x.known is not None for x in scalars):
+        return leaves.constant([x.known for x in scalars], dtype, (False,))
+    if len(scalars) == 1:
+        return views.broadcast(scalars[0], [1], (False,))
+    return views.Concatenate(0)(*[pad_left(x, 1) for x in scalars])
+
+
+def whole_number(value: Any, role: str) -> int:
+    """A Python integer that must be known while the graph is built."""
+    try:
+        return operator.index(value.known if isinstance(value, Variable) else value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{role} must be a fixed integer, not {value!r}.") from None
+
+
+def integer_scalar(value: Any, role: str) -> Tensor:
+    """An integer, fixed or symbolic, as an int64 scalar."""
+    if type(value) is int and abs(value) < 2**63:
+        return leaves.constant(value, "int64")
+    x = as_tensor_variable(value)
+    if x.ndim or x.dtype[0] not in "iu":
+        hint = " Use // in place of /, or cast it to 'int64'." if x.dtype[0] == "f" and not x.ndim else ""
+        raise TypeError(f"{role} must be an integer scalar, but {label(x)} is a {x.type}.{hint}")
+    return cast(x, "int64")
+
+
+def integer_tensor(value: Any, role: str) -> Tensor:
+    """Integers of any rank, as int64."""
+    x = as_tensor_variable(np.zeros(0, "int64") if isinstance(value, list | tuple) and not value else value)
+    if x.dtype[0] not in "iu":
+        raise TypeError(f"{role} must hold integers, but {label(x)} holds {x.dtype}. Cast it to 'int64'.")
+    return leaves.constant(x.known, "int64", x.broadcastable) if x.known is not None else cast(x, "int64")
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    """An axis counted from the start."""
+    number = whole_number(axis, "An axis")
+    if not -ndim <= number < ndim:
+        raise np.exceptions.AxisError(f"There is no axis {number} in a tensor with {ndim} dimension(s).")
+    return number % ndim
+
+
+def several_axes(axis: Any, ndim: int) -> list[int]:
+    """One axis, a sequence of them, or all for None, in ascending order."""
+    if axis is None:
+        return list(range(ndim))
+    axis = axis.known if isinstance(axis, Variable) and axis.known is not None else axis
+    many = isinstance(axis, list | tuple | range) or (isinstance(axis, np.ndarray) and axis.ndim > 0)
+    axes = sorted([one_axis(item, ndim) for item in (axis if many else [axis])])
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"The axes {axis} name one axis twice.")
+    return axes

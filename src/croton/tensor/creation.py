@@ -1,0 +1,143 @@
+"""Arrays made from sizes: filled, counting, and triangular."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from croton.graph import leaves
+from croton.graph.errors import label
+from croton.graph.leaves import Size, shape_of
+from croton.graph.types import dtype_name
+from croton.ops import scalar, views
+from croton.ops.checks import After, require
+from croton.ops.elementwise import cast
+from croton.ops.transpose import pad_left, transpose
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar
+from croton.tensor.static import sizes_from
+
+
+def _or_floatx(dtype: Any) -> str:
+    return dtype_name("floatX" if dtype is None else dtype)
+
+
+def _filled(value: Tensor, sizes: list[Tensor]) -> Tensor:
+    if value.ndim > len(sizes):
+        raise TypeError(f"Cannot fill {len(sizes)} dimension(s) with {label(value)}, which has {value.ndim}.")
+    if any(n.known is not None and n.known < 0 for n in sizes):
+        raise ValueError(f"An array cannot have the shape {tuple(sizes)}: a length is negative.")
+    return views.broadcast(value, sizes)
+
+
+def alloc(value: TensorLike, *shape: Any) -> Tensor:
+    """`value`, repeated to fill the shape."""
+    return _filled(as_tensor_variable(value), sizes_from(shape))
+
+
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    return _filled(leaves.constant(0, _or_floatx(dtype)), sizes_from(shape))
+
+
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    return _filled(leaves.constant(1, _or_floatx(dtype)), sizes_from(shape))
+
+
+def _like(model: TensorLike, number: int, dtype: Any) -> Tensor:
+    model = as_tensor_variable(model)
+    return fill(model, leaves.constant(number, model.dtype if dtype is None else dtype_name(dtype)))
+
+
+def zeros_like(model: TensorLike, dtype: Any = None) -> Tensor:
+    return _like(model, 0, dtype)
+
+
+def ones_like(model: TensorLike, dtype: Any = None) -> Tensor:
+    return _like(model, 1, dtype)
+
+
+def fill(model: TensorLike, value: TensorLike) -> Tensor:
+    """`value`, broadcast against `model`."""
+    model, value = as_tensor_variable(model), as_tensor_variable(value)
+    if not model.ndim and model.known is None:
+        # A scalar has no size to ask for, yet the result must still count as using it.
+        return After()(value, scalar.eq(Size(0)(pad_left(model, 1)), 1))
+    if not value.ndim:
+        return views.broadcast_like(value, model)
+    ndim = max(model.ndim, value.ndim)
+    model, value = pad_left(model, ndim), pad_left(value, ndim)
+    sizes = [own if unit else n for n, own, unit in zip(shape_of(model), shape_of(value), model.broadcastable)]
+    return views.broadcast(value, sizes, [a and b for a, b in zip(model.broadcastable, value.broadcastable)])
+
+
+def arange(start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dtype: Any = None) -> Tensor:
+    """The numbers from `start` up to `stop`, as NumPy's. Integer bounds give int64."""
+    bounds = [as_tensor_variable(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
+    for bound in bounds:
+        if bound.ndim:
+            raise TypeError(f"The bounds and step of arange must be scalars, but {label(bound)} is a {bound.type}.")
+    if bounds[2].known == 0:
+        raise ValueError("The step of arange cannot be zero.")
+    whole = all(x.dtype[0] != "f" for x in bounds)
+    natural = "int64" if whole else np.result_type(*[x.dtype for x in bounds])
+    start, stop, step = (cast(x, "int64" if whole else "float64") for x in bounds)
+    counts = cast(views.iota(_count(start, stop, step)), start.dtype)
+    offsets = counts if step.known == 1 else scalar.mul(counts, step)
+    values = offsets if start.known == 0 else scalar.add(offsets, start)
+    return cast(values, dtype_name(natural if dtype is None else dtype))
+
+
+def _count(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    if start.dtype == "float64":
+        steps = scalar.maximum(scalar.ceil(scalar.div(scalar.sub(stop, start), step)), 0)
+        message = "arange cannot count its steps: the step is zero, or a bound is NaN or too large."
+        return require(cast(steps, "int64"), scalar.lt(steps, 2.0**62), ValueError, message)
+    if all(x.known is not None for x in (start, stop, step)):
+        return len(range(start.known, stop.known, step.known))
+    if step.known != 1:
+        return scalar.maximum(scalar.neg(scalar.floordiv(scalar.sub(start, stop), step)), 0)
+    span = stop if start.known == 0 else scalar.sub(stop, start)
+    return span if type(span.op) is Size else scalar.maximum(span, 0)
+
+
+def diagonal_offsets(rows: TensorLike, columns: TensorLike) -> Tensor:
+    """For each place in a matrix, how far above the main diagonal it is."""
+    down, across = (views.iota(integer_scalar(n, "The size of a matrix")) for n in (rows, columns))
+    return scalar.sub(transpose(across, [None, 0]), transpose(down, [0, None]))
+
+
+def eye(n: TensorLike, m: TensorLike = None, k: TensorLike = 0, dtype: Any = None) -> Tensor:
+    """A matrix with ones on its `k`th diagonal."""
+    return cast(scalar.eq(diagonal_offsets(n, n if m is None else m), integer_scalar(k, "k")), _or_floatx(dtype))
+
+
+def tri(N: TensorLike, M: TensorLike = None, k: TensorLike = 0, dtype: Any = None) -> Tensor:
+    """A matrix with ones on and below its `k`th diagonal."""
+    return cast(scalar.le(diagonal_offsets(N, N if M is None else M), integer_scalar(k, "k")), _or_floatx(dtype))
+
+
+def identity_like(x: TensorLike) -> Tensor:
+    x = as_tensor_variable(x)
+    if x.ndim != 2:
+        raise TypeError(f"identity_like needs a matrix, but {label(x)} is a {x.type}.")
+    return eye(*shape_of(x), dtype=x.dtype)
+
+
+class _Grid:
+    """Index it with slices to get a range along each axis: spread over the whole grid, or broadcastable."""
+
+    def __init__(self, dense: bool) -> None:
+        self.dense = dense
+
+    def __getitem__(self, key: Any) -> Any:
+        cuts = key if isinstance(key, tuple) else (key,)
+        if not all(isinstance(cut, slice) and cut.stop is not None for cut in cuts):
+            raise TypeError("A grid is indexed with slices that each have an end, as in mgrid[0:3, 0:5].")
+        ranges = [arange(0 if c.start is None else c.start, c.stop, 1 if c.step is None else c.step) for c in cuts]
+        sizes, axes = [Size(0)(x) for x in ranges], range(len(cuts))
+        grids = [transpose(x, [0 if other == axis else None for other in axes]) for axis, x in zip(axes, ranges)]
+        grids = [views.broadcast(x, sizes) for x in grids] if self.dense else grids
+        return grids if isinstance(key, tuple) else ranges[0]
+
+
+mgrid, ogrid = _Grid(dense=True), _Grid(dense=False)

@@ -1,0 +1,215 @@
+"""Reading with NumPy's basic, integer-array and boolean indexing."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from croton.graph import leaves
+from croton.graph.errors import label
+from croton.graph.leaves import Size, shape_of
+from croton.ops import scalar, views
+from croton.ops.checks import require
+from croton.ops.elementwise import cast
+from croton.ops.gather import gather, scatter
+from croton.ops.reductions import CumulativeSum, reduce
+from croton.ops.slices import WHOLE, Slice, sliced
+from croton.ops.transpose import transpose
+from croton.tensor.conversion import (
+    Tensor,
+    TensorLike,
+    as_tensor_variable,
+    integer_scalar,
+    integer_tensor,
+    one_axis,
+    vector_of,
+)
+from croton.tensor.creation import fill
+from croton.tensor.joining import stack
+from croton.tensor.shapes import flatten
+from croton.tensor.static import scalars_in
+
+_ALL = slice(None)
+
+
+def flatnonzero(a: TensorLike) -> Tensor:
+    """The positions of the elements that are not zero, in the flattened array."""
+    a = as_tensor_variable(a)
+    if not a.ndim:
+        raise ValueError(f"nonzero needs at least one dimension, but {label(a)} is a scalar.")
+    if a.known is not None:
+        return leaves.constant(np.flatnonzero(a.known), "int64", (False,))
+    mask = flatten(cast(a, "bool"))
+    ones = cast(mask, "int64")
+    count = reduce(scalar.add, ones, [0])
+    # Each chosen position goes to its rank among the chosen, and all the others to one spare slot.
+    slots = scalar.where(mask, scalar.sub(CumulativeSum(0)(ones), 1), count)
+    blank = views.broadcast(views.as_index(0), [scalar.add(count, 1)])
+    return sliced(scatter(blank, [slots], views.iota(shape_of(mask)[0]), "set"), [slice(count)])
+
+
+def coordinates(positions: Tensor, sizes: list[Tensor]) -> list[Tensor]:
+    """Positions in a flattened array, as an index along each axis."""
+    indices = []
+    for size in reversed(sizes[1:]):
+        divisor = scalar.maximum(size, 1)
+        indices.append(scalar.mod(positions, divisor))
+        positions = scalar.floordiv(positions, divisor)
+    return [positions, *reversed(indices)]
+
+
+def nonzero(a: TensorLike, return_matrix: bool = False) -> Any:
+    """The indices of the elements that are not zero: a vector for each axis, or those as the rows of a matrix."""
+    a = as_tensor_variable(a)
+    indices = coordinates(flatnonzero(a), shape_of(a))
+    return stack(indices) if return_matrix else tuple(indices)
+
+
+def nonzero_values(a: TensorLike) -> Tensor:
+    a = as_tensor_variable(a)
+    return gather(flatten(a), [flatnonzero(a)])
+
+
+def _bound(bound: Any) -> Any:
+    return bound if bound is None or type(bound) is int else integer_scalar(bound, "A slice's bound")
+
+
+def _entry(item: Any) -> Any:
+    """One item of a key, checked: None, Ellipsis, a slice, a Python integer, or an integer or bool tensor."""
+    if item is None or item is Ellipsis or type(item) is int:
+        return item
+    if isinstance(item, slice):
+        step = _bound(item.step)
+        if getattr(step, "known", step) == 0:
+            raise ValueError("A slice's step cannot be zero.")
+        return slice(_bound(item.start), _bound(item.stop), step)
+    index = as_tensor_variable(np.zeros(0, "int64") if isinstance(item, list | tuple) and not item else item)
+    if isinstance(item, bool) or (index.dtype == "bool" and not index.ndim):
+        raise TypeError("A single bool cannot be an index. Use switch or ifelse, or cast it to an integer.")
+    return index if index.dtype == "bool" else integer_tensor(index, "An index")
+
+
+def _is_mask(entry: Any) -> bool:
+    return getattr(entry, "dtype", None) == "bool"
+
+
+def _is_array(entry: Any) -> bool:
+    return bool(getattr(entry, "ndim", 0))
+
+
+def _mask_indices(mask: Tensor, x: Tensor, first_axis: int) -> list[Tensor]:
+    positions = flatnonzero(mask)
+    for own, size in zip(shape_of(mask), shape_of(x)[first_axis:]):
+        message = "A mask of length {} cannot index an axis of length {}."
+        positions = require(positions, scalar.eq(own, size), IndexError, message, own, size)
+    return coordinates(positions, shape_of(mask))
+
+
+def _spelled_out(x: Tensor, entries: list[Any]) -> list[Any]:
+    """A key with one entry for each axis of `x` (and None for each new one), and with positions for masks."""
+    used = sum(e.ndim if _is_mask(e) else e is not None and e is not Ellipsis for e in entries)
+    if used > x.ndim:
+        raise IndexError(f"Too many indices: {label(x)} has {x.ndim} dimension(s), but {used} were indexed.")
+    gaps = sum(e is Ellipsis for e in entries)
+    if gaps > 1:
+        raise IndexError("An index can have only one ellipsis (...).")
+    full: list[Any] = []
+    for entry in entries if gaps else [*entries, Ellipsis]:
+        if _is_mask(entry):
+            full += _mask_indices(entry, x, sum(e is not None for e in full))
+        else:
+            full += [_ALL] * (x.ndim - used) if entry is Ellipsis else [entry]
+    return full
+
+
+def indexed(x: Tensor, key: Any) -> Tensor:
+    """`x[key]` as a slice, a transpose and a gather, each where needed. `tag.index_steps` counts them."""
+    is_key_list = isinstance(key, list) and any(e is None or e is Ellipsis or isinstance(e, slice) for e in key)
+    entries = [_entry(item) for item in (key if isinstance(key, tuple) or is_key_list else [key])]
+    full = _spelled_out(x, entries)
+    steps = [x, sliced(x, [_ALL if _is_array(e) else e for e in full if e is not None])]
+    surviving = [e for e in full if e is None or isinstance(e, slice) or _is_array(e)]
+    axes = iter(range(x.ndim))
+    order = [None if e is None else next(axes) for e in surviving]
+    arrays = [k for k, e in enumerate(surviving) if _is_array(e)]
+    # As in NumPy, arrays (and integers among them) that are not neighbours put their axes first.
+    picks = [k for k, e in enumerate(entries) if not (e is None or e is Ellipsis or isinstance(e, slice))]
+    apart = bool(arrays) and picks[-1] - picks[0] >= len(picks)
+    if apart:
+        order = [order[k] for k in arrays] + [axis for k, axis in enumerate(order) if k not in arrays]
+    steps.append(transpose(steps[-1], order))
+    if arrays:
+        steps.append(gather(steps[-1], [surviving[k] for k in arrays], 0 if apart else arrays[0]))
+    result = Slice((WHOLE,) * x.ndim)(x) if steps[-1] is x else steps[-1]
+    result.tag.index_steps = max(len(set(steps)) - 1, 1)
+    return result
+
+
+def _part_of_shape(x: Tensor, key: Any) -> Tensor | None:
+    """`x[key]` straight from the sizes that `x` holds, if it is a shape and the key is fixed."""
+    key = int(key) if isinstance(key, np.integer) else key
+    bounds = (key.start, key.stop, key.step) if isinstance(key, slice) else (0 if type(key) is int else "other",)
+    if x.ndim != 1 or x.dtype != "int64" or not all(b is None or type(b) is int for b in bounds):
+        return None
+    if x.known is None and type(x.op) not in (views.Concatenate, views.Broadcast):
+        return None
+    sizes = scalars_in(x, depth=1)
+    if sizes is None or not all(n.known is not None or type(n.op) is Size for n in sizes):
+        return None
+    if isinstance(key, slice):
+        part = vector_of(sizes[key], "int64")
+    elif -len(sizes) <= key < len(sizes):
+        size = sizes[key]
+        part = size.op(*size.inputs) if size.owner else leaves.constant(size.known)
+    else:
+        return None
+    part.tag.stands_for = (x, key)
+    return part
+
+
+def getitem(x: Tensor, key: Any) -> Tensor:
+    part = _part_of_shape(x, key)
+    return indexed(x, key) if part is None else part
+
+
+def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
+    """The elements at some positions of an axis. Those out of range raise, or are moved by mode "clip" or "wrap"."""
+    a = flatten(a) if axis is None else as_tensor_variable(a)
+    axis = one_axis(axis or 0, a.ndim)
+    return indexed(a, (*[_ALL] * axis, in_range(integer_tensor(indices, "The indices"), shape_of(a)[axis], mode)))
+
+
+def in_range(indices: Tensor, length: Tensor, mode: str) -> Tensor:
+    if mode not in ("raise", "clip", "wrap"):
+        raise ValueError(f"The mode must be 'raise', 'clip' or 'wrap', not {mode!r}.")
+    if mode == "clip":
+        return scalar.maximum(scalar.minimum(indices, scalar.sub(length, 1)), 0)
+    return scalar.mod(indices, scalar.maximum(length, 1)) if mode == "wrap" else indices
+
+
+def choose(a: TensorLike, choices: TensorLike, mode: str = "raise") -> Tensor:
+    """For each place, the element of the choice that `a` names there. All of them broadcast together."""
+    which = integer_tensor(a, "The first argument of choose")
+    if isinstance(choices, list | tuple):
+        parts = [as_tensor_variable(x) for x in choices]
+        model = functools.reduce(fill, parts)
+        choices = stack([fill(model, x) for x in parts])
+    options = as_tensor_variable(choices)
+    if not options.ndim:
+        raise TypeError("choose needs a list of choices, or a tensor with the choices along its first axis.")
+    count, *sizes = shape_of(options)
+    if mode == "raise":
+        valid = reduce(scalar.and_, scalar.and_(scalar.ge(which, 0), scalar.lt(which, count)), range(which.ndim))
+        which = require(which, valid, ValueError, "An entry names none of the {} choices.", count)
+    places = [
+        transpose(views.with_pattern(views.iota(size), [unit]), [0, *[None] * (len(sizes) - axis - 1)])
+        for axis, (size, unit) in enumerate(zip(sizes, options.broadcastable[1:]))
+    ]
+    return gather(options, [in_range(which, count, mode), *places])
+
+
+def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> Tensor:
+    """The slices of `x` along an axis for which a vector of conditions holds."""
+    return take(x, flatnonzero(condition), axis)

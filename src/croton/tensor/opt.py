@@ -1,0 +1,25 @@
+"""Assertions that are part of a graph."""
+
+from __future__ import annotations
+
+from croton.graph.errors import label
+from croton.ops.checks import require
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+
+
+class Assert:
+    """`Assert(message)(value, *conditions)` is `value`, whose use raises AssertionError unless all conditions hold."""
+
+    def __init__(self, msg: str = "An assertion failed.") -> None:
+        self.msg = msg
+
+    def __call__(self, value: TensorLike, *conditions: TensorLike) -> Tensor:
+        result, message = as_tensor_variable(value), self.msg.replace("{", "{{").replace("}", "}}")
+        for condition in map(as_tensor_variable, conditions):
+            if condition.ndim:
+                raise TypeError(f"A condition must be a scalar, but {label(condition)} is not. Reduce it with .all().")
+            result = require(result, condition, AssertionError, message)
+        return result
+
+
+assert_op = Assert()

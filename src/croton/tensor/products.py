@@ -1,0 +1,120 @@
+"""Products of vectors, matrices and higher tensors. Each is one matrix product, or one stack of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.graph.errors import label
+from croton.graph.leaves import shape_of
+from croton.ops import reductions, scalar, views
+from croton.ops.agreement import MISMATCH
+from croton.ops.checks import require
+from croton.ops.elementwise import cast
+from croton.ops.transpose import transpose
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis, whole_number
+from croton.tensor.shapes import flatten
+
+
+def _merged(x: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
+    """`x` with one axis for each group of its axes."""
+    if all(len(group) < 2 for group in groups):
+        return transpose(x, [group[0] if group else None for group in groups])
+    sizes = shape_of(x)
+    lengths = [views.element_count([sizes[axis] for axis in group]) for group in groups]
+    pattern = [all(x.broadcastable[axis] for axis in group) for group in groups]
+    return views.reshape(transpose(x, [axis for group in groups for axis in group]), lengths, pattern)
+
+
+def _contract(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int], batched: bool = False) -> Tensor:
+    """The sum of products over pairs of axes. The result has the batch axis, a's other axes, then b's."""
+    if a.dtype == b.dtype == "bool":
+        return cast(_contract(cast(a, "int64"), b, a_axes, b_axes, batched), "bool")
+    if len(a_axes) > 1:  # merged axes could have equal totals by chance
+        for i, j in zip(a_axes, b_axes):
+            lengths = shape_of(a)[i], shape_of(b)[j]
+            a = require(a, scalar.eq(*lengths), ValueError, MISMATCH, *lengths)
+    batch = [[0]] if batched else []
+    rows = [axis for axis in range(batched, a.ndim) if axis not in a_axes]
+    columns = [axis for axis in range(batched, b.ndim) if axis not in b_axes]
+    product = reductions.dot(_merged(a, [*batch, rows, a_axes]), _merged(b, [*batch, b_axes, columns]))
+    if len(rows) < 2 and len(columns) < 2:
+        return transpose(product, [axis for axis, group in enumerate([*batch, rows, columns]) if group])
+    kept = [(product, 0)] * batched + [(a, axis) for axis in rows] + [(b, axis) for axis in columns]
+    return views.reshape(product, [shape_of(x)[axis] for x, axis in kept], [x.broadcastable[axis] for x, axis in kept])
+
+
+def dot(a: TensorLike, b: TensorLike) -> Tensor:
+    """As NumPy's: a sum over the last axis of `a` and the second last (or only) axis of `b`."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    if not a.ndim or not b.ndim:
+        return scalar.mul(a, b)
+    return _contract(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
+
+
+def matmul(a: TensorLike, b: TensorLike) -> Tensor:
+    """The `@` operator. Axes before the last two hold stacks of matrices, and broadcast."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    if not a.ndim or not b.ndim:
+        raise ValueError("The @ operator does not take scalars. Use *.")
+    if b.ndim <= 2 or a.ndim == 1:
+        return dot(a, b)
+    ndim = max(a.ndim, b.ndim)
+    a, b = (as_tensor_variable(x, ndim=ndim) for x in (a, b))
+    stack = [n if unit else own for own, n, unit in zip(shape_of(a), shape_of(b), a.broadcastable[:-2])]
+    units = [p and q for p, q in zip(a.broadcastable[:-2], b.broadcastable)]
+    spread = [views.broadcast(x, [*stack, *shape_of(x)[-2:]], [*units, *x.broadcastable[-2:]]) for x in (a, b)]
+    product = _contract(*[_merged(x, [range(ndim - 2), [ndim - 2], [ndim - 1]]) for x in spread], [2], [1], True)  # type: ignore[call-arg]
+    return views.reshape(product, [*stack, *shape_of(product)[1:]], [*units, *product.broadcastable[1:]])
+
+
+def _paired_axes(a: Tensor, b: Tensor, axes: Any, first: int) -> tuple[list[int], list[int]]:
+    """The axes to sum over. Those before `first` are for the batch."""
+    if not isinstance(axes, list | tuple | np.ndarray):
+        count = whole_number(axes, "axes")
+        if not 0 <= count <= min(a.ndim, b.ndim) - first:
+            raise ValueError(f"Cannot sum over {count} axes of tensors with {a.ndim} and {b.ndim} dimension(s).")
+        return list(range(a.ndim - count, a.ndim)), list(range(first, first + count))
+    if len(axes) != 2:
+        raise ValueError(f"axes must be a number, or a pair with the axes of each tensor, not {axes}.")
+    left, right = ([one_axis(k, x.ndim) for k in np.ravel(side).tolist()] for x, side in zip((a, b), axes))
+    if not len(left) == len(right) == len(set(left)) == len(set(right)):
+        raise ValueError(f"axes must name equally many distinct axes of each tensor, but is {axes}.")
+    if first and 0 in left + right:
+        raise ValueError("Axis 0 holds the batch, so it cannot be summed over.")
+    return left, right
+
+
+def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
+    """As NumPy's: a sum over the last `axes` axes of `a` and the first of `b`, or over the two lists of axes given."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    return _contract(a, b, *_paired_axes(a, b, axes, 0))
+
+
+def _batches(a: TensorLike, b: TensorLike) -> tuple[Tensor, Tensor]:
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    for x in (a, b):
+        if not x.ndim:
+            raise TypeError(f"A batched product needs a batch axis, but {label(x)} is a scalar.")
+    return a, b
+
+
+def batched_dot(a: TensorLike, b: TensorLike) -> Tensor:
+    """`dot(a[i], b[i])` for each i."""
+    a, b = _batches(a, b)
+    if a.ndim == 1 or b.ndim == 1:
+        return scalar.mul(*[transpose(x, [*range(x.ndim), *[None] * (max(a.ndim, b.ndim) - x.ndim)]) for x in (a, b)])
+    return _contract(a, b, [a.ndim - 1], [max(b.ndim - 2, 1)], batched=True)
+
+
+def batched_tensordot(x: TensorLike, y: TensorLike, axes: Any = 2) -> Tensor:
+    """`tensordot(x[i], y[i])` for each i. Listed axes count the batch axis too."""
+    x, y = _batches(x, y)
+    return _contract(x, y, *_paired_axes(x, y, axes, 1), batched=True)
+
+
+def outer(x: TensorLike, y: TensorLike) -> Tensor:
+    """Every element of `x` times every element of `y`, as a matrix."""
+    return scalar.mul(transpose(flatten(x), [0, None]), transpose(flatten(y), [None, 0]))

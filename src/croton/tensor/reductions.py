@@ -1,0 +1,185 @@
+"""Sums, extremes and statistics along axes. Without `axis`, each covers the whole tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.graph.leaves import shape_of
+from croton.graph.types import dtype_name
+from croton.ops import scalar, views
+from croton.ops.checks import GradientMark
+from croton.ops.elementwise import ScalarFunction, cast
+from croton.ops.reductions import CumulativeSum, along_axis, reduce
+from croton.ops.transpose import insert_axes, transpose
+from croton.tensor import elementwise
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis, several_axes
+from croton.tensor.shapes import flatten
+
+_WIDEST = {"b": "int64", "i": "int64", "u": "uint64"}
+
+
+def _reduce(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    axes = several_axes(axis, x.ndim)
+    result = reduce(function, x, axes)
+    return insert_axes(result, axes) if keepdims else result
+
+
+def _accumulate(function: ScalarFunction, x: Tensor, axis: Any, dtype: Any, keepdims: bool, acc_dtype: Any) -> Tensor:
+    natural = _WIDEST.get(x.dtype[0], x.dtype)
+    dtype = natural if dtype is None else dtype_name(dtype)
+    if acc_dtype is None:
+        working = "float64" if dtype == "float64" else natural
+    elif not np.can_cast(x.dtype, working := dtype_name(acc_dtype)):
+        raise TypeError(f"Accumulating {x.dtype} in {working} would lose precision. Cast the input first.")
+    return cast(_reduce(function, cast(x, working), axis, keepdims), dtype)
+
+
+def sum(
+    input: TensorLike, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
+) -> Tensor:
+    """Integers and bools are summed in 64 bits."""
+    return _accumulate(scalar.add, as_tensor_variable(input), axis, dtype, keepdims, acc_dtype)
+
+
+def prod(
+    input: TensorLike,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    acc_dtype: Any = None,
+    no_zeros_in_input: bool = False,
+) -> Tensor:
+    """The gradient is right at zeros, whatever `no_zeros_in_input` says."""
+    return _accumulate(scalar.mul, as_tensor_variable(input), axis, dtype, keepdims, acc_dtype)
+
+
+def _extreme(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    return cast(_reduce(function, cast(x, "int8") if x.dtype == "bool" else x, axis, keepdims), x.dtype)
+
+
+def max(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return _extreme(scalar.maximum, as_tensor_variable(x), axis, keepdims)
+
+
+def min(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return _extreme(scalar.minimum, as_tensor_variable(x), axis, keepdims)
+
+
+def all(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return _reduce(scalar.and_, elementwise.cast(x, "bool"), axis, keepdims)
+
+
+def any(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return _reduce(scalar.or_, elementwise.cast(x, "bool"), axis, keepdims)
+
+
+def ptp(a: TensorLike, axis: Any = None) -> Tensor:
+    """The largest element less the smallest."""
+    return elementwise.sub(max(a, axis), min(a, axis))
+
+
+def _flat_positions(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Each element's position among those that are reduced together, in C order."""
+    sizes, positions = shape_of(x), None
+    for axis in axes:
+        along = transpose(views.iota(sizes[axis]), [0 if other == axis else None for other in range(x.ndim)])
+        positions = along if positions is None else scalar.add(scalar.mul(positions, sizes[axis]), along)
+    return views.as_index(0) if positions is None else positions
+
+
+def _place_of(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    hit = scalar.eq(x, _extreme(function, x, axis, keepdims=True))
+    if x.dtype[0] == "f":
+        hit = scalar.or_(hit, scalar.isnan(x))
+    positions = _flat_positions(x, several_axes(axis, x.ndim))
+    return _reduce(scalar.minimum, scalar.where(hit, positions, scalar.LARGEST_SIZE), axis, keepdims)
+
+
+def argmax(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The position of the first largest element, or of the first NaN."""
+    return _place_of(scalar.maximum, as_tensor_variable(x), axis, keepdims)
+
+
+def argmin(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest element, or of the first NaN."""
+    return _place_of(scalar.minimum, as_tensor_variable(x), axis, keepdims)
+
+
+def max_and_argmax(a: TensorLike, axis: Any = None, keepdims: bool = False) -> list[Tensor]:
+    return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
+
+
+def _per_element(total: Tensor, x: Tensor, axis: Any, fewer: int = 0) -> Tensor:
+    sizes = shape_of(x)
+    count = views.element_count([sizes[k] for k in several_axes(axis, x.ndim)])
+    count = scalar.sub(count, fewer) if fewer else count
+    return scalar.div(total, cast(count, "float32" if total.dtype == "float32" else "float64"))
+
+
+def mean(
+    input: TensorLike, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
+) -> Tensor:
+    """The mean of integers is float64."""
+    x = as_tensor_variable(input)
+    floating = dtype is not None and dtype_name(dtype)[0] == "f"
+    result = _per_element(sum(x, axis, dtype if floating else None, keepdims, acc_dtype), x, axis)
+    return result if dtype is None else elementwise.cast(result, dtype)
+
+
+def var(input: TensorLike, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+    """The variance, over `n - ddof`. `corrected` takes out the rounding error of the mean."""
+    if isinstance(ddof, bool):
+        raise ValueError("ddof must be a number. To keep the axes, write keepdims=True.")
+    x = as_tensor_variable(input)
+    centred = scalar.sub(x, mean(x, axis, keepdims=True))
+    squares = sum(scalar.square(centred), axis, keepdims=keepdims)
+    if corrected:
+        squares = scalar.sub(squares, _per_element(scalar.square(sum(centred, axis, keepdims=keepdims)), x, axis))
+    return _per_element(squares, x, axis, ddof)
+
+
+def std(input: TensorLike, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+    return scalar.sqrt(var(input, axis, ddof, keepdims, corrected))
+
+
+def norm(x: TensorLike, L: float, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The vector L-norm of the elements along some axes. L = 0 counts those that are not zero."""
+    x = as_tensor_variable(x)
+    if L == 0:
+        return sum(scalar.ne(x, 0), axis, keepdims=keepdims)
+    x = x if x.dtype[0] == "f" else cast(x, "float64")
+    if L == 2:
+        return scalar.sqrt(sum(scalar.square(x), axis, keepdims=keepdims))
+    if L in (1, math.inf, -math.inf):
+        return (sum if L == 1 else max if L > 0 else min)(scalar.absolute(x), axis, keepdims=keepdims)  # type: ignore[operator]
+    return scalar.power(sum(scalar.power(scalar.absolute(x), L), axis, keepdims=keepdims), 1 / L)
+
+
+def logsumexp(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))), without overflow."""
+    x = elementwise.as_float(x)
+    top = max(x, axis, keepdims=True)
+    shift = GradientMark("zero")(scalar.where(elementwise.isfinite(top), top, 0))
+    result = scalar.add(scalar.log(sum(scalar.exp(scalar.sub(x, shift)), axis, keepdims=True)), shift)
+    axes = several_axes(axis, x.ndim)
+    return result if keepdims else transpose(result, [k for k in range(x.ndim) if k not in axes])
+
+
+def _running_operand(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
+    x = flatten(x) if axis is None else as_tensor_variable(x)
+    return cast(x, "int64") if x.dtype == "bool" else x, one_axis(axis or 0, x.ndim)
+
+
+def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
+    """The running sum, in the dtype of `x` (bools are counted in int64). Without `axis`, `x` is flattened first."""
+    x, axis = _running_operand(x, axis)
+    return CumulativeSum(axis)(x)
+
+
+def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
+    """The running product, with the same rules as `cumsum`."""
+    return along_axis(scalar.mul, *_running_operand(x, axis))

@@ -1,0 +1,140 @@
+"""Reading a shape, and rearranging axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.graph.errors import label
+from croton.graph.leaves import shape_of
+from croton.ops import scalar, views
+from croton.ops import transpose as axes_ops
+from croton.ops.checks import require
+from croton.tensor.conversion import (
+    Tensor,
+    TensorLike,
+    as_tensor_variable,
+    one_axis,
+    several_axes,
+    vector_of,
+    whole_number,
+)
+from croton.tensor.static import sizes_from
+
+
+def shape(x: TensorLike) -> Tensor:
+    """The length of each axis, as an int64 vector. Asking for it does not compute `x`."""
+    return vector_of(shape_of(as_tensor_variable(x)), "int64")
+
+
+def size(x: TensorLike) -> Tensor:
+    """The number of elements."""
+    return views.element_count(shape_of(as_tensor_variable(x)))
+
+
+def reshape(x: TensorLike, newshape: Any, ndim: int | None = None) -> Tensor:
+    """The same elements in another shape, of which one entry may be -1. `ndim` is the length of a symbolic shape."""
+    sizes = sizes_from(newshape, ndim)
+    negative = [int(n.known) for n in sizes if n.known is not None and n.known < 0]
+    if negative not in ([], [-1]):
+        raise ValueError(f"A new shape may hold one -1 and no other negative entry, but this is {tuple(sizes)}.")
+    return views.reshape(as_tensor_variable(x), sizes)
+
+
+def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -> Tensor:
+    """`x` with its first `ndim - 1` axes kept (by default none), and the rest joined into one."""
+    x = as_tensor_variable(x)
+    kept = whole_number(next(n for n in (ndim, outdim, 1) if n is not None), "ndim") - 1
+    if not 0 <= kept < max(x.ndim, 1):
+        raise ValueError(f"Cannot flatten {label(x)}, which has {x.ndim} dimension(s), to {kept + 1}.")
+    if kept + 1 == x.ndim:
+        return x
+    sizes = shape_of(x)
+    pattern = [*x.broadcastable[:kept], all(x.broadcastable[kept:])]
+    return views.reshape(x, [*sizes[:kept], views.element_count(sizes[kept:])], pattern)
+
+
+def dimshuffle(x: TensorLike, *pattern: Any) -> Tensor:
+    """Reorder axes. "x" makes a new broadcastable axis, and a broadcastable axis that is left out is dropped."""
+    x = as_tensor_variable(x)
+    if len(pattern) == 1 and isinstance(pattern[0], list | tuple | range | np.ndarray):
+        pattern = tuple(pattern[0])
+    order = [None if isinstance(axis, str) and axis == "x" else one_axis(axis, x.ndim) for axis in pattern]
+    for axis, unit in enumerate(x.broadcastable):
+        if order.count(axis) > 1:
+            raise ValueError(f"The pattern {pattern} names axis {axis} twice.")
+        if not unit and axis not in order:
+            raise ValueError(
+                f"The pattern {pattern} drops axis {axis} of {label(x)}, which is not broadcastable. "
+                "If its length is always 1, say so with addbroadcast."
+            )
+    return axes_ops.transpose(x, order)
+
+
+def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
+    """`x` with its axes in the given order, or reversed."""
+    x = as_tensor_variable(x)
+    return axes_ops.transpose(x, reversed(range(x.ndim))) if axes is None else dimshuffle(x, *axes)
+
+
+def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Tensor:
+    y = as_tensor_variable(y)
+    a, b = one_axis(axis1, y.ndim), one_axis(axis2, y.ndim)
+    return axes_ops.transpose(y, [{a: b, b: a}.get(axis, axis) for axis in range(y.ndim)])
+
+
+def squeeze(x: TensorLike, axis: Any = None) -> Tensor:
+    """`x` without its broadcastable axes, or without the given ones."""
+    x = as_tensor_variable(x)
+    dropped = [k for k in several_axes(axis, x.ndim) if axis is not None or x.broadcastable[k]]
+    return dimshuffle(x, [k for k in range(x.ndim) if k not in dropped])
+
+
+def shape_padleft(t: TensorLike, n_ones: int = 1) -> Tensor:
+    t = as_tensor_variable(t)
+    return axes_ops.transpose(t, [*[None] * n_ones, *range(t.ndim)])
+
+
+def shape_padright(t: TensorLike, n_ones: int = 1) -> Tensor:
+    t = as_tensor_variable(t)
+    return axes_ops.transpose(t, [*range(t.ndim), *[None] * n_ones])
+
+
+def shape_padaxis(t: TensorLike, axis: int) -> Tensor:
+    """`t` with a new broadcastable axis at this position of the result."""
+    t = as_tensor_variable(t)
+    return axes_ops.insert_axes(t, [one_axis(axis, t.ndim + 1)])
+
+
+def patternbroadcast(x: TensorLike, broadcastable: Sequence[bool]) -> Tensor:
+    """`x` with another broadcastable pattern. An axis that is marked must have length 1 when it runs."""
+    x, pattern = as_tensor_variable(x), [bool(unit) for unit in broadcastable]
+    if len(pattern) != x.ndim:
+        raise ValueError(f"The pattern {tuple(pattern)} does not fit {label(x)}, which has {x.ndim} dimension(s).")
+    return views.with_pattern(x, pattern)
+
+
+def _marked(x: TensorLike, axes: Sequence[int], unit: bool) -> Tensor:
+    x = as_tensor_variable(x)
+    chosen = {one_axis(axis, x.ndim) for axis in axes}
+    return views.with_pattern(x, [unit if axis in chosen else old for axis, old in enumerate(x.broadcastable)])
+
+
+def addbroadcast(x: TensorLike, *axes: int) -> Tensor:
+    """Promise that these axes have length 1, so that they broadcast."""
+    return _marked(x, axes, True)
+
+
+def unbroadcast(x: TensorLike, *axes: int) -> Tensor:
+    return _marked(x, axes, False)
+
+
+def specify_shape(x: TensorLike, shape: Any) -> Tensor:
+    """`x`, checked to have this shape when it runs."""
+    x = as_tensor_variable(x)
+    for axis, (actual, stated) in enumerate(zip(shape_of(x), sizes_from(shape, x.ndim))):
+        message = f"Axis {axis} has length {{}}, but specify_shape says {{}}."
+        x = require(x, scalar.eq(actual, stated), AssertionError, message, actual, stated)
+    return x

@@ -1,0 +1,88 @@
+"""Variables whose values last between calls."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.graph.errors import label
+from croton.graph.storage import Storage
+from croton.graph.types import Array, TensorType
+from croton.graph.variables import SharedVariable, Variable
+from croton.tensor.variable import TensorMethods
+
+__all__ = ["SharedVariable", "TensorSharedVariable", "shared"]
+
+
+def _kept(array: Array, borrow: bool) -> Array:
+    """An array that an update may write to."""
+    return array if borrow and array.flags.writeable else np.array(array, order="C")
+
+
+class TensorSharedVariable(TensorMethods, SharedVariable):
+    """A tensor that functions read and update. Its shape may change, but not its dtype or rank."""
+
+    strict = False
+    allow_downcast: bool | None = None
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
+        """A copy of the value. With `borrow`, the array itself, which a later update may overwrite."""
+        value = self.storage.get()
+        return value if borrow else value.copy()
+
+    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+        """Store a copy of a value. With `borrow`, keep the array itself where its layout allows."""
+        try:
+            array = self.type.filter(new_value, self.strict, self.allow_downcast)
+        except TypeError as error:
+            raise TypeError(f"The shared variable {label(self)} cannot take this value: {error}.") from None
+        self.storage.set(_kept(array, borrow))
+
+    def zero(self, borrow: bool = False) -> None:
+        """Set every element to zero. With `borrow`, in the present array."""
+        value = self.get_value(borrow)
+        value[...] = 0
+        self.storage.set(value)
+
+
+class SharedObject:
+    """What `shared` makes of anything but a number or an array: it holds the object, but no graph can use it."""
+
+    type = "Generic"
+
+    def __init__(self, value: Any, name: str | None, borrow: bool) -> None:
+        self.name = name
+        self.set_value(value, borrow)
+
+    def get_value(self, borrow: bool = False) -> Any:
+        return self._value if borrow else copy.deepcopy(self._value)
+
+    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+        self._value = new_value if borrow else copy.deepcopy(new_value)
+
+    def __repr__(self) -> str:
+        return f"a shared {self._value.__class__.__name__} (for a shared tensor, write shared(np.asarray(value)))"
+
+
+def shared(
+    value: Any,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    broadcastable: Sequence[bool] | None = None,
+) -> Any:
+    """A shared variable that starts with a copy of an array or number, and has its dtype whatever floatX is."""
+    if isinstance(value, Variable):
+        raise TypeError(f"A shared variable starts from numbers, but {label(value)} is symbolic.")
+    if not isinstance(value, np.ndarray | np.generic | int | float | complex):
+        return SharedObject(value, name, borrow)
+    array = np.asarray(value)
+    type_ = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
+    variable = TensorSharedVariable(type_, Storage(np.zeros(0)), name)
+    variable.set_value(value, borrow)
+    variable.strict, variable.allow_downcast = strict, allow_downcast
+    return variable

@@ -1,0 +1,131 @@
+"""What is known of a tensor while the graph is built. It keeps the arithmetic on shapes scalar."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from croton.graph import leaves
+from croton.graph.errors import label
+from croton.graph.traverse import toposort
+from croton.graph.variables import Variable
+from croton.ops.elementwise import Map
+from croton.ops.slices import Slice, SliceUpdate, key_of, sliced
+from croton.ops.transpose import Transpose
+from croton.ops.views import Broadcast, Concatenate, Iota
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar
+
+# No shape has more entries, and no shape is worked out in more steps.
+_MOST_ENTRIES = 64
+_DEEPEST = 12
+
+
+class NotScalarConstantError(Exception):
+    """A variable's value is not one fixed number."""
+
+
+def _fixed_key(vector: Tensor) -> Any:
+    """The slice that made a vector from a vector, if its bounds are numbers."""
+    fixed = type(vector.op) is Slice and len(vector.inputs) == 1 and vector.inputs[0].ndim == 1
+    return key_of(vector.op.cuts, ())[0] if fixed else None
+
+
+def static_length(vector: Tensor, depth: int = _DEEPEST) -> int | None:
+    kind, inputs = type(vector.op), vector.inputs
+    if vector.known is not None:
+        return len(vector.known)
+    if vector.broadcastable[0]:
+        return 1
+    if kind in (Broadcast, Iota):
+        return None if inputs[-1].known is None else int(inputs[-1].known)
+    if not depth:
+        return None
+    if kind is Concatenate:
+        lengths = [static_length(part, depth - 1) for part in inputs]
+        return None if None in lengths else sum(filter(None, lengths))
+    if kind in (Map, SliceUpdate):
+        operands = [x for x in (inputs if kind is Map else inputs[:1]) if x.broadcastable == (False,)]
+        return next((n for x in operands if (n := static_length(x, depth - 1)) is not None), None)
+    if (key := _fixed_key(vector)) is not None and (n := static_length(inputs[0], depth - 1)) is not None:
+        return len(range(n)[key])
+    return None
+
+
+def get_vector_length(v: TensorLike) -> int:
+    """The length of a vector, where it is known before anything runs (as a shape's is)."""
+    v = as_tensor_variable(v)
+    if v.ndim != 1:
+        raise TypeError(f"Only a vector can be unpacked, but {label(v)} is a {v.type}. Index it, or loop with scan.")
+    if (length := static_length(v)) is None:
+        raise ValueError(f"The length of {label(v)} is not known until it runs. Index it, or loop with scan.")
+    return length
+
+
+def scalars_in(vector: Tensor, depth: int = _DEEPEST) -> list[Tensor] | None:
+    """The scalars that a short vector was put together from, if it was."""
+    kind, inputs = type(vector.op), vector.inputs
+    if vector.known is not None:
+        return [leaves.constant(item) for item in vector.known] if len(vector.known) <= _MOST_ENTRIES else None
+    if kind is Transpose and not inputs[0].ndim:
+        return [inputs[0]]
+    if kind is Broadcast and not inputs[0].ndim and inputs[1].known == 1:
+        return [inputs[0]]
+    if not depth or len(inputs) > _MOST_ENTRIES:
+        return None
+    if kind is Concatenate:
+        joined: list[Tensor] = []
+        for part in inputs:
+            if (scalars := scalars_in(part, depth - 1)) is None:
+                return None
+            joined += scalars
+        return joined
+    if kind is Map and sum(x.ndim for x in inputs) == 1:
+        scalars = scalars_in(max(inputs, key=lambda x: x.ndim), depth - 1)
+        return None if scalars is None else [vector.op(*[item if x.ndim else x for x in inputs]) for item in scalars]
+    if (key := _fixed_key(vector)) is not None and (scalars := scalars_in(inputs[0], depth - 1)) is not None:
+        return list(scalars[key])
+    return None
+
+
+def sizes_from(shape: Any, ndim: int | None = None) -> list[Tensor]:
+    """A shape (a number, a sequence or a symbolic vector) as int64 scalars."""
+    if isinstance(shape, Variable) and shape.ndim == 1:
+        items = scalars_in(shape)
+        if items is None:
+            length = static_length(shape)
+            if length is None and ndim is None:
+                raise ValueError(f"The length of the shape {label(shape)} is not known. Pass its entries in a tuple.")
+            items = [sliced(shape, [k]) for k in range(length or ndim or 0)]
+    elif isinstance(shape, list | tuple | range) or (isinstance(shape, np.ndarray) and shape.ndim):
+        items = list(shape)
+    else:
+        items = [shape]
+    if ndim is not None and len(items) != ndim:
+        raise ValueError(f"A shape of {len(items)} entries cannot give {ndim} dimension(s).")
+    return [_folded(integer_scalar(item, "Each entry of a shape")) for item in items]
+
+
+def _folded(size: Tensor) -> Tensor:
+    """A size that was cast from a constant, as a constant: a fixed 1 makes its axis broadcastable."""
+    is_cast = type(size.op) is Map and size.op.is_wrapper and size.inputs[0].known is not None
+    return leaves.constant(size.inputs[0].known, "int64") if is_cast else size
+
+
+def get_scalar_constant_value(v: TensorLike) -> Any:
+    """The one number that fills a tensor, as an array of rank 0, if it is known before anything runs."""
+    v = as_tensor_variable(v)
+
+    def operands(x: Tensor) -> Any:
+        return x.inputs if type(x.op) is Map else x.inputs[:1] if type(x.op) in (Broadcast, Transpose, Slice) else ()
+
+    values: dict[Variable, Any] = {}
+    for x in toposort([v], operands):
+        if numbers := [values[operand] for operand in operands(x)]:
+            with np.errstate(all="ignore"):
+                values[x] = x.op.evaluate(*numbers) if type(x.op) is Map else numbers[0]
+        elif x.known is not None and len(distinct := np.unique(x.known)) == 1:
+            values[x] = distinct.reshape(())
+        else:
+            raise NotScalarConstantError(f"The value of {label(v)} is not one fixed number.")
+    return values[v]

@@ -1,0 +1,77 @@
+"""Copies of a tensor with some of its elements changed."""
+
+from __future__ import annotations
+
+from croton.graph.errors import label
+from croton.graph.leaves import shape_of
+from croton.ops import views
+from croton.ops.elementwise import cast
+from croton.ops.gather import Gather, scatter
+from croton.ops.slices import Mode, Slice, key_of, update_slice
+from croton.ops.transpose import Transpose, pad_left, transpose
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+from croton.tensor.indexing import indexed
+
+
+def set_subtensor(x: Tensor, y: TensorLike, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Tensor:
+    """Given `x = whole[key]`, a copy of `whole` with `y` in that part. At a repeated index the last value stays.
+
+    The compiler decides what is done in place, so the two flags have no effect.
+    """
+    return _written(x, y, "set")
+
+
+def inc_subtensor(
+    x: Tensor,
+    y: TensorLike,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Tensor:
+    """Given `x = whole[key]`, a copy of `whole` with `y` added to that part. A repeated index adds every time."""
+    return _written(x, y, "set" if set_instead_of_inc else "add")
+
+
+def _steps_back(part: Tensor) -> list[Tensor]:
+    """The variables from `part` back to, but without, the tensor that was indexed."""
+    steps, x = [], part
+    while not (x.owner and hasattr(x.tag, "index_steps")):
+        if hasattr(x.tag, "stands_for"):
+            x = indexed(*x.tag.stands_for)
+        elif type(x.op) in (Transpose, views.Reshape):
+            steps.append(x)
+            x = x.inputs[0]
+        else:
+            raise TypeError(
+                f"The first argument must be an indexed tensor, as in set_subtensor(x[1:3], y), but is {label(part)}."
+            )
+    for _ in range(x.tag.index_steps):
+        steps.append(x)
+        x = x.inputs[0]
+    return steps
+
+
+def _written(part: Tensor, y: TensorLike, mode: Mode) -> Tensor:
+    part, y = as_tensor_variable(part), as_tensor_variable(y)
+    if y.ndim > part.ndim:
+        raise TypeError(f"Cannot write {label(y)}, with {y.ndim} dimension(s), into a part that has {part.ndim}.")
+    y, placed = cast(y, part.dtype), False
+    for step in _steps_back(part):
+        source, *operands = step.inputs
+        if type(step.op) is Gather:
+            y, placed = scatter(source, operands, y, mode, step.op.axis), True
+        elif type(step.op) is Slice:
+            y, placed = update_slice(source, key_of(step.op.cuts, operands), y, "set" if placed else mode), True
+        elif y.ndim:
+            y = _rearranged_back(y, step)
+    return y if placed else update_slice(source, [], y, mode)
+
+
+def _rearranged_back(y: Tensor, step: Tensor) -> Tensor:
+    """A value for a transposed or reshaped tensor, as a value for its source."""
+    source = step.inputs[0]
+    if type(step.op) is views.Reshape:
+        return views.reshape(views.broadcast_like(y, step), shape_of(source), source.broadcastable)
+    order, y = step.op.order, pad_left(y, step.ndim)
+    y = views.with_pattern(y, [unit or axis is None for unit, axis in zip(y.broadcastable, order)])
+    return transpose(y, [order.index(axis) if axis in order else None for axis in range(source.ndim)])

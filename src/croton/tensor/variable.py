@@ -1,0 +1,138 @@
+"""Variables with NumPy's operators and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
+from operator import attrgetter
+from typing import Any, NoReturn, Self
+
+from croton.config import config
+from croton.graph.errors import label
+from croton.graph.types import Array, TensorType
+from croton.graph.variables import Constant, Variable
+from croton.tensor import creation, diagonals, indexing, joining, products, reductions, shapes, static
+from croton.tensor import elementwise as each
+from croton.tensor.conversion import Tensor, TensorLike
+
+
+def _both_ways(function: Callable[..., Tensor]) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    return function, lambda x, y: function(y, x)
+
+
+def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def compare(x: Tensor, y: TensorLike) -> Tensor:
+        result = function(x, y)
+        result._is_comparison = True
+        return result
+
+    return compare
+
+
+class TensorMethods(Variable):
+    """What inputs, results, constants and shared variables can all do. `==` is identity: compare values with `eq`."""
+
+    __array_priority__ = 1000  # an array on the left of an operator gives way
+    _is_comparison = False
+
+    __add__, __radd__ = _both_ways(each.add)
+    __sub__, __rsub__ = _both_ways(each.sub)
+    __mul__, __rmul__ = _both_ways(each.mul)
+    __truediv__, __rtruediv__ = _both_ways(each.true_div)
+    __floordiv__, __rfloordiv__ = _both_ways(each.int_div)
+    __mod__, __rmod__ = _both_ways(each.mod)
+    __divmod__, __rdivmod__ = _both_ways(each.divmod)
+    __pow__, __rpow__ = _both_ways(each.pow)
+    __matmul__, __rmatmul__ = _both_ways(products.matmul)
+    __and__, __rand__ = _both_ways(each.and_)
+    __or__, __ror__ = _both_ways(each.or_)
+    __xor__, __rxor__ = _both_ways(each.xor)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (each.lt, each.le, each.gt, each.ge))
+    __neg__, __abs__, __invert__ = each.neg, each.abs_, each.invert
+    __floor__, __ceil__, __trunc__ = each.floor, each.ceil, each.trunc
+    __getitem__ = indexing.getitem
+
+    shape, size, T = property(shapes.shape), property(shapes.size), property(shapes.transpose)
+    astype, copy, clip, round = each.cast, each.tensor_copy, each.clip, each.round
+    dimshuffle, flatten, ravel = shapes.dimshuffle, shapes.flatten, shapes.flatten
+    squeeze, swapaxes, repeat = shapes.squeeze, shapes.swapaxes, joining.repeat
+    sum, prod, mean, var, std = reductions.sum, reductions.prod, reductions.mean, reductions.var, reductions.std
+    max, min, argmax, argmin = reductions.max, reductions.min, reductions.argmax, reductions.argmin
+    all, any, ptp, norm = reductions.all, reductions.any, reductions.ptp, reductions.norm
+    cumsum, cumprod, dot = reductions.cumsum, reductions.cumprod, products.dot
+    take, choose, nonzero, nonzero_values = indexing.take, indexing.choose, indexing.nonzero, indexing.nonzero_values
+    diagonal, trace = diagonals.diagonal, diagonals.trace
+    zeros_like, ones_like, fill = creation.zeros_like, creation.ones_like, creation.fill
+    get_scalar_constant_value = static.get_scalar_constant_value
+
+    # NumPy's functions of these names call them, so `np.exp(x)` is symbolic too.
+    sqrt, exp, exp2, expm1 = each.sqrt, each.exp, each.exp2, each.expm1
+    log, log2, log10, log1p = each.log, each.log2, each.log10, each.log1p
+    sin, cos, tan, arcsin, arccos, arctan = each.sin, each.cos, each.tan, each.arcsin, each.arccos, each.arctan
+    sinh, cosh, tanh = each.sinh, each.cosh, each.tanh
+    arcsinh, arccosh, arctanh = each.arcsinh, each.arccosh, each.arctanh
+    floor, ceil, trunc, deg2rad, rad2deg = each.floor, each.ceil, each.trunc, each.deg2rad, each.rad2deg
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __bool__(self) -> bool:
+        if self._is_comparison:
+            raise TypeError(
+                "A symbolic comparison is neither true nor false until it runs. "
+                "Use switch or ifelse in place of `if`, and & or | in place of `and` or `or`."
+            )
+        return True
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter([self[k] for k in range(static.get_vector_length(self))])
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(f"Cannot assign into {label(self)}: it is symbolic. Write x = set_subtensor(x[key], value).")
+
+    def reshape(self, shape: Any, ndim: int | None = None) -> Tensor:
+        if ndim is not None and (not isinstance(shape, Variable | list | tuple) or not isinstance(ndim, int)):
+            raise TypeError("reshape takes the shape as one tuple, as in x.reshape((2, 3)).")
+        return shapes.reshape(self, shape, ndim)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return shapes.dimshuffle(self, *axes) if axes and axes[0] is not None else shapes.transpose(self)
+
+    def compress(self, condition: TensorLike, axis: int | None = None) -> Tensor:
+        return indexing.compress(condition, self, axis)
+
+    def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
+        """This variable's value, given those of its inputs. The compiled function is kept for the next call."""
+        values = dict(inputs_to_values or {})
+        for key in values:
+            if not isinstance(key, Variable):
+                raise TypeError(f"eval takes a dict from variables to their values, but one key is {key!r}.")
+        inputs = tuple(sorted(values, key=attrgetter("serial")))
+        compiled = self.__dict__.setdefault("_compiled", {})
+        if inputs not in compiled:
+            compiled[inputs] = import_module("croton.compile").function(list(inputs), self, on_unused_input="ignore")
+        return compiled[inputs](*[values[x] for x in inputs])
+
+    def clone(self) -> Self:
+        twin = super().clone()
+        twin.__dict__.pop("_compiled", None)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_compiled"}
+
+
+class TensorVariable(TensorMethods):
+    """An input, or the result of an operation."""
+
+
+class TensorConstant(TensorMethods, Constant):
+    """A tensor whose value, `data`, is fixed."""
+
+    def __init__(self, type: TensorType, data: Array, name: str | None = None) -> None:
+        super().__init__(type, data, name)
+        if config.compute_test_value != "off":
+            self.tag.test_value = data
+
+
+TensorType.variable_class, TensorType.constant_class = TensorVariable, TensorConstant

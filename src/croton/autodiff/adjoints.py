@@ -1,0 +1,136 @@
+"""An adjoint, and the mask that says which of its elements were selected.
+
+Note [Masks]
+What is not selected contributes zero, even where its own derivative is inf or NaN. So an adjoint that has passed a
+`switch` or an index remembers which elements count. Zeros are written to the others only when they could be seen:
+before a sum, a merge, or an Op that masks do not cross. A mask is built only then, so a path that is linear, where
+zeros stay zeros, costs nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.leaves import constant, shape_of
+from croton.graph.traverse import toposort
+from croton.graph.variables import Variable
+from croton.ops import scalar
+from croton.ops.branch import ifelse
+from croton.ops.elementwise import cast
+from croton.ops.transpose import pad_left
+from croton.ops.views import broadcast, full_like, with_pattern
+
+
+class Mask:
+    """A bool array with its adjoint's rank, broadcastable wherever it can be, that `build` makes from its parents'.
+
+    Masks with the same parents and `step` are equal. A `step` of (selector, bool) picks one side of a choice.
+    """
+
+    def __init__(
+        self, pattern: Sequence[bool], build: Callable[..., Variable], parents: Sequence[Mask], step: Hashable
+    ) -> None:
+        self.pattern, self.parents, self.step = tuple(pattern), tuple(parents), step
+        self._build = build
+        self._value: Variable | None = None
+
+    @property
+    def value(self) -> Variable:
+        unbuilt: list[Any] = toposort([self], _unbuilt_parents)  # type: ignore[type-var]
+        for mask in unbuilt:
+            if mask._value is None:
+                built = mask._build(*[parent._value for parent in mask.parents])
+                mask._value = with_pattern(pad_left(built, len(mask.pattern)), mask.pattern)
+        assert self._value is not None
+        return self._value
+
+
+def _unbuilt_parents(mask: Mask) -> Sequence[Mask]:
+    return mask.parents if mask._value is None else ()
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of the choice that `selector` makes."""
+
+    selector: Variable
+    taken: bool
+
+
+@dataclass(eq=False)
+class Adjoint:
+    """A value with its variable's shape. Outside the mask it stands for zero, and holds zero if it `is_clean`."""
+
+    value: Variable
+    mask: Mask | None = None
+    is_clean: bool = True
+
+    def cleaned(self) -> Variable:
+        if self.mask is not None and not self.is_clean:
+            self.value = scalar.where(self.mask.value, self.value, 0)
+        self.is_clean = True
+        return self.value
+
+
+def joint(patterns: Sequence[Sequence[bool]]) -> tuple[bool, ...]:
+    return tuple(map(all, zip(*patterns, strict=True)))
+
+
+def stretched(mask: Variable, pattern: Sequence[bool], model: Variable) -> Variable:
+    """A mask with the model's length on each axis that `pattern` does not mark."""
+    if mask.broadcastable == tuple(pattern):
+        return mask
+    return broadcast(mask, [1 if unit else size for size, unit in zip(shape_of(model), pattern)], pattern)
+
+
+def _union(masks: Sequence[Mask | None]) -> Mask | None:
+    distinct: dict[tuple[Any, ...], Mask] = {}
+    pending = list(masks)
+    for mask in pending:
+        if mask is None:
+            return None
+        distinct.setdefault((mask.step, mask.parents), mask)
+        if (
+            type(side := mask.step) is Side
+            and (other := (Side(side.selector, not side.taken), mask.parents)) in distinct
+        ):
+            del distinct[other], distinct[side, mask.parents]
+            pending.append(mask.parents[0] if mask.parents else None)
+    found = set(distinct.values())
+    # One side of a choice adds nothing to the mask that it was cut from.
+    parts = [m for m in distinct.values() if not (type(m.step) is Side and m.parents and m.parents[0] in found)]
+    if len(parts) == 1:
+        return parts[0]
+    return Mask(joint([m.pattern for m in parts]), lambda *values: functools.reduce(scalar.or_, values), parts, "or")
+
+
+def total(terms: Sequence[Adjoint]) -> Adjoint:
+    """The sum of adjoints of one variable."""
+    if len(terms) == 1:
+        return terms[0]
+    mask = _union([term.mask for term in terms])
+    key = mask and (mask.step, mask.parents)
+    values = [t.value if t.mask and (t.mask.step, t.mask.parents) == key else t.cleaned() for t in terms]
+    return Adjoint(functools.reduce(scalar.add, values), mask, all(term.is_clean for term in terms))
+
+
+def chosen(model: Variable, masked: bool, condition: Variable, *sides: Adjoint | None) -> Adjoint:
+    """One of two adjoints of `model`, chosen lazily. None is zero, and selects nothing."""
+    dtype = np.result_type(*[side.value.dtype for side in sides if side]).name
+    if_true, if_false = (cast(side.cleaned(), dtype) if side else full_like(model, 0, dtype) for side in sides)
+    value, masks = ifelse(condition, if_true, if_false), [side.mask for side in sides if side and side.mask]
+    if not masked or (all(sides) and not masks):
+        return Adjoint(value)
+    pattern = joint([(True,) * model.ndim, *(mask.pattern for mask in masks)])
+
+    def build(*built: Variable) -> Variable:
+        rest = iter(built)
+        flags = [next(rest) if side and side.mask else constant(side is not None) for side in sides]
+        return ifelse(condition, *[stretched(flag, pattern, model) for flag in flags])
+
+    return Adjoint(value, Mask(pattern, build, masks, value))

@@ -1,0 +1,107 @@
+"""One reverse sweep over a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from croton.autodiff.adjoints import Adjoint, chosen, total
+from croton.autodiff.guards import Guard, climb, common_ancestor
+from croton.autodiff.loops import pull_back_loop
+from croton.autodiff.paths import Paths, is_float
+from croton.autodiff.rules import pull_back
+from croton.graph.origins import attributed_to
+from croton.graph.traverse import toposort
+from croton.graph.variables import Apply, Variable
+from croton.ops.branch import IfElse
+from croton.ops.loop import Loop
+
+Terms: TypeAlias = Mapping[Guard, Sequence[Adjoint]]
+
+
+def sweep(
+    paths: Paths,
+    seeds: Iterable[tuple[Variable, Variable]],
+    wrt: Collection[Variable],
+    stops: Collection[Variable] = (),
+    fixed: Collection[Variable] = (),
+) -> dict[Variable, Variable]:
+    """The adjoints of `wrt`, less those that are zero, given (variable, adjoint) seeds.
+
+    Nothing passes beyond `stops`, and nothing is added to the seed of a `fixed` variable.
+    """
+    return _Sweep(paths, set(wrt), set(stops), set(fixed)).run(list(seeds))
+
+
+def _merged(x: Variable, terms: Terms, top: Guard | None = None) -> tuple[Guard, Adjoint]:
+    """The sum of a variable's adjoints, under `top` or else the nearest guard that is above them all."""
+    if len(terms) == 1:
+        ((guard, found),) = terms.items()
+        if top is None or top is guard:
+            return guard, total(found)
+    # With no mask among the terms, the variable's own guard says all that a mask would.
+    masked = any(term.mask for found in terms.values() for term in found)
+    return climb(terms, total, functools.partial(chosen, x, masked), top)
+
+
+class _Sweep:
+    def __init__(self, paths: Paths, wrt: set[Variable], stops: set[Variable], fixed: set[Variable]) -> None:
+        self.paths, self.wrt, self.stops, self.fixed = paths, wrt, stops, fixed
+        self.always = Guard()
+        self.active: set[Variable] = set()  # the variables whose adjoints are wanted
+        self.terms: dict[Variable, dict[Guard, list[Adjoint]]] = {}
+        self.passing: dict[Apply | None, list[Variable]] = {}  # each Op's results that pass their adjoints on
+
+    def children(self, x: Variable) -> Sequence[Variable]:
+        return () if x in self.stops or not is_float(x) else self.paths.children(x)
+
+    def run(self, seeds: Sequence[tuple[Variable, Variable]]) -> dict[Variable, Variable]:
+        order = toposort([x for x, _ in seeds], self.children)
+        for x in order:
+            if not self.active.isdisjoint(self.children(x)):
+                self.passing.setdefault(x.owner, []).append(x)
+                self.active.add(x)
+            elif x in self.wrt:
+                self.active.add(x)
+        for x, value in seeds:
+            self.terms.setdefault(x, {}).setdefault(self.always, []).append(Adjoint(value))
+        found = {}
+        for x in reversed(order):
+            if x in self.active:
+                with attributed_to(x.origin._replace(backward=True)):
+                    if x in self.wrt and x in self.terms:
+                        found[x] = _merged(x, self.terms[x], self.always)[1].cleaned()
+                    # An Op's first result in the order is its last in this sweep.
+                    if (results := self.passing.get(x.owner)) and results[0] is x:
+                        self.pass_on([result for result in results if result in self.terms])
+        return found
+
+    def add(self, x: Variable, guard: Guard, adjoint: Adjoint | None) -> None:
+        if adjoint is not None and x in self.active and x not in self.fixed:
+            self.terms.setdefault(x, {}).setdefault(guard, []).append(adjoint)
+
+    def pass_on(self, results: Sequence[Variable]) -> None:
+        """Take the adjoints of one Op's results to its inputs."""
+        if not results:
+            return
+        y = results[0]
+        guards = dict.fromkeys(guard for result in results for guard in self.terms[result])
+        top = next(iter(guards)) if len(guards) == 1 else common_ancestor(guards)
+        guard = top.union(guards)
+        adjoints: list[Any] = [None] * len(y.outputs)
+        for result in results:
+            adjoints[result.index] = _merged(result, self.terms.pop(result), top)[1]
+        if y in self.paths.forms:
+            self.add(self.paths.forms[y], guard, adjoints[0])
+        elif type(y.op) is IfElse:
+            for x, side in zip(y.inputs[1:], guard.sides(y.inputs[0])):
+                self.add(x, side, adjoints[0])
+        elif type(y.op) is Loop:
+            values = [adjoint and adjoint.cleaned() for adjoint in adjoints]
+            for x, value in pull_back_loop(self.paths, y, values, self.active, sweep):
+                self.add(x, guard, Adjoint(value))
+        else:
+            positions = [k for k in y.op.connected(y.inputs) if y.inputs[k] in self.active]
+            for k, adjoint in zip(positions, pull_back(adjoints, positions, y.outputs), strict=True):
+                self.add(y.inputs[k], guard, adjoint)

@@ -1,0 +1,89 @@
+"""Checking a gradient against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.autodiff.paths import Paths, is_float
+from croton.autodiff.reverse import sweep
+from croton.graph.evaluate import evaluate
+from croton.graph.leaves import constant
+from croton.graph.types import Array, TensorType
+from croton.graph.variables import Variable
+from croton.ops.elementwise import cast
+
+_STEPS = {"float32": 3e-3, "float64": 1e-6}
+_TOLERANCES = {"float32": 1e-2, "float64": 1e-4}
+
+
+class GradientError(Exception):
+    """A symbolic gradient disagrees with finite differences."""
+
+
+def verify_grad(
+    fun: Callable[..., Any],
+    pt: Sequence[Any],
+    n_tests: int = 2,
+    rng: Any = None,
+    eps: float | None = None,
+    out_type: str | None = None,
+    abs_tol: float | None = None,
+    rel_tol: float | None = None,
+    mode: Any = None,
+    cast_to_output_type: bool = False,
+    no_debug_ref: bool = True,
+) -> None:
+    """Raise GradientError unless the gradient of `fun` at the arrays `pt` agrees with central differences.
+
+    `fun` takes a variable for each array, and gives one variable. Each test weighs its elements at random. An element
+    of the gradient fails if it is outside both tolerances. NumPy evaluates both sides, so `mode` and the arguments
+    after it change nothing.
+    """
+    if not isinstance(pt, list | tuple):
+        raise TypeError("pt must be a list or tuple, with an array for each argument of the function.")
+    arrays = [np.array(point) for point in pt]
+    inputs = [TensorType(a.dtype, [n == 1 for n in a.shape])(f"input {k}") for k, a in enumerate(arrays)]
+    for x in inputs:
+        if not is_float(x):
+            raise TypeError(f"verify_grad needs float32 or float64 arrays, but {x} holds {x.dtype}.")
+    output = fun(*inputs)
+    if not isinstance(output, Variable):
+        raise TypeError(f"verify_grad needs a function that gives one symbolic variable, not {output!r}.")
+    output = cast(output, out_type or output.dtype)
+    coarsest = "float32" if any(x.dtype == "float32" for x in (*inputs, output)) else "float64"
+    absolute, relative = (_TOLERANCES[coarsest] if given is None else given for given in (abs_tol, rel_tol))
+    rng = np.random.default_rng(0) if rng is None else rng
+
+    def run(variable: Variable) -> Array:
+        return np.array(evaluate([variable], dict(zip(inputs, arrays)))[0], "float64")
+
+    for _ in range(n_tests):
+        weights = rng.uniform(0.5, 1.5, run(output).shape)
+        seed = constant(weights, output.dtype if is_float(output) else coarsest, output.broadcastable)
+        found = sweep(Paths(inputs), [(output, seed)], inputs)
+        for x, array in zip(inputs, arrays):
+            symbolic = run(found[x]) if x in found else np.zeros(array.shape)
+            if symbolic.shape != array.shape:
+                raise GradientError(f"The gradient for {x} has shape {symbolic.shape}, but must have {array.shape}.")
+            for place in np.ndindex(array.shape):
+                change, step = _difference(lambda: run(output), array, place, eps or _STEPS[coarsest])
+                got, expected = symbolic[place], np.sum(weights * change) / step
+                error = abs(got - expected)
+                if not (np.isfinite(error) and error <= max(absolute, relative * (abs(got) + abs(expected)))):
+                    raise GradientError(
+                        f"The gradient for {x} at {place} is {got}, but finite differences give {expected}."
+                    )
+
+
+def _difference(run: Callable[[], Array], array: Array, place: tuple[int, ...], eps: float) -> tuple[Array, float]:
+    """The change in the result between two points on either side of one element, and the distance between those."""
+    middle, results, points = array[place], [], []
+    for offset in (eps, -eps):
+        array[place] = middle + offset
+        results.append(run())
+        points.append(float(array[place]))
+    array[place] = middle
+    return results[0] - results[1], points[0] - points[1]

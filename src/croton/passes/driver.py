@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 from croton.graph.function_graph import Graph
@@ -13,8 +12,10 @@ from croton.graph.value import Value
 from croton.ops.agreement import atoms
 from croton.ops.elementwise import Map, cast
 from croton.ops.views import broadcast
+from croton.passes.walk import with_outputs
 
 Rule: TypeAlias = Callable[[Any], Any]
+Observer: TypeAlias = Callable[[Node, Node], None]
 
 
 class Rules:
@@ -50,14 +51,15 @@ def conform(new: Node, old: Node) -> Node:
     return broadcast(new, old.shape, old.broadcastable)
 
 
-def rewrite(graph: Graph, rules: Rules) -> Graph:
-    return replace(graph, outputs=tuple(rewrite_nodes(graph.outputs, rules)))
+def rewrite(graph: Graph, rules: Rules, on_replace: Observer | None = None) -> Graph:
+    return with_outputs(graph, rewrite_nodes(graph.outputs, rules, on_replace))
 
 
-def rewrite_nodes(roots: Sequence[Node], rules: Rules) -> list[Node]:
+def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | None = None) -> list[Node]:
     """Apply the rules from the leaves up, and to all that they make, until none fires.
 
-    A rule sees a node whose inputs are final. What it makes takes that node's origins.
+    A rule sees a node whose inputs are final. What it makes takes that node's origins. `on_replace` hears of each old
+    node and its replacement before any rule sees that.
     """
     final: dict[Node, Node] = {}
     became: dict[Node, Node] = {}
@@ -79,14 +81,18 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules) -> list[Node]:
             else:
                 became[node] = new
                 stack.append(new)
+                if on_replace is not None:
+                    on_replace(node, new)
     return [final[root] for root in roots]
 
 
 def _first_match(node: Node, rules: Rules) -> Node:
+    if not (candidates := rules.matching(node)):
+        return node
     interner = current_interner()
     before, interner.origins = interner.origins, node.origins
     try:
-        for rule in rules.matching(node):
+        for rule in candidates:
             if (new := rule(node)) is not None and (new := conform(new, node)) is not node:
                 return new  # type: ignore[no-any-return]
         return node

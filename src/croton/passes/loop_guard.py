@@ -1,0 +1,146 @@
+"""Work that leaves a loop must not fail, or be done, when the loop takes no step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from croton.graph.function_graph import Graph
+from croton.graph.leaves import Input, constant
+from croton.graph.nodes import Node
+from croton.graph.traverse import rebuild, substitute, toposort
+from croton.ops import scalar
+from croton.ops.agreement import static_size
+from croton.ops.branch import IfElse
+from croton.ops.checks import After
+from croton.ops.loop import Element, Loop, LoopParts
+from croton.ops.sizes import integer, unchecked
+from croton.ops.slices import Slice
+from croton.ops.transpose import Transpose
+from croton.ops.views import Broadcast, Iota, broadcast
+from croton.passes.demand import Demand, certain_dependencies, demands
+from croton.passes.driver import conform
+from croton.passes.matching import keeping
+from croton.passes.walk import loops_of, transform, updated
+
+_VIEWS = (Transpose, Broadcast, Slice, After)
+
+
+def takes_a_step(parts: LoopParts[Node]) -> Node:
+    number = static_size(parts.trips)
+    condition: Node = scalar.gt(unchecked(parts.trips) if number is None else integer(number), 0)
+    return condition
+
+
+def may_fail(roots: Iterable[Node], settled: Callable[[Node], bool]) -> bool:
+    """Whether computing the roots can raise, if the settled nodes did not."""
+    pending = list(roots)
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        if not settled(node):
+            if node.op.can_fail:
+                return True
+            pending += [x for x in node.deps if x not in seen]
+            seen.update(node.deps)
+    return False
+
+
+def guarded(loop: Node, build: Callable[[LoopParts[Node]], Sequence[Node]]) -> list[Node]:
+    """A loop's results: those that `build` makes of its parts if it takes a step, and otherwise those of no step."""
+    parts = LoopParts.of(loop)
+    condition, results = takes_a_step(parts), loop.op.results(loop.outputs)
+    inside = _knowing(loop, condition)
+    stops = parts.stop is not None
+    empty = [
+        broadcast(constant(0, x.dtype), [0 if stops else x.shape[0], *x.shape[1:]], x.broadcastable)
+        for x in results.histories
+    ]
+    sides = []
+    for old, new, idle in zip(loop.outputs, build(LoopParts.of(inside)), [integer(0), *parts.initials, *empty]):
+        # Both sides state the old sizes, so that the result has them too.
+        rows = new.shape[:1] if stops and old in results.histories else old.shape[:1]
+        shaped = broadcast(new, [*rows, *old.shape[1:]], old.broadcastable)
+        sides.append(IfElse()(condition, shaped if stops else conform(new, old), keeping(idle, loop.needs)))
+    return sides
+
+
+def _knowing(loop: Node, condition: Node) -> Node:
+    """A loop that reads the true side of each `ifelse` on this condition that it read, directly or through views."""
+    direct: dict[Node, Node] = {}
+    for value in LoopParts.of(loop).eager:
+        views, source = [], value
+        while type(source.op) in _VIEWS:
+            views.append(source)
+            source = source.inputs[0]
+        if type(source.op) is IfElse and source.inputs[0] is condition:
+            source = source.inputs[1]
+            for view in reversed(views):
+                source = rebuild(view, [source, *view.inputs[1:]])[0]
+            direct[value] = source
+    if not direct:
+        return loop
+    parts = LoopParts.of(loop)
+    for x in (*parts.carries, *parts.elements):
+        if x.inputs[0] in direct:
+            direct[x] = rebuild(x, [direct[x.inputs[0]]])[0]
+    return rebuild(loop, substitute(loop.inputs, direct, parts.scope.id))[0]
+
+
+def list_invariants(graph: Graph) -> Graph:
+    """List in each loop the values, sizes and checks that no step changes, so that they are computed once."""
+    if not loops_of(graph):
+        return graph
+    demand = demands(graph)
+    sources: dict[Node, Node] = {}
+
+    def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
+        results = updated(node, new)
+        sources[results[node.index]] = node
+        if type(node.op) is not Loop:
+            return results
+        own = demand[node]
+
+        def is_settled(x: Node) -> bool:
+            return demand.get(sources.get(x, x), _UNKNOWN).covers(own)
+
+        def listed(parts: LoopParts[Node]) -> Sequence[Node]:
+            return _results(replace(parts, invariants=_invariants(parts, is_settled)))
+
+        parts = LoopParts.of(results[0])
+        steps = takes_a_step(LoopParts.of(node))
+        invariants = _invariants(parts, is_settled)
+        if steps.known or (steps, True) in own.conditions or not may_fail(invariants, is_settled):
+            return _results(replace(parts, invariants=invariants))
+        return guarded(results[0], listed)
+
+    return transform(graph, visit)
+
+
+_UNKNOWN = Demand(frozenset(), False)
+
+
+def _results(parts: LoopParts[Node]) -> Sequence[Node]:
+    return parts.apply().steps_run.outputs
+
+
+def _invariants(parts: LoopParts[Node], is_settled: Callable[[Node], bool]) -> list[Node]:
+    """The outermost invariant values that every step needs, or that are computed outside in any case."""
+    scope = parts.scope
+
+    def inside(node: Node) -> bool:
+        # A view costs nothing where it is read, and a copy if it is kept.
+        return scope.id in node.free or (node.ndim > 0 and type(node.op) in (*_VIEWS, Iota))
+
+    def operands(node: Node, certain: bool) -> Sequence[Node]:
+        if scope.owns(node):
+            return node.shape
+        return certain_dependencies(node) if certain else node.deps
+
+    always: Collection[Node] = set(toposort(parts.roots, lambda x: operands(x, True) if inside(x) else ()))
+
+    def is_listed(node: Node) -> bool:
+        return not inside(node) and (node in always or node in parts.invariants or is_settled(node))
+
+    reached = toposort(parts.roots, lambda x: () if is_listed(x) else operands(x, False))
+    return [x for x in reached if is_listed(x) and x.known is None and type(x.op) not in (Input, Element)]

@@ -1,0 +1,156 @@
+"""Loops keep only what is read: no history for the sake of its last row, nothing unused, and nothing twice."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from croton.graph.function_graph import Graph
+from croton.graph.leaves import constant
+from croton.graph.nodes import Node
+from croton.graph.traverse import substitute, toposort
+from croton.ops.agreement import same
+from croton.ops.loop import Carry, Loop, LoopParts
+from croton.ops.slices import WHOLE, Slice
+from croton.ops.views import broadcast
+from croton.passes.driver import conform
+from croton.passes.matching import keeping
+from croton.passes.walk import loops_of, nodes_of, transform
+
+
+def read_last_values(graph: Graph) -> Graph:
+    """The last row of a history is the last value of a carry, checked for the loop that ran no step."""
+    reads = {node for node in nodes_of(graph) if _reads_last_row(node)}
+    if not reads:
+        return graph
+    read_otherwise = {x for node in nodes_of(graph) if node not in reads for x in node.inputs} | set(graph.outputs)
+    wanted = {node.inputs[0] for node in reads}
+    last_rows: dict[Node, Node] = {}
+
+    def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
+        if node in reads and node.inputs[0] in last_rows:
+            history, *bounds = [new[x] for x in node.inputs]
+            row, cuts = last_rows[node.inputs[0]], node.op.cuts[1:]
+            read = node.op(history, *bounds)
+            row = row if all(cut == WHOLE for cut in cuts) else Slice(cuts)(row, *bounds)
+            return [conform(keeping(row, read.needs[:1]), read)]
+        if type(node.op) is not Loop or wanted.isdisjoint(node.outputs):
+            return None
+        parts = node.op.parts([new[x] for x in node.inputs])
+        count, histories = len(parts.carries), node.op.results(node.outputs).histories
+        for history, out in zip(histories, parts.outs):
+            if history in wanted and history not in read_otherwise and out not in parts.nexts:
+                shape = parts.apply().histories[parts.outs.index(out)].shape[1:]
+                slot = max([carry.op.slot for carry in parts.carries], default=-1) + 1
+                carry = parts.scope.carry(slot, broadcast(constant(0, out.dtype), shape, out.broadcastable))
+                parts.carries, parts.nexts = [*parts.carries, carry], [*parts.nexts, out]
+        results = parts.apply()
+        lasts = dict(zip(parts.nexts, results.lasts))
+        last_rows.update({history: lasts[out] for history, out in zip(histories, parts.outs) if out in lasts})
+        return [results.steps_run, *results.lasts[:count], *results.histories]
+
+    return transform(graph, visit)
+
+
+def _reads_last_row(node: Node) -> bool:
+    if type(node.op) is not Slice or type(loop := node.inputs[0].op) is not Loop:
+        return False
+    return node.inputs[0].index > loop.carry_count and node.op.cuts[0] == (0 if loop.reverse else -1,)
+
+
+def prune_loops(graph: Graph) -> Graph:
+    if not loops_of(graph):
+        return graph
+    live = _live_nodes(graph)
+
+    def children(node: Node) -> Sequence[Node]:
+        if type(node.op) is not Loop:
+            return node.inputs
+        return [x for x in (*node.inputs, *_lengths(LoopParts.of(node))) if x in live]
+
+    def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node | None] | None:
+        return _pruned(node.outputs[0], live, new) if type(node.op) is Loop else None
+
+    return transform(graph, visit, toposort(graph.outputs, children))
+
+
+def _live_nodes(graph: Graph) -> set[Node]:
+    """The nodes that the outputs need, where a loop needs only what its live results and their carries do."""
+    live: set[Node] = set()
+    nexts: dict[Node, list[Node]] = {}
+    pending = list(graph.outputs)
+    while pending:
+        node = pending.pop()
+        if node in live:
+            continue
+        live.add(node)
+        if type(node.op) is not Loop:
+            pending += [*node.inputs, *nexts.get(node, ())]
+        elif node.index:
+            # A loop's inputs are its trips, its carries, their next values and its outs.
+            skipped = node.op.carry_count if node.index > node.op.carry_count else 0
+            pending += [node.outputs[0], node.inputs[node.index + skipped]]
+        else:
+            parts = LoopParts.of(node)
+            pending += [parts.trips, *parts.invariants, *_lengths(parts), *([] if parts.stop is None else [parts.stop])]
+            for carry, following in zip(parts.carries, parts.nexts):
+                nexts.setdefault(carry, []).append(following)
+                if carry in live:
+                    pending.append(following)
+    return live
+
+
+def _lengths(parts: LoopParts[Node]) -> list[Node]:
+    return [element.inputs[0].shape[0] for element in parts.elements]
+
+
+def _pruned(loop: Node, live: set[Node], new: dict[Node, Node]) -> list[Node | None]:
+    old, old_results = LoopParts.of(loop), loop.op.results(loop.outputs)
+    nexts = {new[carry]: new[following] for carry, following in zip(old.carries, old.nexts) if carry in live}
+    outs = [new[out] for out, history in zip(old.outs, old_results.histories) if history in live]
+    roots = [*nexts.values(), *outs, *([] if old.stop is None else [new[old.stop]])]
+    # A carry that never changes is its initial value.
+    twins = _twins(old, nexts) | {carry: carry.inputs[0] for carry, following in nexts.items() if following is carry}
+    twins = {carry: twins.get(twin, twin) for carry, twin in twins.items()}
+    renamed = dict(zip(roots, substitute(roots, twins, old.scope.id) if twins else roots))
+    carries = [carry for carry in nexts if carry not in twins]
+    # The sequences that are no longer read must still have the right length.
+    unread = [new[x.inputs[0].shape[0]] for x in old.elements if x not in live]
+    parts = replace(
+        old,
+        trips=same(new[old.trips], *unread),
+        carries=carries,
+        nexts=[renamed[nexts[carry]] for carry in carries],
+        outs=list(dict.fromkeys([renamed[out] for out in outs])),
+        invariants=list(
+            dict.fromkeys([new[x] for x in old.invariants] + [x for x in twins.values() if x not in nexts])
+        ),
+        stop=None if old.stop is None else renamed[new[old.stop]],
+    )
+    results = parts.apply()
+    lasts, histories = dict(zip(carries, results.lasts)), dict(zip(parts.outs, results.histories))
+
+    def last(carry: Node) -> Node:
+        twin = twins.get(carry, carry)
+        return lasts[twin] if twin in lasts else keeping(twin, results.steps_run.needs)
+
+    return [
+        results.steps_run,
+        *(last(new[carry]) if carry in live else None for carry in old.carries),
+        *(histories[renamed[new[out]]] if x in live else None for out, x in zip(old.outs, old_results.histories)),
+    ]
+
+
+def _twins(parts: LoopParts[Node], nexts: dict[Node, Node]) -> dict[Node, Node]:
+    """The carries that always equal an earlier one: suppose so of all that start alike, then test a step."""
+    kinds: dict[Node, Hashable] = {carry: carry.inputs[0] for carry in nexts}
+    body, count = parts.scope.body(list(nexts.values())), 0
+    while count != (count := len(set(kinds.values()))) and count < len(kinds):
+        numbers: dict[Hashable, int] = {}
+        value: dict[Node, Hashable] = {}
+        for node in body:
+            key = (node.op, node.index, *[value.get(x, x) for x in node.inputs])
+            value[node] = numbers.setdefault((Carry, kinds[node]) if node in kinds else key, len(numbers))
+        kinds = {carry: (kinds[carry], value.get(following, following)) for carry, following in nexts.items()}
+    first: dict[Hashable, Node] = {}
+    return {carry: first[kind] for carry, kind in kinds.items() if first.setdefault(kind, carry) is not carry}

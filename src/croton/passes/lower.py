@@ -1,0 +1,105 @@
+"""The last rewrites, into the forms that the scheduler takes: no cumulative sum, and no product but those for GEMM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from croton.graph.function_graph import Graph
+from croton.graph.nodes import Node
+from croton.ops import scalar
+from croton.ops.agreement import static_size
+from croton.ops.checks import After
+from croton.ops.elementwise import cast
+from croton.ops.reductions import CumulativeSum, Dot, Reduce, along_axis, reduce
+from croton.ops.slices import Slice
+from croton.ops.transpose import Transpose, transpose
+from croton.ops.views import Broadcast, with_pattern
+from croton.passes.driver import conform
+from croton.passes.matching import is_float
+from croton.passes.walk import nodes_of, transform
+
+_TINY_PRODUCT = 512  # multiplications, up to which a call to BLAS costs more than the work
+
+
+def lower(graph: Graph) -> Graph:
+    return _lower_where(graph, lambda node: _is_required(node) or _is_thin_product(node) or _is_column_sum(node))
+
+
+def lower_required(graph: Graph) -> Graph:
+    return _lower_where(graph, lambda node: _is_required(node) or _is_column_sum(node))
+
+
+def _lower_where(graph: Graph, test: Callable[[Node], bool]) -> Graph:
+    chosen = {node for node in nodes_of(graph) if type(node.op) in _FORMS and test(node)}
+
+    def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
+        if node not in chosen:
+            return None
+        current = node.op(*[new[x] for x in node.inputs])
+        return [conform(_FORMS[type(node.op)](current), current)]
+
+    return transform(graph, visit) if chosen else graph
+
+
+def _is_required(node: Node) -> bool:
+    return type(node.op) is CumulativeSum or (type(node.op) is Dot and not is_float(node))
+
+
+def _is_thin_product(node: Node) -> bool:
+    if type(node.op) is not Dot:
+        return False
+    a, b = node.inputs
+    sizes = [static_size(size) for size in (*node.shape[-2:], *node.needs)]
+    tiny = None not in sizes and math.prod(filter(None, sizes)) <= _TINY_PRODUCT
+    return tiny or any(a.broadcastable[-2:]) or any(b.broadcastable[-2:])
+
+
+def _is_column_sum(node: Node) -> bool:
+    """Whether a float32 sum adds whole rows, one after another, and so cannot be taken in blocks."""
+    if type(node.op) is not Reduce or node.op.function is not scalar.add or node.dtype != "float32":
+        return False
+    axes = [axis for axis, unit in enumerate(node.inputs[0].broadcastable) if not unit]
+    return bool(axes) and axes[-1] not in node.op.axes
+
+
+def _wide_sum(node: Node) -> Node:
+    return reduce(scalar.add, cast(node.inputs[0], "float64"), node.op.axes)
+
+
+def _running_sum(node: Node) -> Node:
+    return along_axis(scalar.add, node.inputs[0], node.op.axis)
+
+
+def _is_flipped(matrix: Node) -> bool:
+    """Whether a matrix lies in memory by columns."""
+    while type(matrix.op) in (Broadcast, After, Slice) and matrix.inputs[0].ndim >= 2:
+        matrix = matrix.inputs[0]
+    if type(matrix.op) is not Transpose or None in matrix.op.order[-2:]:
+        return False
+    rows, columns = matrix.op.order[-2:]
+    return bool(rows > columns)  # type: ignore[operator]
+
+
+def _multiply_and_sum(node: Node) -> Node:
+    """A product as a map and a sum, over the axes s(tack), m, k and n, taken in the order of the matrix's memory."""
+    a, b = node.inputs
+    left, right, result = ("smk"[-node.ndim :], "skn"[-node.ndim :], "smn"[-node.ndim :])
+    units = {name for x, names in ((a, left), (b, right)) for name, unit in zip(names, x.broadcastable) if unit}
+    if "m" in units:
+        layout = "snk" if _is_flipped(b) else "skn"
+    else:
+        layout = "skm" if "n" in units and _is_flipped(a) else "smkn"
+    axes = [name for name in layout if name in left + right and name not in units]
+
+    def arranged(x: Node, names: Sequence[str], wanted: Sequence[str]) -> Node:
+        return transpose(x, [names.index(name) if name in names else None for name in wanted])
+
+    # No axis of a product stretches, so one that has length 1 on one side is checked on the other.
+    a, b = (with_pattern(x, [name in units for name in names]) for x, names in ((a, left), (b, right)))
+    terms = scalar.mul(arranged(a, left, axes), arranged(b, right, axes))
+    total = reduce(scalar.add, terms, [axes.index("k")] if "k" in axes else [])
+    return arranged(total, [name for name in axes if name != "k"], result)
+
+
+_FORMS: dict[type, Callable[[Node], Node]] = {Dot: _multiply_and_sum, Reduce: _wide_sum, CumulativeSum: _running_sum}

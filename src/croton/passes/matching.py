@@ -1,0 +1,82 @@
+"""What rules share: looking at nodes, and keeping the checks of the nodes that they drop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from croton.graph.leaves import Input, Size
+from croton.graph.nodes import Node
+from croton.graph.types import Array
+from croton.ops.agreement import Same, atoms, static_size
+from croton.ops.checks import After
+from croton.ops.transpose import Transpose
+from croton.ops.views import Broadcast
+
+EXPENSIVE = 6  # the cost from which a scalar function takes longer than a trip to memory
+_MOST_DROPPED = 64
+
+
+def is_float(node: Node) -> bool:
+    return node.dtype[0] == "f"
+
+
+def rank(node: Node) -> int:
+    """The number of axes that may be longer than 1."""
+    return node.broadcastable.count(False)
+
+
+def number_of(node: Node) -> Array | None:
+    """The value of a constant of rank 0."""
+    return None if node.ndim else node.known
+
+
+def is_zeros(node: Node) -> bool:
+    while type(node.op) in (Broadcast, Transpose, After):
+        node = node.inputs[0]
+    return bool(number_of(node) == 0)
+
+
+def sizes_agree(a: Node, b: Node) -> bool:
+    """Whether two sizes are equal, once their own checks have passed."""
+    return a is b or not set(atoms(a)).isdisjoint(atoms(b))
+
+
+def likely_size(size: Node) -> int | None:
+    """The number that a size must be, or that it is for the shared variables' present values."""
+    for atom in atoms(size):
+        if type(atom.op) is Size and type(source := atom.inputs[0].op) is Input and source.hint:
+            return int(source.hint[atom.op.axis])
+    return static_size(size)
+
+
+def is_check(size: Node) -> bool:
+    """Whether working out a size or a need can fail, so far as its own Op tells."""
+    return size.op.can_fail or type(size.op) is After
+
+
+def keeping(new: Node, checks: Iterable[Node]) -> Node:
+    """`new`, once those of the scalar checks have passed that it does not make itself."""
+    pending = [check for check in checks if check.known is None and type(check.op) is not Size]
+    if not pending:
+        return new
+    if type(new.op) is After:
+        new, pending = new.inputs[0], [*new.inputs[1:], *pending]
+    made = [set(atoms(x)) for x in (*new.shape, *new.needs)]
+    pending = [check for check in dict.fromkeys(pending) if not any(own.issuperset(atoms(check)) for own in made)]
+    return After()(new, *pending) if pending else new
+
+
+def dropping(new: Node, *dropped: Node) -> Node | None:
+    """`new`, with the checks of operands that it no longer reads. None if only computing those shows their errors."""
+    checks: list[Node] = []
+    seen, pending = {new, *dropped}, [x for x in dropped if x is not new]
+    while pending:
+        node = pending.pop()
+        if type(node.op) is Same or (node.op.can_fail and not node.ndim and not node.outputs[1:]):
+            checks.append(node)
+        elif node.op.can_fail or len(seen) > _MOST_DROPPED or node.op.demand(node.inputs, {}) != node.inputs:
+            return None
+        elif node.op.foldable:
+            pending += [x for x in node.deps if x not in seen]
+            seen.update(node.deps)
+    return keeping(new, checks)

@@ -1,0 +1,113 @@
+"""Broadcasts move outwards, so that work is done in the smallest shape, and so do checks of sizes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from croton.graph.leaves import constant
+from croton.graph.nodes import Node
+from croton.ops.agreement import Same, broadcast_shape, joint_pattern, same
+from croton.ops.checks import After
+from croton.ops.elementwise import Map
+from croton.ops.transpose import Transpose
+from croton.ops.views import Broadcast, Reshape, broadcast, reshape
+from croton.passes.driver import Rules
+from croton.passes.matching import keeping, sizes_agree
+
+RULES = Rules()
+_MOST_CHECKS = 8
+
+
+def unstretched(node: Node) -> Node:
+    """The operand of a Broadcast that only stretches and checks sizes. Any other node is given back."""
+    if type(node.op) is not Broadcast or any(need.known is None for need in node.needs):
+        return node
+    x = node.inputs[0]
+    return node if any(unit > own for unit, own in zip(node.broadcastable, x.broadcastable)) else x
+
+
+def size_checks(node: Node) -> tuple[Node, ...]:
+    """The checks of an After that only compares sizes. Nothing relies on those having run, so they may run later."""
+    checks = node.inputs[1:] if type(node.op) is After else ()
+    return checks if len(checks) <= _MOST_CHECKS and all(type(check.op) is Same for check in checks) else ()
+
+
+def is_repeat(node: Node) -> bool:
+    """Whether a node lays a stretched array out flat, as `repeat` and `tile` do."""
+    if type(node.op) is not Reshape:
+        return False
+    grid = node.inputs[0]
+    return unstretched(grid).broadcastable != grid.broadcastable
+
+
+@RULES(Map)
+def map_before_broadcast(node: Node) -> Node | None:
+    operands, checks = [], list[Node]()
+    for x in node.inputs:
+        own = size_checks(x)
+        checks += own
+        operands.append(unstretched(x.inputs[0] if own else x))
+    if tuple(operands) == node.inputs:
+        return None
+    # What can fail must not run if the broadcast result is empty.
+    if node.op.can_fail and joint_pattern(operands) != node.broadcastable:
+        return None
+    return keeping(broadcast(node.op(*operands), node.shape, node.broadcastable), checks)
+
+
+@RULES(Map)
+def map_before_repeat(node: Node) -> Node | None:
+    """A function of arrays that were flattened from one grid is applied on the grid."""
+    flat = [x for x in node.inputs if x.ndim and x.known is None]
+    if not flat or node.op.can_fail or not all(type(x.op) is Reshape and x.inputs[0].ndim > x.ndim for x in flat):
+        return None
+    grids = [x.inputs[0] for x in flat]
+    first = grids[0]
+    if any(x.broadcastable != node.broadcastable for x in node.inputs if x.ndim) or not all(
+        grid.broadcastable == first.broadcastable and all(map(sizes_agree, grid.shape, first.shape)) for grid in grids
+    ):
+        return None
+    is_static = all(size.known is not None for size in (*first.shape, *node.shape, *flat[0].needs))
+    tables = [x for x in node.inputs if x.ndim and x.known is not None]
+    shrinks = not tables and joint_pattern([unstretched(grid) for grid in grids]) != first.broadcastable
+    if not (is_static or shrinks):
+        return None
+
+    def on_grid(x: Node) -> Node:
+        if x.known is None or not x.ndim:
+            return x.inputs[0] if x.ndim else x
+        table: Node = constant(
+            np.reshape(x.known, [int(size.known) for size in first.shape]), None, first.broadcastable
+        )  # type: ignore[arg-type]
+        return table
+
+    result = broadcast(node.op(*map(on_grid, node.inputs)), broadcast_shape(grids), first.broadcastable)
+    return keeping(reshape(result, flat[0].shape, node.broadcastable), [need for x in flat for need in x.needs])
+
+
+@RULES(Transpose)
+def transpose_before_broadcast(node: Node) -> Node | None:
+    x = node.inputs[0]
+    if checks := size_checks(x):
+        return keeping(node.op(x.inputs[0]), checks)
+    source = unstretched(x)
+    return source if not source.ndim else None if source is x else node.op(source)
+
+
+@RULES(Broadcast)
+def broadcast_once(node: Node) -> Node | None:
+    x = node.inputs[0]
+    if checks := size_checks(x):
+        return keeping(node.op(x.inputs[0], *node.inputs[1:]), checks)
+    if (source := unstretched(x)) is not x:
+        # An axis that the inner one stretched is now stretched here, so its size must carry the check.
+        sizes = [size if unit else same(size, own) for size, own, unit in zip(node.shape, x.shape, x.broadcastable)]
+        return keeping(node.op(source, *sizes), node.needs)
+    # The driver puts the broadcast back, in one canonical form, if it is needed at all.
+    return None if (source := unstretched(node)) is node else source
+
+
+@RULES(After)
+def check_once(node: Node) -> Node | None:
+    x, *checks = node.inputs
+    return None if type(x.op) is After and not (size_checks(x) and size_checks(node)) else keeping(x, checks)

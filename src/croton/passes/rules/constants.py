@@ -1,0 +1,83 @@
+"""Work on constants is done while compiling."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from croton.graph.evaluate import evaluate
+from croton.graph.leaves import Literal, constant
+from croton.graph.nodes import Node
+from croton.graph.types import Array
+from croton.ops.agreement import same
+from croton.ops.elementwise import Map
+from croton.ops.gather import Gather, Scatter
+from croton.ops.loop import Loop
+from croton.ops.reductions import CumulativeSum, Dot, Reduce
+from croton.ops.slices import Slice, SliceUpdate
+from croton.ops.transpose import Transpose
+from croton.ops.views import Broadcast, Concatenate, Iota, Reshape
+from croton.passes.driver import Rules
+
+RULES = Rules()
+_SMALL = 256  # elements that any fold may make
+_LARGE = 2**20  # elements that a fold may make from an operand at least as large
+
+
+def _element_count(node: Node) -> int | None:
+    sizes = [int(size.known) for size in node.shape if size.known is not None]
+    return math.prod(sizes) if len(sizes) == node.ndim else None
+
+
+def known_value(node: Node) -> Array | None:
+    """The value of a constant, or of a constant with its axes reordered."""
+    if type(node.op) is Transpose and (data := node.inputs[0].known) is not None:
+        return node.op.evaluate(data)
+    return node.known
+
+
+def _is_small_pattern(node: Node) -> bool:
+    if type(node.op) not in (Broadcast, Iota) or any(x.known is None for x in node.inputs):
+        return False
+    count = _element_count(node)
+    return count is not None and count <= _SMALL
+
+
+@RULES(Map, Transpose, Reshape, Slice, SliceUpdate, Gather, Scatter, Concatenate, Reduce, CumulativeSum, Dot)
+def fold(node: Node) -> Node | None:
+    largest = 0
+    for x in node.inputs:
+        if (data := known_value(x)) is not None:
+            largest = max(largest, data.size)
+        elif not _is_small_pattern(x):
+            return None
+    count = _element_count(node)
+    # A large transposed constant is read in place.
+    limit = _SMALL if type(node.op) is Transpose and not node.op.is_wrapper else max(_SMALL, min(largest, _LARGE))
+    if count is None or count > limit or largest > _LARGE:
+        return None
+    try:
+        (value,) = evaluate([node], {})
+    except (ArithmeticError, ValueError, IndexError):
+        return None  # it raises if and when it runs
+    folded: Node = constant(np.asarray(value, order="C"), None, node.broadcastable)
+    return folded
+
+
+@RULES(Literal)
+def uniform_array(node: Node) -> Node | None:
+    """An array of one value is that scalar, broadcast."""
+    data = node.op.data
+    if not data.ndim or not data.size:
+        return None
+    bits = data.view(f"u{data.itemsize}")
+    first = bits.flat[0]
+    uniform: Node | None = constant(data.flat[0]) if first == bits.flat[-1] and np.all(bits == first) else None
+    return uniform
+
+
+@RULES(Loop)
+def steps_run(node: Node) -> Node | None:
+    """A loop that cannot stop early takes all its trips."""
+    return None if node.index or node.op.stops_early else same(*node.needs)

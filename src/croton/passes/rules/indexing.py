@@ -1,0 +1,180 @@
+"""Products with constant sparse matrices are indexing, and indexing on a regular grid is a view."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.graph.leaves import constant
+from croton.graph.nodes import Node
+from croton.graph.types import Array
+from croton.ops import scalar
+from croton.ops.agreement import static_size
+from croton.ops.elementwise import Map, function_of
+from croton.ops.gather import Gather, Scatter, gather, scatter
+from croton.ops.reductions import Dot, reduce
+from croton.ops.slices import sliced, update_slice
+from croton.ops.transpose import insert_axes, transpose
+from croton.ops.views import broadcast, reshape
+from croton.passes.driver import Rules
+from croton.passes.matching import EXPENSIVE, keeping, likely_size, sizes_agree
+from croton.passes.rules.constants import known_value
+
+RULES = Rules()
+_SPARSE = 8  # one-hot rows this long are quicker to index than to multiply
+_VERY_SPARSE = 32  # elements for each nonzero, from which a gather and a scatter together are quicker
+_MUCH_SHORTER = 4
+
+
+@RULES(Dot)
+def sparse_product(node: Node) -> Any:
+    if node.ndim != 2 or node.dtype == "bool":
+        return None
+    a, b = node.inputs
+    if (matrix := known_value(a)) is not None:
+        return _sparse_times(matrix, b, node.needs[0])
+    if (matrix := known_value(b)) is not None:
+        result = _sparse_times(matrix.T, transpose(a, [1, 0]), node.needs[0])
+        return result and transpose(result, [1, 0])
+    return None
+
+
+def _sparse_times(matrix: Array, x: Node, length: Node) -> Any:
+    height, width = matrix.shape
+    count = np.count_nonzero(matrix)
+    if not count or count * _SPARSE > matrix.size or x.broadcastable[0]:
+        return None
+    rows, columns = np.nonzero(matrix)
+    x = broadcast(x, [length, x.shape[1]], x.broadcastable)
+    is_vector = x.broadcastable[1]
+    x = transpose(x, [0]) if is_vector else x
+
+    def table(values: Array) -> Any:
+        return constant(np.ascontiguousarray(values), None, (False,))
+
+    def weighted(terms: Node, weights: Array) -> Any:
+        return scalar.mul(terms, table(weights) if is_vector else insert_axes(table(weights), [1]))
+
+    def added_to_rows(terms: Node, places: Array) -> Any:
+        zeros = broadcast(constant(0, x.dtype), [height, *x.shape[1:]], (False, *x.broadcastable[1:]))
+        return scatter(zeros, [table(places)], terms, "add")
+
+    # A row or a column with no nonzero is padded with one zero of the matrix.
+    if len(np.unique(rows)) == count and width >= _SPARSE:
+        places, weights = _padded(height, rows, columns, matrix[rows, columns])
+        result = weighted(gather(x, [table(places)]), weights)
+    elif len(np.unique(columns)) == count and height >= _SPARSE:
+        places, weights = _padded(width, columns, rows, matrix[rows, columns])
+        result = added_to_rows(weighted(x, weights), places)
+    elif count * _VERY_SPARSE <= matrix.size:
+        result = added_to_rows(weighted(gather(x, [table(columns)]), matrix[rows, columns]), rows)
+    else:
+        return None
+    return insert_axes(result, [1]) if is_vector else result
+
+
+def _padded(length: int, at: Array, places: Array, weights: Array) -> tuple[Array, Array]:
+    all_places, all_weights = np.zeros(length, "int64"), np.zeros(length, weights.dtype)
+    all_places[at], all_weights[at] = places, weights
+    return all_places, all_weights
+
+
+def _grid(indices: Sequence[Node]) -> tuple[int, int, int] | None:
+    """(tiles, length, repeats), if the one index is `tile(repeat(arange(length), repeats), tiles)`."""
+    index = indices[0].known
+    if len(indices) > 1 or index is None or index.ndim != 1 or index.size < 2 or index[0] != 0:
+        return None
+    length = int(index[-1]) + 1
+    repeats = int(np.argmax(index != 0))
+    if length < 2 or not repeats or index.size % (length * repeats):
+        return None
+    is_regular = np.all(index.reshape(-1, length, repeats) == np.arange(length)[:, None])
+    return (index.size // (length * repeats), length, repeats) if is_regular else None
+
+
+def _grid_axes(axis: int, grid: tuple[int, int, int]) -> tuple[list[int], list[int]]:
+    """The sizes of the grid's axes, and the positions of those along which the index does not change."""
+    tiles, length, repeats = grid
+    before, after = [tiles] * (tiles > 1), [repeats] * (repeats > 1)
+    return [*before, length, *after], [axis] * len(before) + [axis + len(before) + 1] * len(after)
+
+
+def _leading(x: Node, axis: int, length: int) -> list[slice]:
+    return [*[slice(None)] * axis, slice(None if static_size(x.shape[axis]) == length else length)]
+
+
+@RULES(Gather)
+def gather_on_a_grid(node: Node) -> Any:
+    x, axis = node.inputs[0], node.op.axis
+    if (grid := _grid(node.inputs[1:])) is None or x.broadcastable[axis]:
+        return None
+    sizes, repeated = _grid_axes(axis, grid)
+    x = keeping(x, node.needs[0].inputs[1:] if node.needs[0].known is None else ())
+    spread = insert_axes(sliced(x, _leading(x, axis, grid[1])), repeated)
+    pattern = (*x.broadcastable[:axis], *[False] * len(sizes), *x.broadcastable[axis + 1 :])
+    return reshape(
+        broadcast(spread, [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]], pattern), node.shape, node.broadcastable
+    )
+
+
+@RULES(Scatter)
+def scatter_on_a_grid(node: Node) -> Any:
+    (x, terms, *indices), axis = node.inputs, node.op.axis
+    if node.op.mode != "add" or (grid := _grid(indices)) is None or x.broadcastable[axis]:
+        return None
+    sizes, repeated = _grid_axes(axis, grid)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    terms = broadcast(terms, [*before, indices[0].shape[0], *after], x.broadcastable)
+    pattern = (*x.broadcastable[:axis], *[False] * len(sizes), *x.broadcastable[axis + 1 :])
+    totals = reduce(
+        scalar.add, reshape(terms, [*terms.shape[:axis], *sizes, *terms.shape[axis + 1 :]], pattern), repeated
+    )
+    x = keeping(x, node.needs[0].inputs[1:] if node.needs[0].known is None else ())
+    return update_slice(x, _leading(x, axis, grid[1]), totals, "add")
+
+
+@RULES(Map)
+def map_before_gather(node: Node) -> Any:
+    """An expensive function of a short array's elements is applied once to each."""
+    if node.op.function.cost < EXPENSIVE or not node.ndim:
+        return None
+    gathers: list[Node] = []
+    if not _reads_only_gathers(node, gathers, 4) or not gathers:
+        return None
+    first = gathers[0]
+    source, indices = first.inputs[0], first.inputs[1:]
+    for other in gathers[1:]:
+        x = other.inputs[0]
+        if (other.op, other.inputs[1:], x.broadcastable) != (first.op, indices, source.broadcastable):
+            return None
+        if not all(map(sizes_agree, x.shape, source.shape)):
+            return None
+    indexed = slice(first.op.axis, first.op.axis + len(indices))
+    read = slice(first.op.axis, first.op.axis + max(index.ndim for index in indices))
+    short, long = _likely_count(source.shape[indexed]), _likely_count(first.shape[read])
+    if short is None or long is None or short * _MUCH_SHORTER > long:
+        return None
+    return first.op(_on_sources(node), *indices)
+
+
+def _likely_count(sizes: Sequence[Node]) -> int | None:
+    numbers = [likely_size(size) for size in sizes]
+    return None if None in numbers else functools.reduce(lambda a, b: a * (b or 0), numbers, 1)
+
+
+def _reads_only_gathers(node: Node, found: list[Node], depth: int) -> bool:
+    if type(node.op) is Gather and node.ndim:
+        found.append(node)
+    elif node.ndim:
+        is_map = function_of(node) is not None and not node.op.can_fail and depth > 0
+        return is_map and all(_reads_only_gathers(x, found, depth - 1) for x in node.inputs)
+    return True
+
+
+def _on_sources(node: Node) -> Node:
+    if not node.ndim:
+        return node
+    return node.inputs[0] if type(node.op) is Gather else node.op(*map(_on_sources, node.inputs))

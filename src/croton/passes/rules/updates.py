@@ -1,0 +1,102 @@
+"""Gradients of indexing add into arrays of zeros. Those arrays need not be made."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from croton.graph.leaves import constant
+from croton.graph.nodes import Node
+from croton.ops.elementwise import function_of
+from croton.ops.gather import Scatter
+from croton.ops.scalar import add, mul, neg, sub
+from croton.ops.slices import WHOLE, Slice, SliceUpdate
+from croton.ops.views import Concatenate, broadcast
+from croton.passes.driver import Rules
+from croton.passes.matching import is_float, keeping, number_of
+from croton.passes.rules.broadcasts import unstretched
+from croton.passes.uses import is_shared
+
+RULES = Rules()
+_LONGEST_CHAIN = 16
+
+
+def _unchecked(node: Node) -> Node:
+    """What a Broadcast that only checks sizes was given. An update's own shape holds those checks."""
+    source = unstretched(node)
+    return source if source.broadcastable == node.broadcastable else node
+
+
+def _additions(node: Node) -> list[Node]:
+    """The updates, first to last, of a chain that adds into zeros and has no other user."""
+    chain: list[Node] = []
+    while type(node.op) in (SliceUpdate, Scatter) and node.op.mode == "add" and len(chain) < _LONGEST_CHAIN:
+        if is_shared(node):
+            return []
+        chain.insert(0, node)
+        node = _unchecked(node.inputs[0])
+    return chain if number_of(unstretched(node)) == 0 else []
+
+
+def _scaled_additions(node: Node) -> tuple[Node | None, list[Node]]:
+    if function_of(node) is mul and not is_shared(node):
+        for factor, rest in (node.inputs, node.inputs[::-1]):
+            if not factor.ndim:
+                return factor, _additions(rest)
+    return None, _additions(node)
+
+
+@RULES(add, sub)
+def add_in_place_of_zeros(node: Node) -> Any:
+    """`a + c * update(zeros, y)` is `update(a, c * y)`."""
+    if node.dtype == "bool" or not node.ndim:
+        return None
+    options = [(node.inputs[0], *_scaled_additions(node.inputs[1]))]
+    if node.op.function is add:
+        options.append((node.inputs[1], *_scaled_additions(node.inputs[0])))
+    options = [option for option in options if option[2] and option[2][-1].broadcastable == node.broadcastable]
+    if not options:
+        return None
+    base, factor, chain = min(options, key=lambda option: len(option[2]))
+    result = broadcast(base, node.shape, node.broadcastable)
+    for update in chain:
+        terms = update.inputs[1] if factor is None else mul(factor, update.inputs[1])
+        result = update.op(result, terms if node.op.function is add else neg(terms), *update.inputs[2:])
+    return result
+
+
+@RULES(SliceUpdate)
+def whole_update(node: Node) -> Any:
+    x, y = node.inputs[:2]
+    if node.op.mode != "add" or any(cut != WHOLE for cut in node.op.cuts):
+        return None
+    return keeping(add(x, broadcast(y, x.shape, x.broadcastable)), node.needs)
+
+
+@RULES(SliceUpdate)
+def updates_that_tile(node: Node) -> Any:
+    """Slices that cover an axis of zeros, each once, are a concatenation."""
+    axes = [axis for axis, cut in enumerate(node.op.cuts) if cut != WHOLE]
+    if len(axes) != 1 or node.op.mode != "add" or not is_float(node):
+        return None
+    (axis,) = axes
+    chain, starts = [*_additions(_unchecked(node.inputs[0])), node], {}
+    zeros = chain[0].inputs[0]
+    for update in chain:
+        cuts = update.op.cuts if type(update.op) is SliceUpdate and len(update.inputs) == 2 else None
+        if cuts is None or len(cuts[axis]) != 3 or any(cut != WHOLE for k, cut in enumerate(cuts) if k != axis):
+            return None
+        start, stop, step = cuts[axis]
+        if step not in (None, 1) or (start or 0) < 0 or (stop is not None and stop <= (start or 0)):
+            return None
+        starts[start or 0] = update
+    if number_of(unstretched(zeros)) != 0 or zeros.broadcastable != node.broadcastable or len(starts) != len(chain):
+        return None
+    parts, position = [], 0
+    blank = broadcast(constant(0, node.dtype), node.shape, node.broadcastable)
+    while (update := starts.pop(position, None)) is not None:
+        region = Slice(update.op.cuts)(blank)
+        parts.append(broadcast(update.inputs[1], region.shape, region.broadcastable))
+        position = update.op.cuts[axis][1]
+    if starts or position is not None:
+        return None
+    return Concatenate(axis)(*parts)

@@ -1,0 +1,106 @@
+"""A view of a view is one view, or none."""
+
+from __future__ import annotations
+
+from croton.graph.nodes import Node
+from croton.ops.agreement import static_size
+from croton.ops.slices import WHOLE, Slice, sliced, windows
+from croton.ops.transpose import transpose
+from croton.ops.views import Concatenate, Reshape, concatenate, reshape
+from croton.passes.driver import Rules
+from croton.passes.matching import dropping, keeping, sizes_agree
+from croton.passes.rules.broadcasts import size_checks, unstretched
+
+RULES = Rules()
+_REVERSED = (None, None, -1)
+
+
+@RULES(Reshape, Slice)
+def view_of_fill(node: Node) -> Node | None:
+    x = node.inputs[0]
+    if checks := size_checks(x):
+        return keeping(node.op(x.inputs[0], *node.inputs[1:]), checks)
+    filling = unstretched(x)
+    return None if filling.ndim else keeping(filling, [*node.needs, *x.shape])
+
+
+@RULES(Reshape)
+def reshape_once(node: Node) -> Node | None:
+    x = node.inputs[0]
+    if type(x.op) is not Reshape:
+        return None
+    return keeping(reshape(x.inputs[0], node.shape, node.broadcastable), [*node.needs, *x.needs, *x.shape])
+
+
+@RULES(Reshape)
+def reshape_that_keeps_the_axes(node: Node) -> Node | None:
+    x = node.inputs[0]
+    old = [axis for axis, unit in enumerate(x.broadcastable) if not unit]
+    new = [size for size, unit in zip(node.shape, node.broadcastable) if not unit]
+    if len(old) != len(new) or not (len(new) < 2 or all(sizes_agree(x.shape[k], size) for k, size in zip(old, new))):
+        return None
+    kept = iter(old)
+    moved = transpose(x, [None if unit else next(kept) for unit in node.broadcastable])
+    return keeping(moved, node.needs if len(new) < 2 else node.needs[1:])
+
+
+@RULES(Slice)
+def whole_slice(node: Node) -> Node | None:
+    """A slice from 0 that is as long as its axis."""
+    x, *bounds = node.inputs
+    for window, size in zip(windows(node.op.cuts, x, bounds), x.shape):
+        if window.length is not size or window.start.known != 0 or window.step.known != 1:
+            return None
+    return x
+
+
+@RULES(Slice)
+def slice_once(node: Node) -> Node | None:
+    x = node.inputs[0]
+    if type(x.op) is not Slice or len(node.inputs) + len(x.inputs) > 2:
+        return None
+    outer, cuts = iter(node.op.cuts), []
+    for inner in x.op.cuts:
+        cut = WHOLE if len(inner) == 1 else next(outer)
+        if cut == inner == _REVERSED:
+            cuts.append(WHOLE)
+        elif WHOLE in (cut, inner):
+            cuts.append(inner if cut == WHOLE else cut)
+        else:
+            return None
+    return Slice(tuple(cuts))(x.inputs[0])
+
+
+@RULES(Slice)
+def slice_of_concatenation(node: Node) -> Node | None:
+    """A slice at known positions reads only the parts that lie there."""
+    x = node.inputs[0]
+    if type(x.op) is not Concatenate or len(node.inputs) > 1:
+        return None
+    axis, cuts = x.op.axis, node.op.cuts
+    window = windows(cuts, x, ())[axis]
+    first = cuts[axis][0] if window.length is None and cuts[axis][0] >= 0 else window.start.known
+    length = 1 if window.length is None else window.length.known
+    if first is None or length is None or length == 0 or (window.length is not None and window.step.known != 1):
+        return None
+    pieces, unread, start, stop = [], [], int(first), int(first) + int(length)
+    for part in x.inputs:
+        size = static_size(part.shape[axis])
+        if stop <= 0 or (size is not None and start >= size):
+            unread.append(part)
+        elif size is None:
+            return None
+        else:
+            key = [slice(*cut) if len(cut) == 3 else cut[0] for cut in cuts]
+            key[axis] = start if window.length is None else slice(max(start, 0), min(stop, size))
+            pieces.append(sliced(part, key))
+        start, stop = start - (size or 0), stop - (size or 0)
+    if not pieces or not unread:
+        return None
+    joined = pieces[0] if len(pieces) == 1 else concatenate(pieces, sum(len(cut) == 3 for cut in cuts[:axis]))
+    return dropping(joined, *unread, *x.shape, *x.needs)
+
+
+@RULES(Concatenate)
+def concatenation_of_one(node: Node) -> Node | None:
+    return node.inputs[0] if len(node.inputs) == 1 else None

@@ -1,0 +1,54 @@
+"""Going over a whole graph, for the passes that need more than one node in view."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+from croton.graph.function_graph import Graph
+from croton.graph.nodes import Node, current_interner
+from croton.graph.traverse import rebuild, toposort
+from croton.ops.loop import Loop
+
+# Takes an old node and what the nodes before it became. Gives all of its Op's new results, or None to keep the Op.
+Visitor: TypeAlias = Callable[[Node, dict[Node, Node]], Sequence[Node | None] | None]
+
+_orders: WeakKeyDictionary[Graph, list[Node]] = WeakKeyDictionary()
+
+
+def nodes_of(graph: Graph) -> list[Node]:
+    """Every node, each after its inputs. Passes that find nothing to do share one walk."""
+    if (order := _orders.get(graph)) is None:
+        order = _orders[graph] = toposort(graph.outputs)
+    return order
+
+
+def loops_of(graph: Graph) -> list[Node]:
+    """The first result of each loop, which stands for the loop."""
+    return list(dict.fromkeys([node.outputs[0] for node in nodes_of(graph) if type(node.op) is Loop]))
+
+
+def with_outputs(graph: Graph, outputs: Sequence[Node]) -> Graph:
+    return graph if tuple(outputs) == graph.outputs else replace(graph, outputs=tuple(outputs))
+
+
+def updated(node: Node, new: dict[Node, Node]) -> Sequence[Node]:
+    """The results of a node's Op on what its inputs became."""
+    inputs = tuple([new[x] for x in node.inputs])
+    return node.outputs if inputs == node.inputs else rebuild(node, inputs)
+
+
+def transform(graph: Graph, visit: Visitor, order: Sequence[Node] | None = None) -> Graph:
+    """Visit each Op once, from the leaves up. What a visit makes takes the node's origins, and is not visited."""
+    interner = current_interner()
+    before, new = interner.origins, dict[Node, Node]()
+    for node in nodes_of(graph) if order is None else order:
+        if node not in new:
+            interner.origins = node.origins
+            for old, result in zip(node.outputs, visit(node, new) or updated(node, new)):
+                if result is not None:
+                    new[old] = result
+    interner.origins = before
+    return with_outputs(graph, [new[output] for output in graph.outputs])

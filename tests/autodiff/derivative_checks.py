@@ -4,7 +4,7 @@ import numpy as np
 
 from croton.gradient import grad, verify_grad
 from croton.graph.evaluate import evaluate
-from croton.graph.leaves import constant
+from croton.graph.leaves import Size, constant
 from croton.graph.traverse import toposort
 from croton.graph.types import TensorType
 from croton.ops import scalar
@@ -66,4 +66,6 @@ def loop(step, trips, initials=(), sequences=(), invariants=(), **options):
 
 
 def op_names(outputs):
-    return [str(x.op) for x in toposort(outputs) if x.op is not None]
+    """The Ops that are needed for more than a shape."""
+    order = toposort(outputs, lambda x: () if type(x.op) is Size else x.inputs)
+    return [str(x.op) for x in order if x.op is not None]

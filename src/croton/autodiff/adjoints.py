@@ -41,7 +41,7 @@ class Mask:
 
     @property
     def value(self) -> Variable:
-        unbuilt: list[Any] = toposort([self], _unbuilt_parents)  # type: ignore[type-var]
+        unbuilt: list[Any] = toposort([self], _unbuilt_parents)
         for mask in unbuilt:
             if mask._value is None:
                 built = mask._build(*[parent._value for parent in mask.parents])

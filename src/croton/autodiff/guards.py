@@ -46,7 +46,8 @@ class Guard:
             return self if self in guards else next(iter(guards))
         key = frozenset(guards)
         if key not in self._unions:
-            _, holds = climb({guard: [True] for guard in guards}, _any_holds, _holds_by_side, self)
+            flags: dict[Guard, list[Any]] = {guard: [True] for guard in guards}
+            _, holds = climb(flags, _any_holds, _holds_by_side, self)
             self._unions[key] = self if holds is True else self.sides(holds)[0]
         return self._unions[key]
 

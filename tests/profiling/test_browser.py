@@ -1,4 +1,4 @@
-"""The HTML report in a real browser: a frame holds the page as saved, and a script outside it takes the measurements."""
+"""The HTML report in a real browser: a frame holds the page as saved, and a script outside measures it."""
 
 import html
 import json

@@ -110,6 +110,11 @@ def test_several_profiles_without_their_titles():
     assert [(profile.calls, len(profile.class_rows)) for profile in parse("".join(tables))] == [(None, 3), (None, 3)]
 
 
+def test_profiles_of_one_name_are_told_apart():
+    names = [profile.name for profile in parse(samples.text("theano-one-hot") * 2)]
+    assert names == ["logp (profile 1)", "logp (profile 2)"]
+
+
 def test_a_cut_never_invents_a_number():
     text = samples.text("theano-one-hot")
     (whole,) = parse(text)

@@ -104,6 +104,10 @@ def test_json_round_trip_and_summaries():
         assert sum(row["percent"] for row in entry[table]) == pytest.approx(100)
 
 
+def test_json_inside_other_text():
+    assert parse(f"loss 0.3\n```json\n{to_json([training()])}```") == [training()]
+
+
 def test_version_1_still_opens():
     assert load(samples.FIXTURES / "version-1.json") == [training()]
 

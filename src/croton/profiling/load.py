@@ -13,6 +13,7 @@ from croton.profiling.record import Profile, ProfileError
 from croton.profiling.serial import FORMAT, from_json
 
 LARGEST_INPUT = 64 * 2**20
+_JSON_START = re.compile(rf'\{{\s*+"format":\s*+"{FORMAT}"')  # a script's own output may come before it
 _TOO_LARGE = "it is over 64 MB; cut the profile out of it first"
 
 
@@ -21,8 +22,8 @@ def parse(data: str | bytes) -> list[Profile]:
     if len(data) > LARGEST_INPUT:
         raise ProfileError(_TOO_LARGE)
     text = (decode(data) if isinstance(data, bytes) else data).lstrip("\ufeff")
-    ours = re.match(r"\s*\{", text) and f'"{FORMAT}"' in text
-    if profiles := from_json(text) if ours else read_text(text):
+    ours = _JSON_START.search(text) or (f'"{FORMAT}"' in text and re.match(r"\s*\{", text))
+    if profiles := from_json(text[ours.start() :]) if ours else read_text(text):
         return profiles
     raise ProfileError("no profile found: expected Croton's JSON, or the text that profile=True prints in Theano")
 

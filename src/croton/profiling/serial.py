@@ -85,7 +85,7 @@ def _plain(value: Any) -> Any:
 def from_json(text: str) -> list[Profile]:
     """The profiles in a file of this or an earlier version. Fields that it does not know are ignored."""
     try:
-        document = json.loads(text)
+        document, _ = json.JSONDecoder().raw_decode(text.lstrip())
     except (ValueError, RecursionError) as error:
         raise ProfileError(f"the JSON is damaged or cut short: {shorten(str(error), 100)}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -128,8 +128,8 @@ def _build(kind: Any, value: Any, path: str, depth: int) -> Any:
     if isinstance(kind, type) and issubclass(kind, Enum) and value in [member.value for member in kind]:
         return kind(value)
     if kind in (int, float):
-        if type(value) in (int, kind) and (value == 0 or 1e-30 < value < 1e30):
+        if type(value) in (int, float) and (value == 0 or 1e-30 < value < 1e30) and (kind is float or value % 1 == 0):
             return kind(value)
     elif type(value) is kind:
         return value
-    raise ProfileError(f"the profile's {shorten(path, 120)} cannot be {shorten(repr(value), 40)}")
+    raise ProfileError(f"{shorten(path, 120)} cannot be {shorten(repr(value), 40)}")

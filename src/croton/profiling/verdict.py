@@ -100,7 +100,7 @@ def title(profile: Profile) -> str:
     """What the profile is of."""
     if profile.scope == "loop":
         return f"Loop {profile.name}" + (f", part of {profile.part_of}" if profile.part_of else "")
-    made = f" ({place(profile.line)})" if profile.line and place(profile.line) != profile.name else ""
+    made = f" ({place(profile.line)})" if profile.line and place(profile.line) not in profile.name else ""
     return profile.name + made
 
 

@@ -28,8 +28,8 @@ def size(count: float) -> str:
 
 
 def share(part: float, whole: float) -> str:
-    """A percentage with one decimal."""
-    return f"{percent(part, whole):.1f}%"
+    """A percentage with one decimal. Rounded rows can add up to a little more than their whole."""
+    return f"{min(percent(part, whole), 100):.1f}%"
 
 
 def percent(part: float, whole: float) -> float:

@@ -49,8 +49,8 @@ class Case:
         return seconds > 0 and seconds >= least * self.run
 
     def cost(self, seconds: float) -> str:
-        """``99.2% of the time (69.6 s)``."""
-        return f"{share(seconds, self.in_steps)} of the time ({duration(seconds)})"
+        """``99.2% of the work (69.6 s)``."""
+        return f"{share(seconds, self.in_steps)} of the work ({duration(seconds)})"
 
     def observed(self, kind: str) -> list[tuple[Observation, float]]:
         """The compiler's observations of one kind with the seconds that each concerns, largest first."""

@@ -21,8 +21,9 @@ _BYTE_ORDER_MARKS = (
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,30}[A-Za-z]")
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _ESCAPED_NEWLINE = re.compile(r'(?:\\r)?\\n(?:",?\s{0,40}"|"|)')
-_QUOTE = re.compile(r"(?<![^ \n])(?:>++|\|)(?![^ \n])|(?<![^\n])>++")
-_BREAK = re.compile(r" ?\n[ \n]*")
+_SOFT_BREAK = re.compile(r"=(?<=\n[^\n]{74}[^=\n]=)\r?\n")  # quoted-printable ends its lines at column 76
+_QUOTE = re.compile(r"[>|](?<![^ \n].)>*+(?:(?![^ \n])|(?<=>))")
+_BREAK = re.compile(r"\n[ \n]+")
 _LINE_STARTS = ("<% time>", "Time in thunks", "Time in Function.", "Total time spent in calling")
 
 
@@ -43,7 +44,7 @@ def decode(data: bytes) -> str:
 
 def clean(text: str) -> str:
     """The words of ``text``, without quoting, log prefixes or escapes."""
-    if "=3D" in text:
+    if "=3D" in text or _SOFT_BREAK.search(text):
         text = quopri.decodestring(text.encode("utf-8", "replace")).decode("utf-8", "replace")
     if any(markup in text for markup in ("&gt;", "&lt;", "&nbsp;", "<br")):
         text = re.sub(r"&#?\w{2,6};", lambda entity: html.unescape(entity[0]), re.sub(r"<br ?/?>", "\n", text))
@@ -51,7 +52,7 @@ def clean(text: str) -> str:
         text = _ESCAPED_NEWLINE.sub("\n", text)
     text = _INVISIBLE.sub("", _COLOUR.sub("", text))
     text = "\n".join(" ".join(line.split()) for line in text.splitlines())
-    return _BREAK.sub("\n", _QUOTE.sub("\n", _without_log_prefix(text)))
+    return _BREAK.sub("\n", _QUOTE.sub("\n", _without_log_prefix(text))).replace(" \n", "\n")
 
 
 def _without_log_prefix(text: str) -> str:

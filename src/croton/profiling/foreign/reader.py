@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from croton.profiling.foreign import names
 from croton.profiling.foreign.clean import clean
@@ -15,6 +17,7 @@ _TABLES = {"class": "Class", "op": "Ops", "apply": "Apply"}
 _HEADER = ("function", "scan", "message", "calls", "scan_calls", "vm", "scan_vm", "thunks", "compile")
 _PRODUCERS = ("PyTensor", "Aesara", "Theano")
 _LONGEST_NAME = 4000
+_MOST_PROFILES = 10_000
 _OPERAND = re.compile(r"(in|out)put[0-9]{1,4}:dtype=(\w{1,12}),shape=\(([0-9,L]{0,200})\)")
 _PEAK = re.compile(r"Max(?:peakmemorywithcurrentsetting[^+]{0,90}\+GPU|iflinker=cvm\(default\)):([0-9]{1,15})KB")
 _BUFFER = re.compile(r"(?<![0-9])([0-9]{1,18})B\s\[([^]]{0,300})\]\s((?:[civ]\s){1,40})")
@@ -22,16 +25,31 @@ _BUFFER = re.compile(r"(?<![0-9])([0-9]{1,18})B\s\[([^]]{0,300})\]\s((?:[civ]\s)
 
 def read_text(text: str) -> list[Profile]:
     """Every profile in ``text``, in order."""
-    drafts = [_Draft()]
-    for token in tokens(clean(text)):
-        if not drafts[-1].add(token):
-            drafts.append(_Draft())
-            drafts[-1].add(token)
-    drafts = [draft for draft in drafts if draft.has_figures()]
+    drafts = list(islice(_drafts(text), _MOST_PROFILES + 1))
+    if len(drafts) > _MOST_PROFILES:
+        drafts.pop()
+        for draft in drafts:
+            draft.profile.notes.append(f"Only the first {_MOST_PROFILES:,} profiles in the text were read.")
     producer = next((draft.producer for draft in drafts if draft.producer), "Theano")
     profiles = [draft.finish(f"profile {index}", producer) for index, draft in enumerate(drafts, 1)]
+    uses = Counter(profile.name for profile in profiles)
+    for index, profile in enumerate(profiles, 1):
+        if uses[profile.name] > 1 and profile.scope != "loop":
+            profile.name += f" (profile {index})"
     _open_loops(profiles)
     return profiles
+
+
+def _drafts(text: str) -> Iterator[_Draft]:
+    draft = _Draft()
+    for token in tokens(clean(text)):
+        if not draft.add(token):
+            if draft.has_figures():
+                yield draft
+            draft = _Draft()
+            draft.add(token)
+    if draft.has_figures():
+        yield draft
 
 
 class _Draft:
@@ -205,6 +223,7 @@ def _row_text(token: Token) -> str:
     kept = lines[0]
     for line in lines[1:40]:
         unclosed = kept.count("(") > kept.count(")") or kept.count("{") > kept.count("}")
+        unclosed |= bool(re.fullmatch(r"[a-z_]+\.[a-z_.\n]*", kept))  # a module's path, still without its class
         if not (unclosed or line.startswith(("input ", "output ", "(", "{"))):
             break
         kept += "\n" + line
@@ -215,8 +234,8 @@ def _class_name(text: str) -> str:
     if old_style := re.match(r"<class'([\w.]+)", squash(text[:200])):
         return old_style[1]
     words = text[:200].split() or [""]
-    # Two or three pieces can be one broken word; more are a name and a remark.
-    return "".join(words) if len(words) <= 3 and names.is_class_path("".join(words)) else words[0]
+    # A few pieces can be one broken word; more are a name and a remark.
+    return "".join(words) if len(words) <= 4 and names.is_class_path("".join(words)) else words[0]
 
 
 def _shape(text: str) -> tuple[int, ...]:

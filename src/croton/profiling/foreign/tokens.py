@@ -110,7 +110,8 @@ def tokens(text: str) -> Iterator[Token]:
     """The tokens of cleaned text, in order."""
     spans = heapq.merge(_rows(text), *(_phrases(text, kind) for kind in _PATTERNS))
     for (_, end, kind, values), following in pairwise(chain(spans, [(len(text), 0, "", ())])):
-        yield Token(kind, values, text[end : following[0]], following[2])
+        if values or kind != following[2]:  # a phrase without figures says no more for being repeated
+            yield Token(kind, values, text[end : following[0]], following[2])
 
 
 def _phrases(text: str, kind: str) -> Iterator[_Span]:

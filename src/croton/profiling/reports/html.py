@@ -177,7 +177,7 @@ def _inside(step: Step, profile: Profile, total: float) -> Iterator[str]:
             ("Full name", step.name if step.name != label(step, 70) else ""),
             ("Arguments", step.printed.arguments if step.printed else ""),
             ("Calls", f"{step.calls:,}, of {duration(step.seconds / calls)} each ({step.timing})"),
-            ("Shapes", " ".join([*map(str, step.shapes[:12]), step.dtype]).strip()),
+            ("Arrays", " ".join([*map(str, step.shapes[:12]), step.dtype]).strip()),
             ("Moves", f"{size(step.bytes / calls)} a call{rate(step.bytes, 'GB/s')}" if step.bytes else ""),
             ("Computes", f"{step.flops / calls:,.0f} FLOPs a call{rate(step.flops, 'GFLOP/s')}" if step.flops else ""),
             ("Threads", str(step.threads or "")),

@@ -9,7 +9,7 @@ from croton.graph.leaves import constant
 from croton.graph.nodes import Node
 from croton.graph.traverse import rebuild
 from croton.ops import scalar
-from croton.ops.agreement import Same, atoms, is_nonnegative
+from croton.ops.agreement import Same, atoms, is_nonnegative, static_size
 from croton.ops.checks import require
 from croton.ops.elementwise import Map, function_of
 
@@ -25,8 +25,8 @@ def factors(size: Node) -> tuple[int, list[Node]]:
     while pending:
         part = pending.pop()
         function = function_of(part)
-        if part.known is not None:
-            number *= int(part.known)
+        if (known := static_size(part)) is not None:
+            number *= known
         elif function is scalar.times or (function is scalar.mul and all(map(is_nonnegative, part.inputs))):
             pending += part.inputs
         else:

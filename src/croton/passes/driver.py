@@ -36,14 +36,17 @@ class Rules:
         return register
 
     def matching(self, value: Value) -> Sequence[Rule]:
-        """A scalar function's own rules come before those for every Map."""
+        """The rules for every Map come before a scalar function's own."""
         general = self.by_root.get(type(value.op), ())
-        return [*self.by_root.get(value.op.function, ()), *general] if type(value.op) is Map else general
+        own = self.by_root.get(value.op.function) if type(value.op) is Map else None
+        return [*general, *own] if own else general
 
 
 def conform(new: Node, old: Node) -> Node:
     """A replacement, given the old node's type, shape and size checks. So a rule may turn `x * ones` into `x`."""
     new = cast(new, old.dtype)
+    if new.shape == old.shape and new.broadcastable == old.broadcastable:
+        return new
     if new.broadcastable == old.broadcastable and all(
         a is b or set(atoms(b)) <= set(atoms(a)) for a, b in zip(new.shape, old.shape)
     ):
@@ -70,14 +73,13 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | No
             stack.pop()
         elif node in became:
             # If the replacement led back here and is not final, the rules go round in a circle: stop at this node.
-            final[node] = final.get(became[node], node)
-        elif waiting := [x for x in node.inputs if x not in final]:
-            stack.extend(reversed(waiting))
+            final[stack.pop()] = final.get(became[node], node)
+        elif None in (inputs := tuple(map(final.get, node.inputs))):
+            stack += [x for x in reversed(node.inputs) if x not in final]
         else:
-            inputs = tuple([final[x] for x in node.inputs])
-            new = _first_match(node, rules) if inputs == node.inputs else rebuild(node, inputs)[node.index]
+            new: Any = _first_match(node, rules) if inputs == node.inputs else rebuild(node, inputs)[node.index]  # type: ignore[type-var]
             if new is node:
-                final[node] = node
+                final[stack.pop()] = node
             else:
                 became[node] = new
                 stack.append(new)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from croton.graph.function_graph import Graph
 from croton.graph.leaves import Input, constant
 from croton.graph.nodes import Node
 from croton.graph.traverse import rebuild, substitute, toposort
+from croton.graph.value import free_scopes
 from croton.ops import scalar
 from croton.ops.agreement import static_size
 from croton.ops.branch import IfElse
 from croton.ops.checks import After
-from croton.ops.loop import Element, Loop, LoopParts
+from croton.ops.loop import Loop, LoopParts
 from croton.ops.sizes import integer, unchecked
 from croton.ops.slices import Slice
 from croton.ops.transpose import Transpose
@@ -24,6 +25,7 @@ from croton.passes.matching import keeping
 from croton.passes.walk import loops_of, transform, updated
 
 _VIEWS = (Transpose, Broadcast, Slice, After)
+_UNKNOWN = Demand(frozenset(), False)
 
 
 def takes_a_step(parts: LoopParts[Node]) -> Node:
@@ -59,9 +61,11 @@ def guarded(loop: Node, build: Callable[[LoopParts[Node]], Sequence[Node]]) -> l
     sides = []
     for old, new, idle in zip(loop.outputs, build(LoopParts.of(inside)), [integer(0), *parts.initials, *empty]):
         # Both sides state the old sizes, so that the result has them too.
-        rows = new.shape[:1] if stops and old in results.histories else old.shape[:1]
-        shaped = broadcast(new, [*rows, *old.shape[1:]], old.broadcastable)
-        sides.append(IfElse()(condition, shaped if stops else conform(new, old), keeping(idle, loop.needs)))
+        if stops and old in results.histories:
+            shaped = broadcast(new, [new.shape[0], *old.shape[1:]], old.broadcastable)
+        else:
+            shaped = conform(new, old)
+        sides.append(IfElse()(condition, shaped, keeping(idle, loop.needs)))
     return sides
 
 
@@ -96,9 +100,12 @@ def list_invariants(graph: Graph) -> Graph:
 
     def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
         results = updated(node, new)
-        sources[results[node.index]] = node
-        if type(node.op) is not Loop:
-            return results
+        if type(node.op) is Loop:
+            results = with_list(node, results[0])
+        sources.update(zip(results, node.outputs))
+        return results
+
+    def with_list(node: Node, current: Node) -> Sequence[Node]:
         own = demand[node]
 
         def is_settled(x: Node) -> bool:
@@ -107,17 +114,14 @@ def list_invariants(graph: Graph) -> Graph:
         def listed(parts: LoopParts[Node]) -> Sequence[Node]:
             return _results(replace(parts, invariants=_invariants(parts, is_settled)))
 
-        parts = LoopParts.of(results[0])
+        parts = LoopParts.of(current)
         steps = takes_a_step(LoopParts.of(node))
         invariants = _invariants(parts, is_settled)
         if steps.known or (steps, True) in own.conditions or not may_fail(invariants, is_settled):
             return _results(replace(parts, invariants=invariants))
-        return guarded(results[0], listed)
+        return guarded(current, listed)
 
     return transform(graph, visit)
-
-
-_UNKNOWN = Demand(frozenset(), False)
 
 
 def _results(parts: LoopParts[Node]) -> Sequence[Node]:
@@ -127,20 +131,21 @@ def _results(parts: LoopParts[Node]) -> Sequence[Node]:
 def _invariants(parts: LoopParts[Node], is_settled: Callable[[Node], bool]) -> list[Node]:
     """The outermost invariant values that every step needs, or that are computed outside in any case."""
     scope = parts.scope
+    outer = free_scopes(parts.roots) - {scope.id}
 
     def inside(node: Node) -> bool:
         # A view costs nothing where it is read, and a copy if it is kept.
-        return scope.id in node.free or (node.ndim > 0 and type(node.op) in (*_VIEWS, Iota))
+        return not node.free <= outer or (node.ndim > 0 and type(node.op) in (*_VIEWS, Iota))
 
     def operands(node: Node, certain: bool) -> Sequence[Node]:
         if scope.owns(node):
             return node.shape
         return certain_dependencies(node) if certain else node.deps
 
-    always: Collection[Node] = set(toposort(parts.roots, lambda x: operands(x, True) if inside(x) else ()))
+    always = set(toposort(parts.roots, lambda x: operands(x, True) if inside(x) else ()))
 
     def is_listed(node: Node) -> bool:
         return not inside(node) and (node in always or node in parts.invariants or is_settled(node))
 
     reached = toposort(parts.roots, lambda x: () if is_listed(x) else operands(x, False))
-    return [x for x in reached if is_listed(x) and x.known is None and type(x.op) not in (Input, Element)]
+    return [x for x in reached if is_listed(x) and x.known is None and type(x.op) is not Input]

@@ -64,8 +64,10 @@ def _merge(loops: list[LoopParts[Node]]) -> list[list[Node]]:
     nexts = dict(zip(loops[0].carries, loops[0].nexts))
     for k, parts in enumerate(loops[1:], 1):
         # A loop that shares the scope, and steps the shared carries alike, is the same recurrence.
-        if parts.scope != loops[0].scope or any(nexts.get(c, n) is not n for c, n in zip(parts.carries, parts.nexts)):
-            loops[k] = parts = _moved(parts, loops[0], max([carry.op.slot for carry in nexts], default=-1) + 1)
+        slots = {carry.op.slot for carry in nexts}
+        clashes = [c for c, n in zip(parts.carries, parts.nexts) if c.op.slot in slots and nexts.get(c) is not n]
+        if parts.scope != loops[0].scope or clashes:
+            loops[k] = parts = _moved(parts, loops[0], max(slots, default=-1) + 1)
         nexts.update(zip(parts.carries, parts.nexts))
     outs = list(dict.fromkeys([out for parts in loops for out in parts.outs]))
     invariants = list(dict.fromkeys([x for parts in loops for x in parts.invariants]))

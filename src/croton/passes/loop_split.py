@@ -27,7 +27,7 @@ from croton.passes.batching import AllSteps, can_batch, has_fixed_shape, is_prod
 from croton.passes.demand import certain_inputs
 from croton.passes.driver import conform
 from croton.passes.loop_guard import guarded, may_fail, takes_a_step
-from croton.passes.matching import EXPENSIVE, keeping, rank
+from croton.passes.matching import EXPENSIVE, is_float, keeping, rank
 from croton.passes.walk import loops_of, transform, updated
 
 
@@ -165,7 +165,7 @@ class _Plan:
         """The values whose histories the loop must keep, for these to be known at all steps."""
 
         def is_derived(node: Node) -> bool:
-            return node in self.late or type(node.op) is Transpose
+            return node in self.late or (type(node.op) in (Transpose, Broadcast, After) and can_batch(node, self.scope))
 
         found = toposort(values, lambda x: self._varying(x) if is_derived(x) else ())
         return [x for x in found if self.scope.id in x.free and not is_derived(x) and x not in self.early]
@@ -174,12 +174,12 @@ class _Plan:
         """The values that the loop reads from sequences made before it."""
 
         def is_hoisted(node: Node) -> bool:
-            cheap_scalar = not rank(node) and type(node.op) not in (Slice, Transpose, Broadcast, After)
+            cheap_scalar = (
+                not rank(node) and is_float(node) and type(node.op) not in (Slice, Transpose, Broadcast, After)
+            )
             return node in self.early and self._is_work(node) and (cheap_scalar or self._pays(node))
 
-        found = toposort(
-            roots, lambda x: node_inputs if (node_inputs := self._varying(x)) and not is_hoisted(x) else ()
-        )
+        found = toposort(roots, lambda x: () if is_hoisted(x) else self._varying(x))
         return [x for x in found if is_hoisted(x)]
 
     def _roots(self) -> list[Node]:
@@ -194,7 +194,7 @@ class _Plan:
         eager = {x for value in self.parts.eager for x in (value, *value.shape)}
         roots = self._roots()
         staying = set(self.scope.body(roots)) - set(self.scope.body(self._hoisted(roots)))
-        moved = [x for x in self.body if x not in staying]
+        moved = [x for x in (*self.body, *self.parts.outs) if x not in staying]
         return bool(self.sums) or may_fail(moved, lambda x: x in eager or x in staying or type(x.op) is Element)
 
     def build(self) -> list[Node]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from croton.graph.leaves import Input, Size
 from croton.graph.nodes import Node
 from croton.graph.types import Array
 from croton.ops.agreement import Same, atoms, static_size
 from croton.ops.checks import After
+from croton.ops.elementwise import Map
+from croton.ops.reductions import Reduce
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast
 
@@ -49,21 +51,34 @@ def likely_size(size: Node) -> int | None:
     return static_size(size)
 
 
-def is_check(size: Node) -> bool:
-    """Whether working out a size or a need can fail, so far as its own Op tells."""
-    return size.op.can_fail or type(size.op) is After
+def _failing_parts(checks: Iterable[Node]) -> list[Node]:
+    """The scalars, less the plain arithmetic around those of them that can fail."""
+    found: dict[Node, bool] = {}
+    pending = list(checks)[::-1]
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            is_plain = type(node.op) is Map and not node.op.can_fail and len(found) < _MOST_DROPPED
+            found[node] = not is_plain and node.known is None and type(node.op) not in (Size, Input)
+            pending += node.inputs if is_plain else ()
+    return [node for node, can_fail in found.items() if can_fail]
 
 
 def keeping(new: Node, checks: Iterable[Node]) -> Node:
     """`new`, once those of the scalar checks have passed that it does not make itself."""
-    pending = [check for check in checks if check.known is None and type(check.op) is not Size]
+    pending = _failing_parts(checks)
     if not pending:
         return new
-    if type(new.op) is After:
+    if type(new.op) is After and all(type(check.op) is Same for check in new.inputs[1:]):
         new, pending = new.inputs[0], [*new.inputs[1:], *pending]
-    made = [set(atoms(x)) for x in (*new.shape, *new.needs)]
+    made = [set(atoms(x)) for x in (*new.shape, *new.needs, *[size for x in new.inputs for size in _sizes(x, new)])]
     pending = [check for check in dict.fromkeys(pending) if not any(own.issuperset(atoms(check)) for own in made)]
     return After()(new, *pending) if pending else new
+
+
+def _sizes(operand: Node, node: Node) -> Sequence[Node]:
+    """The sizes of an operand that is computed whenever the node is."""
+    return operand.shape if type(node.op) in (Map, Reduce, Transpose) else ()
 
 
 def dropping(new: Node, *dropped: Node) -> Node | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from contextvars import ContextVar
 
 from croton.graph.function_graph import Graph
@@ -25,15 +24,14 @@ class Uses:
     def __init__(self, graph: Graph) -> None:
         self.shared: set[Node] = set()
         self.rounded: set[Node] = set()
-        counts = Counter(graph.outputs)
+        user: dict[Node, Node] = {output: output for output in graph.outputs}
         for node in nodes_of(graph):
-            counts.update(set(node.inputs))
+            for x in node.inputs:
+                if user.setdefault(x, node.outputs[0]) is not node.outputs[0] and x not in self.shared:
+                    self._mark_shared(x)
             if _is_step_function(node):
                 for x in node.inputs:
                     self._mark_rounded(x)
-        for node, count in counts.items():
-            if count > 1:
-                self._mark_shared(node)
 
     def _mark_shared(self, node: Node) -> None:
         self.shared.add(node)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
 
 from croton.graph.leaves import constant
 from croton.graph.nodes import Node
-from croton.ops.agreement import Same, broadcast_shape, joint_pattern, same
+from croton.ops.agreement import Same, broadcast_shape, joint_pattern, same, static_size
 from croton.ops.checks import After
 from croton.ops.elementwise import Map
-from croton.ops.transpose import Transpose
+from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Broadcast, Reshape, broadcast, reshape
 from croton.passes.driver import Rules
 from croton.passes.matching import keeping, sizes_agree
@@ -41,7 +42,25 @@ def is_repeat(node: Node) -> bool:
 
 
 @RULES(Map)
-def map_before_broadcast(node: Node) -> Node | None:
+def map_before_views(node: Node) -> Node | None:
+    """Most maps read no view, and one look at their operands settles that."""
+    kinds = {type(x.op) for x in node.inputs if x.ndim or type(x.op) is After}
+    if (Broadcast in kinds or After in kinds) and (new := _before_broadcast(node)):
+        return new
+    if kinds == {Transpose}:
+        return _applied(node.op, node.inputs)
+    return _before_repeat(node) if Reshape in kinds else None
+
+
+def _applied(op: Map, operands: Sequence[Node]) -> Node:
+    """A map of the operands, taken before their axes of length 1 are added if they all add the same ones."""
+    views = {(x.op, x.inputs[0].ndim) if type(x.op) is Transpose else None for x in operands if x.ndim}
+    if len(views) == 1 and (view := views.pop()) and view[0].is_wrapper and view[1] < len(view[0].order):
+        return transpose(op(*[x.inputs[0] if x.ndim else x for x in operands]), view[0].order)
+    return op(*operands)
+
+
+def _before_broadcast(node: Node) -> Node | None:
     operands, checks = [], list[Node]()
     for x in node.inputs:
         own = size_checks(x)
@@ -52,11 +71,10 @@ def map_before_broadcast(node: Node) -> Node | None:
     # What can fail must not run if the broadcast result is empty.
     if node.op.can_fail and joint_pattern(operands) != node.broadcastable:
         return None
-    return keeping(broadcast(node.op(*operands), node.shape, node.broadcastable), checks)
+    return keeping(broadcast(_applied(node.op, operands), node.shape, node.broadcastable), checks)
 
 
-@RULES(Map)
-def map_before_repeat(node: Node) -> Node | None:
+def _before_repeat(node: Node) -> Node | None:
     """A function of arrays that were flattened from one grid is applied on the grid."""
     flat = [x for x in node.inputs if x.ndim and x.known is None]
     if not flat or node.op.can_fail or not all(type(x.op) is Reshape and x.inputs[0].ndim > x.ndim for x in flat):
@@ -67,7 +85,8 @@ def map_before_repeat(node: Node) -> Node | None:
         grid.broadcastable == first.broadcastable and all(map(sizes_agree, grid.shape, first.shape)) for grid in grids
     ):
         return None
-    is_static = all(size.known is not None for size in (*first.shape, *node.shape, *flat[0].needs))
+    sizes: list[Any] = [static_size(size) for size in first.shape]
+    is_static = None not in sizes and all(size.known is not None for size in (*node.shape, *flat[0].needs))
     tables = [x for x in node.inputs if x.ndim and x.known is not None]
     shrinks = not tables and joint_pattern([unstretched(grid) for grid in grids]) != first.broadcastable
     if not (is_static or shrinks):
@@ -75,13 +94,13 @@ def map_before_repeat(node: Node) -> Node | None:
 
     def on_grid(x: Node) -> Node:
         if x.known is None or not x.ndim:
-            return x.inputs[0] if x.ndim else x
-        table: Node = constant(
-            np.reshape(x.known, [int(size.known) for size in first.shape]), None, first.broadcastable
-        )  # type: ignore[arg-type]
+            return unstretched(x.inputs[0]) if x.ndim else x
+        table: Node = constant(x.known.reshape(sizes), None, first.broadcastable)
         return table
 
-    result = broadcast(node.op(*map(on_grid, node.inputs)), broadcast_shape(grids), first.broadcastable)
+    result = broadcast(
+        _applied(node.op, [on_grid(x) for x in node.inputs]), broadcast_shape(grids), first.broadcastable
+    )
     return keeping(reshape(result, flat[0].shape, node.broadcastable), [need for x in flat for need in x.needs])
 
 
@@ -90,8 +109,11 @@ def transpose_before_broadcast(node: Node) -> Node | None:
     x = node.inputs[0]
     if checks := size_checks(x):
         return keeping(node.op(x.inputs[0]), checks)
-    source = unstretched(x)
-    return source if not source.ndim else None if source is x else node.op(source)
+    if (source := unstretched(x)) is not x or not x.ndim:
+        return node.op(source) if source.ndim else source
+    # One axis of length 1 is as good as another.
+    order = [None if axis is None or x.broadcastable[axis] else axis for axis in node.op.order]
+    return x if order == [None if unit else k for k, unit in enumerate(x.broadcastable)] else transpose(x, order)
 
 
 @RULES(Broadcast)

@@ -12,13 +12,14 @@ from croton.graph.leaves import constant
 from croton.graph.nodes import Node
 from croton.graph.types import Array
 from croton.ops import scalar
-from croton.ops.agreement import static_size
+from croton.ops.checks import After
 from croton.ops.elementwise import Map, function_of
 from croton.ops.gather import Gather, Scatter, gather, scatter
 from croton.ops.reductions import Dot, reduce
+from croton.ops.sizes import integer
 from croton.ops.slices import sliced, update_slice
 from croton.ops.transpose import insert_axes, transpose
-from croton.ops.views import broadcast, reshape
+from croton.ops.views import Iota, broadcast, reshape
 from croton.passes.driver import Rules
 from croton.passes.matching import EXPENSIVE, keeping, likely_size, sizes_agree
 from croton.passes.rules.constants import known_value
@@ -102,22 +103,37 @@ def _grid_axes(axis: int, grid: tuple[int, int, int]) -> tuple[list[int], list[i
     return [*before, length, *after], [axis] * len(before) + [axis + len(before) + 1] * len(after)
 
 
-def _leading(x: Node, axis: int, length: int) -> list[slice]:
-    return [*[slice(None)] * axis, slice(None if static_size(x.shape[axis]) == length else length)]
+def _leading(node: Node, length: Node) -> tuple[Node, list[slice]]:
+    """A gather's or scatter's array, checked to have this many rows on the indexed axis, and the key of those rows."""
+    x, key = node.inputs[0], [slice(None)] * (node.op.axis + 1)
+    size = x.shape[node.op.axis]
+    if not sizes_agree(size, length):
+        x, key[-1] = keeping(x, node.needs[0].inputs[1:] if type(node.needs[0].op) is After else ()), slice(length)
+    return x, key
+
+
+@RULES(Gather, Scatter)
+def index_that_counts(node: Node) -> Any:
+    """`x[arange(n)]` is `x[:n]`."""
+    *operands, index = node.inputs
+    if type(index.op) is not Iota or len(operands) != (1 if type(node.op) is Gather else 2):
+        return None
+    x, key = _leading(node, index.shape[0])
+    if type(node.op) is Gather:
+        return sliced(x, key)
+    return keeping(update_slice(x, key, operands[1], node.op.mode), index.shape)
 
 
 @RULES(Gather)
 def gather_on_a_grid(node: Node) -> Any:
-    x, axis = node.inputs[0], node.op.axis
-    if (grid := _grid(node.inputs[1:])) is None or x.broadcastable[axis]:
+    axis = node.op.axis
+    if (grid := _grid(node.inputs[1:])) is None or node.inputs[0].broadcastable[axis]:
         return None
     sizes, repeated = _grid_axes(axis, grid)
-    x = keeping(x, node.needs[0].inputs[1:] if node.needs[0].known is None else ())
-    spread = insert_axes(sliced(x, _leading(x, axis, grid[1])), repeated)
+    x, key = _leading(node, integer(grid[1]))
     pattern = (*x.broadcastable[:axis], *[False] * len(sizes), *x.broadcastable[axis + 1 :])
-    return reshape(
-        broadcast(spread, [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]], pattern), node.shape, node.broadcastable
-    )
+    spread = broadcast(insert_axes(sliced(x, key), repeated), [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]], pattern)
+    return reshape(spread, node.shape, node.broadcastable)
 
 
 @RULES(Scatter)
@@ -126,14 +142,10 @@ def scatter_on_a_grid(node: Node) -> Any:
     if node.op.mode != "add" or (grid := _grid(indices)) is None or x.broadcastable[axis]:
         return None
     sizes, repeated = _grid_axes(axis, grid)
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    terms = broadcast(terms, [*before, indices[0].shape[0], *after], x.broadcastable)
+    terms = broadcast(terms, [*x.shape[:axis], indices[0].shape[0], *x.shape[axis + 1 :]], x.broadcastable)
     pattern = (*x.broadcastable[:axis], *[False] * len(sizes), *x.broadcastable[axis + 1 :])
-    totals = reduce(
-        scalar.add, reshape(terms, [*terms.shape[:axis], *sizes, *terms.shape[axis + 1 :]], pattern), repeated
-    )
-    x = keeping(x, node.needs[0].inputs[1:] if node.needs[0].known is None else ())
-    return update_slice(x, _leading(x, axis, grid[1]), totals, "add")
+    terms = reshape(terms, [*terms.shape[:axis], *sizes, *terms.shape[axis + 1 :]], pattern)
+    return update_slice(*_leading(node, integer(grid[1])), reduce(scalar.add, terms, repeated), "add")
 
 
 @RULES(Map)

@@ -9,16 +9,19 @@ import numpy as np
 
 from croton.graph.nodes import Node
 from croton.ops import scalar
+from croton.ops.agreement import broadcast_shape
 from croton.ops.elementwise import cast, function_of
+from croton.ops.gather import positions_of
 from croton.ops.reductions import Reduce, reduce
 from croton.ops.scalar import add, mul, neg, where
 from croton.ops.sizes import product
 from croton.ops.transpose import Transpose, transpose
-from croton.ops.views import Reshape, broadcast
+from croton.ops.views import Reshape, broadcast, full_like
 from croton.passes.driver import Rules
 from croton.passes.matching import is_float, keeping, number_of
 from croton.passes.rules.broadcasts import size_checks, unstretched
 from croton.passes.rules.products import scaled
+from croton.passes.rules.updates import is_one_for_each_row
 from croton.passes.uses import is_shared
 
 RULES = Rules()
@@ -134,3 +137,18 @@ def selection_out_of_sum(node: Node) -> Any:
         return None  # two sums would take the place of one
     totals = [side if number_of(side) == 0 else node.op(broadcast(side, x.shape, x.broadcastable)) for side in sides]
     return where(_without(condition, axes), *totals)
+
+
+@RULES(Reduce)
+def reduce_of_scatter(node: Node) -> Any:
+    """With one term for each row, as in `x[arange(n), labels]`, the row's total needs no array of zeros."""
+    x, function = node.inputs[0], node.op.function
+    if not is_one_for_each_row(x) or node.op.axes != (1,) or number_of(unstretched(x.inputs[0])) != 0:
+        return None
+    if function is not add and function is not scalar.or_:
+        return None
+    terms, rows, columns = x.inputs[1:]
+    # The columns no longer matter, but must be in range.
+    terms = where(scalar.ge(positions_of(x)[1], 0), terms, 0)
+    totals = x.op(full_like(node, 0), broadcast(terms, broadcast_shape([rows, columns]), (False,)), rows)
+    return keeping(totals, x.shape)

@@ -10,9 +10,9 @@ from croton.ops.elementwise import function_of
 from croton.ops.gather import Scatter
 from croton.ops.scalar import add, mul, neg, sub
 from croton.ops.slices import WHOLE, Slice, SliceUpdate
-from croton.ops.views import Concatenate, broadcast
+from croton.ops.views import Concatenate, Iota, broadcast
 from croton.passes.driver import Rules
-from croton.passes.matching import is_float, keeping, number_of
+from croton.passes.matching import dropping, is_float, number_of
 from croton.passes.rules.broadcasts import unstretched
 from croton.passes.uses import is_shared
 
@@ -26,11 +26,18 @@ def _unchecked(node: Node) -> Node:
     return source if source.broadcastable == node.broadcastable else node
 
 
+def is_one_for_each_row(node: Node) -> bool:
+    """Whether a node writes to a matrix at `[arange(n), columns]`, which is far less work than a pass over it."""
+    if type(node.op) is not Scatter or node.ndim != 2 or len(node.inputs) != 4:
+        return False
+    return type(node.inputs[2].op) is Iota and node.inputs[3].broadcastable == (False,)
+
+
 def _additions(node: Node) -> list[Node]:
     """The updates, first to last, of a chain that adds into zeros and has no other user."""
     chain: list[Node] = []
     while type(node.op) in (SliceUpdate, Scatter) and node.op.mode == "add" and len(chain) < _LONGEST_CHAIN:
-        if is_shared(node):
+        if is_shared(node) and not is_one_for_each_row(node):
             return []
         chain.insert(0, node)
         node = _unchecked(node.inputs[0])
@@ -67,9 +74,10 @@ def add_in_place_of_zeros(node: Node) -> Any:
 @RULES(SliceUpdate)
 def whole_update(node: Node) -> Any:
     x, y = node.inputs[:2]
-    if node.op.mode != "add" or any(cut != WHOLE for cut in node.op.cuts):
+    if any(cut != WHOLE for cut in node.op.cuts):
         return None
-    return keeping(add(x, broadcast(y, x.shape, x.broadcastable)), node.needs)
+    y = broadcast(y, x.shape, x.broadcastable)
+    return add(x, y) if node.op.mode == "add" else dropping(y, x)
 
 
 @RULES(SliceUpdate)

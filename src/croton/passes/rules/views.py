@@ -27,6 +27,8 @@ def view_of_fill(node: Node) -> Node | None:
 @RULES(Reshape)
 def reshape_once(node: Node) -> Node | None:
     x = node.inputs[0]
+    if (source := unstretched(x)) is not x and source.broadcastable == x.broadcastable:
+        return keeping(reshape(source, node.shape, node.broadcastable), [*node.needs, *x.shape])
     if type(x.op) is not Reshape:
         return None
     return keeping(reshape(x.inputs[0], node.shape, node.broadcastable), [*node.needs, *x.needs, *x.shape])
@@ -48,10 +50,9 @@ def reshape_that_keeps_the_axes(node: Node) -> Node | None:
 def whole_slice(node: Node) -> Node | None:
     """A slice from 0 that is as long as its axis."""
     x, *bounds = node.inputs
-    for window, size in zip(windows(node.op.cuts, x, bounds), x.shape):
-        if window.length is not size or window.start.known != 0 or window.step.known != 1:
-            return None
-    return x
+    if node.shape != x.shape:
+        return None
+    return x if all(w.start.known == 0 and w.step.known == 1 for w in windows(node.op.cuts, x, bounds)) else None
 
 
 @RULES(Slice)

@@ -1,16 +1,17 @@
 """Croton: symbolic tensors, differentiated and compiled to native code."""
 
-from croton import gradient, ifelse, tensor
+from croton import gradient, ifelse, printing, tensor
 from croton.cloning import clone
 from croton.config import config
 from croton.gradient import Lop, Rop, grad
+from croton.printing import debugprint, pp
 from croton.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from croton.tensor.sharedvar import shared
 from croton.version import __version__
 
 __all__ = [
-    "Lop", "OrderedUpdates", "Rop", "__version__", "clone", "config", "foldl", "foldr", "grad", "gradient", "ifelse",
-    "map", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until",
+    "Lop", "OrderedUpdates", "Rop", "__version__", "clone", "config", "debugprint", "foldl", "foldr", "grad",
+    "gradient", "ifelse", "map", "pp", "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until",
 ]  # fmt: skip
 
 # `tensor` offers these too, but may not import the module that defines them.

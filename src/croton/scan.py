@@ -135,7 +135,7 @@ def _value_and_taps(entry: Any, key: str) -> tuple[Any, list[int] | None]:
 
 
 def _step_name(source: Tensor, tap: int) -> str | None:
-    return source.name and f"{source.name}[t{f'{tap:+}' if tap else ''}]"  # type: ignore[no-any-return]
+    return source.name and f"{source.name}[t{f'{tap:+}' if tap else ''}]"
 
 
 def _tapped_views(entry: Any, backwards: bool) -> list[tuple[Tensor, str | None]]:
@@ -269,7 +269,7 @@ def _carry_shared(parts: LoopParts[Any], updates: dict[Any, Any], non_sequences:
 
 def _read_afresh(x: Tensor, fixed: set[Tensor], running: frozenset[int]) -> Sequence[Tensor]:
     """The inputs through which a step sees updates: all but those of non-sequences and of running loops' parameters."""
-    return () if x in fixed or (isinstance(x.op, Parameter) and x.op.scope in running) else x.inputs  # type: ignore[no-any-return]
+    return () if x in fixed or (isinstance(x.op, Parameter) and x.op.scope in running) else x.inputs
 
 
 def _invariants(parts: LoopParts[Any], non_sequences: Sequence[Tensor], first_inner: int) -> list[Tensor]:

@@ -29,13 +29,14 @@ from croton.tensor.elementwise import (
     square, sub, switch, tan, tanh, tensor_copy, tri_gamma, true_div, trunc, where, xor,
 )
 from croton.tensor.extra_ops import bartlett, bincount, diff, ravel_multi_index, unravel_index
-from croton.tensor.indexing import choose, compress, flatnonzero, nonzero, nonzero_values, take
+from croton.tensor.indexing import choose, compress, flatnonzero, inverse_permutation, nonzero, nonzero_values, take
 from croton.tensor.joining import (
     concatenate, horizontal_stack, join, repeat, roll, split, stack, stacklists, tile, vertical_stack,
 )
-from croton.tensor.products import batched_dot, batched_tensordot, dot, matmul, outer, tensordot
+from croton.tensor.products import batched_dot, batched_tensordot, cov, dot, matmul, outer, tensordot
 from croton.tensor.reductions import (
-    all, any, argmax, argmin, cumprod, cumsum, logsumexp, max, max_and_argmax, mean, min, prod, ptp, std, sum, var,
+    all, any, argmax, argmin, cumprod, cumsum, logsumexp, max, max_and_argmax, mean, min, norm, prod, ptp, std, sum,
+    var,
 )
 from croton.tensor.shapes import (
     addbroadcast, flatten, patternbroadcast, reshape, shape, shape_padaxis, shape_padleft, shape_padright,
@@ -53,26 +54,26 @@ __all__ = [
     "as_tensor_variable", "bartlett", "batched_dot", "batched_tensordot", "bcol", "bincount", "bitwise_and",
     "bitwise_not", "bitwise_or", "bitwise_xor", "bmatrix", "brow", "bscalar", "btensor3", "btensor4", "btensor5",
     "btensor6", "btensor7", "bvector", "cast", "ceil", "ceil_intdiv", "choose", "clip", "col", "cols", "compress",
-    "concatenate", "constant", "cos", "cosh", "cumprod", "cumsum", "dcol", "dcols", "deg2rad", "diag", "diagonal",
-    "diff", "divmod", "dmatrices", "dmatrix", "dot", "drow", "drows", "dscalar", "dscalars", "dtensor3", "dtensor4",
-    "dtensor5", "dtensor6", "dtensor7", "dvector", "dvectors", "eq", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "exp",
-    "exp2", "expm1", "extra_ops", "eye", "fcol", "fcols", "fill", "fill_diagonal", "fill_diagonal_offset",
-    "flatnonzero", "flatten", "floor", "floor_div", "fmatrices", "fmatrix", "frow", "frows", "fscalar", "fscalars",
-    "ftensor3", "ftensor4", "ftensor5", "ftensor6", "ftensor7", "fvector", "fvectors", "gamma", "gammaln", "ge",
-    "get_scalar_constant_value", "get_vector_length", "gt", "horizontal_stack", "icol", "icols", "identity_like",
-    "imatrices", "imatrix", "inc_subtensor", "int_div", "inv", "invert", "iround", "irow", "irows", "iscalar",
-    "iscalars", "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor4", "itensor5", "itensor6", "itensor7",
-    "ivector", "ivectors", "join", "largest", "lcol", "lcols", "le", "lmatrices", "lmatrix", "log", "log10", "log1mexp",
-    "log1p", "log2", "logsumexp", "lrow", "lrows", "lscalar", "lscalars", "lt", "ltensor3", "ltensor4", "ltensor5",
-    "ltensor6", "ltensor7", "lvector", "lvectors", "matmul", "matrices", "matrix", "max", "max_and_argmax", "maximum",
-    "mean", "mgrid", "min", "minimum", "mod", "mul", "neg", "neq", "nnet", "nonzero", "nonzero_values", "ogrid", "ones",
-    "ones_like", "opt", "or_", "outer", "patternbroadcast", "pow", "power", "prod", "psi", "ptp", "rad2deg",
-    "ravel_multi_index", "repeat", "reshape", "roll", "round", "round_half_away_from_zero", "round_half_to_even", "row",
-    "rows", "scalar", "scalars", "set_subtensor", "sgn", "shape", "shape_padaxis", "shape_padleft", "shape_padright",
-    "sin", "sinh", "smallest", "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "stacklists",
-    "std", "sub", "sum", "swapaxes", "switch", "take", "tan", "tanh", "tensor", "tensor3", "tensor4", "tensor5",
-    "tensor6", "tensor7", "tensor_copy", "tensordot", "tile", "trace", "transpose", "tri", "tri_gamma", "tril", "triu",
-    "true_div", "trunc", "unbroadcast", "unravel_index", "var", "vector", "vectors", "vertical_stack", "wcol", "where",
-    "wmatrix", "wrow", "wscalar", "wtensor3", "wtensor4", "wtensor5", "wtensor6", "wtensor7", "wvector", "xor", "zeros",
-    "zeros_like",
+    "concatenate", "constant", "cos", "cosh", "cov", "cumprod", "cumsum", "dcol", "dcols", "deg2rad", "diag",
+    "diagonal", "diff", "divmod", "dmatrices", "dmatrix", "dot", "drow", "drows", "dscalar", "dscalars", "dtensor3",
+    "dtensor4", "dtensor5", "dtensor6", "dtensor7", "dvector", "dvectors", "eq", "erf", "erfc", "erfcinv", "erfcx",
+    "erfinv", "exp", "exp2", "expm1", "extra_ops", "eye", "fcol", "fcols", "fill", "fill_diagonal",
+    "fill_diagonal_offset", "flatnonzero", "flatten", "floor", "floor_div", "fmatrices", "fmatrix", "frow", "frows",
+    "fscalar", "fscalars", "ftensor3", "ftensor4", "ftensor5", "ftensor6", "ftensor7", "fvector", "fvectors", "gamma",
+    "gammaln", "ge", "get_scalar_constant_value", "get_vector_length", "gt", "horizontal_stack", "icol", "icols",
+    "identity_like", "imatrices", "imatrix", "inc_subtensor", "int_div", "inv", "inverse_permutation", "invert",
+    "iround", "irow", "irows", "iscalar", "iscalars", "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor4",
+    "itensor5", "itensor6", "itensor7", "ivector", "ivectors", "join", "largest", "lcol", "lcols", "le", "lmatrices",
+    "lmatrix", "log", "log10", "log1mexp", "log1p", "log2", "logsumexp", "lrow", "lrows", "lscalar", "lscalars", "lt",
+    "ltensor3", "ltensor4", "ltensor5", "ltensor6", "ltensor7", "lvector", "lvectors", "matmul", "matrices", "matrix",
+    "max", "max_and_argmax", "maximum", "mean", "mgrid", "min", "minimum", "mod", "mul", "neg", "neq", "nnet",
+    "nonzero", "nonzero_values", "norm", "ogrid", "ones", "ones_like", "opt", "or_", "outer", "patternbroadcast", "pow",
+    "power", "prod", "psi", "ptp", "rad2deg", "ravel_multi_index", "repeat", "reshape", "roll", "round",
+    "round_half_away_from_zero", "round_half_to_even", "row", "rows", "scalar", "scalars", "set_subtensor", "sgn",
+    "shape", "shape_padaxis", "shape_padleft", "shape_padright", "sin", "sinh", "smallest", "specify_shape", "split",
+    "sqr", "sqrt", "square", "squeeze", "stack", "stacklists", "std", "sub", "sum", "swapaxes", "switch", "take", "tan",
+    "tanh", "tensor", "tensor3", "tensor4", "tensor5", "tensor6", "tensor7", "tensor_copy", "tensordot", "tile",
+    "trace", "transpose", "tri", "tri_gamma", "tril", "triu", "true_div", "trunc", "unbroadcast", "unravel_index",
+    "var", "vector", "vectors", "vertical_stack", "wcol", "where", "wmatrix", "wrow", "wscalar", "wtensor3", "wtensor4",
+    "wtensor5", "wtensor6", "wtensor7", "wvector", "xor", "zeros", "zeros_like",
 ]

@@ -59,9 +59,9 @@ def ones_like(model: TensorLike, dtype: Any = None) -> Tensor:
 def fill(model: TensorLike, value: TensorLike) -> Tensor:
     """`value`, broadcast against `model`."""
     model, value = as_tensor_variable(model), as_tensor_variable(value)
-    if not model.ndim and model.known is None:
-        # A scalar has no size to ask for, yet the result must still count as using it.
-        return After()(value, scalar.eq(Size(0)(pad_left(model, 1)), 1))
+    if all(model.broadcastable) and model.known is None:
+        # There is no size to ask for, yet `function` must not take the model for an unused input.
+        value = After()(value, scalar.eq(Size(0)(pad_left(model, model.ndim or 1)), 1))
     if not value.ndim:
         return views.broadcast_like(value, model)
     ndim = max(model.ndim, value.ndim)
@@ -120,7 +120,8 @@ def identity_like(x: TensorLike) -> Tensor:
     x = as_tensor_variable(x)
     if x.ndim != 2:
         raise TypeError(f"identity_like needs a matrix, but {label(x)} is a {x.type}.")
-    return eye(*shape_of(x), dtype=x.dtype)
+    rows, columns = shape_of(x)
+    return eye(rows, columns, dtype=x.dtype)
 
 
 class _Grid:

@@ -9,7 +9,7 @@ import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
-from croton.graph.leaves import Size, shape_of
+from croton.graph.leaves import shape_of
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
@@ -29,7 +29,7 @@ from croton.tensor.conversion import (
 from croton.tensor.creation import fill
 from croton.tensor.joining import stack
 from croton.tensor.shapes import flatten
-from croton.tensor.static import scalars_in
+from croton.tensor.static import sizes_in
 
 _ALL = slice(None)
 
@@ -151,12 +151,7 @@ def _part_of_shape(x: Tensor, key: Any) -> Tensor | None:
     """`x[key]` straight from the sizes that `x` holds, if it is a shape and the key is fixed."""
     key = int(key) if isinstance(key, np.integer) else key
     bounds = (key.start, key.stop, key.step) if isinstance(key, slice) else (0 if type(key) is int else "other",)
-    if x.ndim != 1 or x.dtype != "int64" or not all(b is None or type(b) is int for b in bounds):
-        return None
-    if x.known is None and type(x.op) not in (views.Concatenate, views.Broadcast):
-        return None
-    sizes = scalars_in(x, depth=1)
-    if sizes is None or not all(n.known is not None or type(n.op) is Size for n in sizes):
+    if not all(bound is None or type(bound) is int for bound in bounds) or (sizes := sizes_in(x)) is None:
         return None
     if isinstance(key, slice):
         part = vector_of(sizes[key], "int64")
@@ -189,6 +184,14 @@ def in_range(indices: Tensor, length: Tensor, mode: str) -> Tensor:
     return scalar.mod(indices, scalar.maximum(length, 1)) if mode == "wrap" else indices
 
 
+def _grid_over(sizes: list[Tensor], pattern: tuple[bool, ...]) -> list[Tensor]:
+    """An index for each axis, which together visit every place of an array."""
+    return [
+        transpose(views.with_pattern(views.iota(size), [unit]), [0, *[None] * (len(sizes) - axis - 1)])
+        for axis, (size, unit) in enumerate(zip(sizes, pattern))
+    ]
+
+
 def choose(a: TensorLike, choices: TensorLike, mode: str = "raise") -> Tensor:
     """For each place, the element of the choice that `a` names there. All of them broadcast together."""
     which = integer_tensor(a, "The first argument of choose")
@@ -203,13 +206,18 @@ def choose(a: TensorLike, choices: TensorLike, mode: str = "raise") -> Tensor:
     if mode == "raise":
         valid = reduce(scalar.and_, scalar.and_(scalar.ge(which, 0), scalar.lt(which, count)), range(which.ndim))
         which = require(which, valid, ValueError, "An entry names none of the {} choices.", count)
-    places = [
-        transpose(views.with_pattern(views.iota(size), [unit]), [0, *[None] * (len(sizes) - axis - 1)])
-        for axis, (size, unit) in enumerate(zip(sizes, options.broadcastable[1:]))
-    ]
-    return gather(options, [in_range(which, count, mode), *places])
+    return gather(options, [in_range(which, count, mode), *_grid_over(sizes, options.broadcastable[1:])])
 
 
 def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> Tensor:
     """The slices of `x` along an axis for which a vector of conditions holds."""
     return take(x, flatnonzero(condition), axis)
+
+
+def inverse_permutation(perm: TensorLike) -> Tensor:
+    """For each permutation along the last axis, the one that undoes it."""
+    perm = as_tensor_variable(perm)
+    if not perm.ndim:
+        raise TypeError(f"A permutation is a vector, but {label(perm)} is a scalar.")
+    *rows, places = _grid_over(shape_of(perm), perm.broadcastable)
+    return scatter(views.full_like(perm, 0), [*rows, integer_tensor(perm, "A permutation")], places, "set")

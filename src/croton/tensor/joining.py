@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,7 +78,7 @@ def split(x: TensorLike, splits_size: Any, n_splits: int | None = None, axis: in
         ends.append(scalar.add(ends[-1], length))
     total, message = shape_of(x)[axis], "The pieces add up to {}, but the axis has length {}."
     x = require(x, scalar.eq(ends[-1], total), ValueError, message, ends[-1], total)
-    pieces = [sliced(x, [*[slice(None)] * axis, slice(a, b)]) for a, b in zip(ends[:-1], ends[1:])]
+    pieces = [sliced(x, [*[slice(None)] * axis, slice(a, b)]) for a, b in itertools.pairwise(ends)]
     return pieces[0] if len(pieces) == 1 else pieces
 
 
@@ -91,7 +92,9 @@ def _count(value: Any, role: str) -> Tensor:
 def _repeated(x: Tensor, counts: dict[int, Tensor], each: bool) -> Tensor:
     """Repeat each element, or the whole, along some axes: a broadcast along new axes, which are then merged away."""
     order: list[int | None] = []
-    spread, merged, pattern = [], [], []
+    spread: list[Tensor] = []
+    merged: list[Tensor] = []
+    pattern: list[bool] = []
     for axis, (size, unit) in enumerate(zip(shape_of(x), x.broadcastable)):
         count = counts.get(axis)
         if count is None or count.known == 1:

@@ -15,7 +15,9 @@ from croton.ops.checks import require
 from croton.ops.elementwise import cast
 from croton.ops.transpose import transpose
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis, whole_number
-from croton.tensor.shapes import flatten
+from croton.tensor.joining import concatenate
+from croton.tensor.reductions import mean
+from croton.tensor.shapes import flatten, squeeze
 
 
 def _merged(x: Tensor, groups: Sequence[Sequence[int]]) -> Tensor:
@@ -118,3 +120,14 @@ def batched_tensordot(x: TensorLike, y: TensorLike, axes: Any = 2) -> Tensor:
 def outer(x: TensorLike, y: TensorLike) -> Tensor:
     """Every element of `x` times every element of `y`, as a matrix."""
     return scalar.mul(transpose(flatten(x), [0, None]), transpose(flatten(y), [None, 0]))
+
+
+def cov(
+    m: TensorLike, y: TensorLike = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+) -> Tensor:
+    """The covariances among the rows of `m` and `y`, or among their columns if not `rowvar`."""
+    tables = [as_tensor_variable(x, ndim=2) for x in (m, y) if x is not None]
+    rows = concatenate([x if rowvar or x.broadcastable[0] else transpose(x, [1, 0]) for x in tables])
+    centred = scalar.sub(rows, mean(rows, 1, keepdims=True))
+    count = scalar.sub(shape_of(rows)[1], int(not bias) if ddof is None else ddof)
+    return squeeze(scalar.div(dot(centred, transpose(centred, [1, 0])), cast(count, centred.dtype)))

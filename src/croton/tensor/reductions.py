@@ -18,6 +18,7 @@ from croton.ops.transpose import insert_axes, transpose
 from croton.tensor import elementwise
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis, several_axes
 from croton.tensor.shapes import flatten
+from croton.tensor.static import sizes_in
 
 _WIDEST = {"b": "int64", "i": "int64", "u": "uint64"}
 
@@ -54,7 +55,10 @@ def prod(
     no_zeros_in_input: bool = False,
 ) -> Tensor:
     """The gradient is right at zeros, whatever `no_zeros_in_input` says."""
-    return _accumulate(scalar.mul, as_tensor_variable(input), axis, dtype, keepdims, acc_dtype)
+    x = as_tensor_variable(input)
+    if axis is None and dtype is None and not keepdims and (sizes := sizes_in(x)):
+        return views.element_count(sizes)
+    return _accumulate(scalar.mul, x, axis, dtype, keepdims, acc_dtype)
 
 
 def _extreme(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
@@ -155,7 +159,7 @@ def norm(x: TensorLike, L: float, axis: Any = None, keepdims: bool = False) -> T
     if L == 2:
         return scalar.sqrt(sum(scalar.square(x), axis, keepdims=keepdims))
     if L in (1, math.inf, -math.inf):
-        return (sum if L == 1 else max if L > 0 else min)(scalar.absolute(x), axis, keepdims=keepdims)  # type: ignore[operator]
+        return (sum if L == 1 else max if L > 0 else min)(scalar.absolute(x), axis, keepdims=keepdims)
     return scalar.power(sum(scalar.power(scalar.absolute(x), L), axis, keepdims=keepdims), 1 / L)
 
 

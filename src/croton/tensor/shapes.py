@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from croton.graph.errors import label
-from croton.graph.leaves import shape_of
+from croton.graph.leaves import Size, shape_of
 from croton.ops import scalar, views
 from croton.ops import transpose as axes_ops
 from croton.ops.checks import require
@@ -26,7 +26,8 @@ from croton.tensor.static import sizes_from
 
 def shape(x: TensorLike) -> Tensor:
     """The length of each axis, as an int64 vector. Asking for it does not compute `x`."""
-    return vector_of(shape_of(as_tensor_variable(x)), "int64")
+    x = as_tensor_variable(x)
+    return vector_of([Size(axis)(x) for axis in range(x.ndim)] if x.known is None else shape_of(x), "int64")
 
 
 def size(x: TensorLike) -> Tensor:

@@ -88,6 +88,14 @@ def scalars_in(vector: Tensor, depth: int = _DEEPEST) -> list[Tensor] | None:
     return None
 
 
+def sizes_in(x: Tensor) -> list[Tensor] | None:
+    """The entries of a shape, or None for any other tensor."""
+    if x.ndim != 1 or x.dtype != "int64" or (x.known is None and type(x.op) not in (Concatenate, Broadcast)):
+        return None
+    sizes = scalars_in(x, depth=1)
+    return sizes if all(n.known is not None or type(n.op) is leaves.Size for n in sizes or ()) else None
+
+
 def sizes_from(shape: Any, ndim: int | None = None) -> list[Tensor]:
     """A shape (a number, a sequence or a symbolic vector) as int64 scalars."""
     if isinstance(shape, Variable) and shape.ndim == 1:
@@ -107,7 +115,9 @@ def sizes_from(shape: Any, ndim: int | None = None) -> list[Tensor]:
 
 
 def _folded(size: Tensor) -> Tensor:
-    """A size that was cast from a constant, as a constant: a fixed 1 makes its axis broadcastable."""
+    """A size as a constant where it plainly is one: a fixed 1 makes its axis broadcastable."""
+    if type(size.op) is leaves.Size and size.inputs[0].broadcastable[size.op.axis]:
+        return leaves.constant(1, "int64")
     is_cast = type(size.op) is Map and size.op.is_wrapper and size.inputs[0].known is not None
     return leaves.constant(size.inputs[0].known, "int64") if is_cast else size
 

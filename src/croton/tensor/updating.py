@@ -55,6 +55,10 @@ def _written(part: Tensor, y: TensorLike, mode: Mode) -> Tensor:
     part, y = as_tensor_variable(part), as_tensor_variable(y)
     if y.ndim > part.ndim:
         raise TypeError(f"Cannot write {label(y)}, with {y.ndim} dimension(s), into a part that has {part.ndim}.")
+    if type(part.op) is Transpose and not hasattr(part.tag, "index_steps"):
+        # As in Theano, writing to `x[key].T` gives the whole of `x`, transposed too.
+        whole = _written(part.inputs[0], _rearranged_back(y, part), mode)
+        return transpose(whole, part.op.order) if set(part.op.order) == set(range(whole.ndim)) else whole
     y, placed = cast(y, part.dtype), False
     for step in _steps_back(part):
         source, *operands = step.inputs

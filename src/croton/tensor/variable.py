@@ -10,10 +10,11 @@ from typing import Any, NoReturn, Self
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.types import Array, TensorType
-from croton.graph.variables import Constant, Variable
+from croton.graph.variables import Constant, Variable, next_serial
 from croton.tensor import creation, diagonals, indexing, joining, products, reductions, shapes, static
 from croton.tensor import elementwise as each
 from croton.tensor.conversion import Tensor, TensorLike
+from croton.tensor.pickling import unwritten_ancestors
 
 
 def _both_ways(function: Callable[..., Tensor]) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
@@ -118,8 +119,11 @@ class TensorMethods(Variable):
         twin.__dict__.pop("_compiled", None)
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_compiled"}
+    def __getstate__(self) -> tuple[list[Variable], dict[str, Any]]:
+        return unwritten_ancestors(self), {name: value for name, value in self.__dict__.items() if name != "_compiled"}
+
+    def __setstate__(self, state: tuple[list[Variable], dict[str, Any]]) -> None:
+        self.__dict__.update(state[1], serial=next_serial())
 
 
 class TensorVariable(TensorMethods):

@@ -1,0 +1,165 @@
+"""Graphs as text: `debugprint` draws a tree, and `pp` writes a formula."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
+
+from croton.graph.leaves import Size
+from croton.graph.traverse import toposort
+from croton.graph.variables import Apply, Variable
+from croton.ops.checks import After
+from croton.ops.elementwise import Map
+from croton.ops.gather import Gather
+from croton.ops.loop import Parameter
+from croton.ops.reductions import Reduce
+from croton.ops.slices import Slice, key_of
+from croton.ops.transpose import Transpose
+from croton.tensor.conversion import TensorLike, as_tensor_variable
+
+__all__ = ["debugprint", "pp", "pprint"]
+
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and": "&", "or": "|", "xor": "^",
+}  # fmt: skip
+_PREFIX = {"neg": "-", "invert": "~"}
+_DEEPEST_INDENT = 40
+_MOST_REPEATED = 24  # the operations in an expression that `pp` will write out twice
+
+
+def debugprint(
+    obj: Any,
+    depth: int = -1,
+    print_type: bool = False,
+    file: IO[str] | str | None = None,
+    ids: str = "CHAR",
+    stop_on_name: bool = False,
+) -> str | None:
+    """Print the graph behind a variable or a list of them, one variable a line, or the steps of a compiled function.
+
+    A variable that appears again has the same id, and is not expanded again. `file="str"` returns the text.
+    """
+    if ids not in ("CHAR", "int", "id", ""):
+        raise ValueError(f"ids must be 'CHAR', 'int', 'id' or '', not {ids!r}.")
+    if hasattr(obj, "program_text"):
+        text = obj.program_text() + "\n"
+    else:
+        text = "".join(_tree(_roots(obj), depth, print_type, ids, stop_on_name))
+    if isinstance(file, str):
+        if file != "str":
+            raise ValueError(f"file must be an open file, or 'str' to return the text, not {file!r}.")
+        return str(text)
+    (file or sys.stdout).write(text)
+    return None
+
+
+def _roots(obj: Any) -> list[Variable]:
+    items = obj.outputs if isinstance(obj, Apply) else obj if isinstance(obj, list | tuple) else [obj]
+    for item in items:
+        if not isinstance(item, Variable):
+            raise TypeError(f"debugprint takes variables or a compiled function, not {item!r}.")
+    return list(items)
+
+
+def _letters(number: int) -> str:
+    """A, B, ..., Z, AA, AB, ..."""
+    text = ""
+    while number >= 0:
+        number, text = number // 26 - 1, chr(ord("A") + number % 26) + text
+    return text
+
+
+def _tree(roots: Sequence[Variable], depth: int, print_type: bool, ids: str, stop_on_name: bool) -> Iterator[str]:
+    numbers: dict[object, int] = {}
+    expanded: set[object] = set()
+    stack = [(root, 0) for root in reversed(roots)]
+    while stack:
+        x, level = stack.pop()
+        node = x.owner or x
+        number = numbers.setdefault(node, len(numbers))
+        words = [f"{x.op}.{x.index}" if len(x.outputs) > 1 else str(x.op) if x.owner else " ".join(repr(x).split())]
+        words += [f"[id {_letters(number) if ids == 'CHAR' else number if ids == 'int' else id(node)}]"] if ids else []
+        words += [f"<{x.type}>"] if print_type else []
+        words += [repr(x.name)] if x.owner and x.name else []
+        indent = " |" * level if level <= _DEEPEST_INDENT else f"{' |' * _DEEPEST_INDENT}({level}) "
+        yield indent + " ".join(words) + "\n"
+        if node not in expanded and level + 1 != depth and not (stop_on_name and level and x.name):
+            expanded.add(node)
+            stack += [(operand, level + 1) for operand in reversed(x.inputs)]
+
+
+def _separated(items: Sequence[Any]) -> list[Any]:
+    return [part for item in items for part in (", ", *(item if isinstance(item, list) else [item]))][1:]
+
+
+def _key_parts(entry: Any) -> list[Any]:
+    bounds = [entry.start, ":", entry.stop] if isinstance(entry, slice) else [entry]
+    bounds += [":", entry.step] if isinstance(entry, slice) and entry.step is not None else []
+    return [bound if isinstance(bound, Variable) else str(bound) for bound in bounds if bound is not None]
+
+
+def _spelling(x: Variable) -> list[Any]:
+    """How to write a variable, as text and the operands that go between."""
+    op, inputs, name = x.op, list(x.inputs), str(x.op)
+    if x.owner is None or isinstance(op, Parameter):
+        return [x.name or (name if x.owner else " ".join(repr(x).split()))]
+    if type(op) is After or (type(op) is Map and op.is_wrapper and x.dtype[0] == "f"):
+        return inputs[:1]
+    if type(op) is Map and name in _INFIX:
+        return ["(", inputs[0], f" {_INFIX[name]} ", inputs[1], ")"]
+    if type(op) is Map and name in _PREFIX:
+        return [f"({_PREFIX[name]}", inputs[0], ")"]
+    if type(op) is Map and op.is_wrapper:
+        return [f"{x.dtype}(", inputs[0], ")"]
+    if type(op) is Size:
+        return [inputs[0], f".shape[{op.axis}]"]
+    if type(op) is Transpose:
+        pads_left = op.order == (*[None] * (x.ndim - inputs[0].ndim), *range(inputs[0].ndim))
+        return [inputs[0], "" if pads_left else ".T" if op.order == (1, 0) else f".{name}"]
+    if type(op) is Slice:
+        return [inputs[0], "[", *_separated([_key_parts(entry) for entry in key_of(op.cuts, inputs[1:])]), "]"]
+    if type(op) is Gather:
+        return [inputs[0], "[" + ":, " * op.axis, *_separated(inputs[1:]), "]"]
+    if type(op) is Reduce and x.ndim:
+        return [f"{name}(", inputs[0], f", axis={op.axes[0] if len(op.axes) == 1 else op.axes})"]
+    return [f"{name}(", *_separated(inputs), f")[{x.index}]" if len(x.outputs) > 1 else ")"]
+
+
+def _written_out(parts: Sequence[Any], spellings: Mapping[Variable, Sequence[Any]]) -> str:
+    text, stack = [], list(reversed(parts))
+    while stack:
+        part = stack.pop()
+        if isinstance(part, str):
+            text.append(part)
+        else:
+            stack += reversed(spellings[part])
+    return "".join(text)
+
+
+def pp(variable: TensorLike) -> str:
+    """A variable as a formula. Long parts that are used more than once are defined on lines of their own."""
+    root = as_tensor_variable(variable)
+    spellings: dict[Variable, list[Any]] = {}
+
+    def operands(x: Variable) -> list[Variable]:
+        if x not in spellings:
+            spellings[x] = _spelling(x)
+        return [part for part in spellings[x] if not isinstance(part, str)]
+
+    order = toposort([root], operands)
+    uses = Counter(operand for x in order for operand in operands(x))
+    lines: list[str] = []
+    sizes: dict[Variable, int] = {}
+    for x in order:
+        sizes[x] = 1 + sum(sizes[operand] for operand in operands(x))
+        if uses[x] > 1 and sizes[x] > _MOST_REPEATED:
+            name = f"_{len(lines)}"
+            lines.append(f"{name} = {_written_out([x], spellings)}")
+            spellings[x], sizes[x] = [name], 1
+    return "\n".join([*lines, _written_out([root], spellings)])
+
+
+pprint = pp

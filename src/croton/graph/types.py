@@ -25,7 +25,7 @@ def dtype_name(dtype: Any) -> str:
     if isinstance(dtype, str) and dtype == "floatX":
         return config.floatX
     known = np.dtype(dtype)
-    name = _DTYPE_NAMES.get(known, known.name)
+    name = _DTYPE_NAMES.get(known) or known.name
     if name not in DTYPES:
         raise TypeError(f"Croton does not support the dtype {name}. It has {', '.join(DTYPES)}.")
     return name

@@ -36,6 +36,9 @@ def test_a_literal_beside_float32():
     with single_precision():
         assert dtypes(*[fv * k for k in (0.1, 1e40, np.float64(0.1), np.sqrt(2))]) == "float32 float32 float64 float64"
 
+        tenth = v * 0.1
+    same(tenth.eval({v: [1]}), [np.float32(0.1)])
+
 
 def test_promotion_ignores_rank():
     mixed = (fv * x, fv * i, fv * bv, fv / fv.shape[0], lv + T.vector(dtype="uint64"))

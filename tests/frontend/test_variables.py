@@ -122,3 +122,9 @@ def test_deep_graphs_need_no_recursion():
     copies = [croton.clone(out, {x: y}), pickle.loads(pickle.dumps(out)), copy.deepcopy(out)]
     assert [pp(each).count("sin(") for each in copies] == [3000] * 3
     assert len(debugprint(out, file="str").splitlines()) == 3001
+
+
+def test_a_result_is_a_variable_of_its_own_even_if_nothing_changed():
+    results = [v.T, v[:], v.copy(), v.sum(())]
+    cost = sum(k * result.sum() for k, result in enumerate(results, 1)) + v.sum()
+    same(run(T.grad(cost, results), {v: [0]}), [[1], [2], [3], [4]])

@@ -15,7 +15,7 @@ from croton.graph.types import dtype_name
 from croton.graph.variables import Apply, Variable
 from croton.ops import views
 from croton.ops.elementwise import cast
-from croton.ops.transpose import insert_axes, pad_left, transpose
+from croton.ops.transpose import Transpose, insert_axes, pad_left, transpose
 
 # A variable with NumPy's operators, and anything that `as_tensor_variable` makes one from.
 Tensor: TypeAlias = Any
@@ -60,8 +60,10 @@ def _numbers(value: Any, dtype: Any) -> Any:
         raise AsTensorError("A tensor must be rectangular, but these rows differ in length.") from None
     if array.dtype.kind not in "biufc":
         raise AsTensorError(f"A tensor is made from numbers, arrays or variables, not from {value!r:.200}.")
+    if dtype is None:
+        return array.astype(dtype_name(array.dtype), order="C")
     with np.errstate(all="ignore"):
-        return array.astype(dtype_name(array.dtype if dtype is None else dtype), order="C")
+        return array.astype(dtype_name(dtype), order="C")
 
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Tensor:
@@ -102,6 +104,11 @@ def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None 
 
 
 as_tensor = as_tensor_variable
+
+
+def distinct(result: Tensor, operand: Tensor) -> Tensor:
+    """A result as a variable of its own even where nothing changed, so that it has its own name and gradient."""
+    return Transpose(tuple(range(result.ndim)))(result) if result is operand else result
 
 
 def same_rank(parts: Sequence[Tensor], action: str) -> int:

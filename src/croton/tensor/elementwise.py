@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
 import math
 from collections.abc import Callable
@@ -10,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from croton.config import config
 from croton.graph import leaves
 from croton.graph.types import dtype_name
+from croton.graph.variables import Variable
 from croton.ops import elementwise, scalar
 from croton.ops.checks import GradientMark
 from croton.ops.elementwise import ScalarFunction
@@ -23,7 +24,17 @@ _NOT_FOR_BOOLS = {scalar.sub: "Use ^ (xor), or cast one of them.", scalar.neg: "
 _COUNTING = (scalar.power, scalar.mod, scalar.floordiv)
 
 
+def _fits_beside(number: Any, x: Any) -> bool:
+    """Whether a Python number is the same in the float dtype of `x` as in its own, and so needs no constant first."""
+    if type(number) not in (int, float) or not isinstance(x, Variable) or x.dtype[0] != "f" or abs(number) > 1e38:
+        return False
+    own = literal_dtype(number)
+    return own in (x.dtype, "int8", "int16") or (own == "float32" and config.floatX == "float64")
+
+
 def _apply(function: ScalarFunction, *operands: TensorLike) -> Tensor:
+    if len(operands) == 2 and (_fits_beside(*operands) or _fits_beside(*operands[::-1])):
+        return function(*operands)
     values = [as_tensor_variable(x) for x in operands]
     dtypes = {x.dtype for x in values}
     if dtypes == {"bool"}:
@@ -42,7 +53,7 @@ def _wide_enough(function: ScalarFunction, literals: list[Tensor]) -> str:
     """A dtype in which arithmetic among Python integers does not wrap."""
     with np.errstate(all="ignore"):
         result = float(function.numpy(*[x.known.astype("float64") for x in literals]))
-    size = builtins.abs(result)
+    size = abs(result)
     if size >= 2**63 and function not in (scalar.floordiv, scalar.mod) and literals[0].known != 0:
         raise OverflowError(f"The result of {function.name} on these integers does not fit in 64 bits. Use floats.")
     needed = literal_dtype(int(result)) if size < 2**63 else "int8"

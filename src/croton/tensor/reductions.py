@@ -16,7 +16,7 @@ from croton.ops.elementwise import ScalarFunction, cast
 from croton.ops.reductions import CumulativeSum, along_axis, reduce
 from croton.ops.transpose import insert_axes, transpose
 from croton.tensor import elementwise
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis, several_axes
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, distinct, one_axis, several_axes
 from croton.tensor.shapes import flatten
 from croton.tensor.static import sizes_in
 
@@ -26,7 +26,7 @@ _WIDEST = {"b": "int64", "i": "int64", "u": "uint64"}
 def _reduce(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     axes = several_axes(axis, x.ndim)
     result = reduce(function, x, axes)
-    return insert_axes(result, axes) if keepdims else result
+    return distinct(insert_axes(result, axes) if keepdims else result, x)
 
 
 def _accumulate(function: ScalarFunction, x: Tensor, axis: Any, dtype: Any, keepdims: bool, acc_dtype: Any) -> Tensor:

@@ -16,6 +16,7 @@ from croton.tensor.conversion import (
     Tensor,
     TensorLike,
     as_tensor_variable,
+    distinct,
     one_axis,
     several_axes,
     vector_of,
@@ -71,19 +72,19 @@ def dimshuffle(x: TensorLike, *pattern: Any) -> Tensor:
                 f"The pattern {pattern} drops axis {axis} of {label(x)}, which is not broadcastable. "
                 "If its length is always 1, say so with addbroadcast."
             )
-    return axes_ops.transpose(x, order)
+    return distinct(axes_ops.transpose(x, order), x)
 
 
 def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """`x` with its axes in the given order, or reversed."""
     x = as_tensor_variable(x)
-    return axes_ops.transpose(x, reversed(range(x.ndim))) if axes is None else dimshuffle(x, *axes)
+    return dimshuffle(x, *(reversed(range(x.ndim)) if axes is None else axes))
 
 
 def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Tensor:
     y = as_tensor_variable(y)
     a, b = one_axis(axis1, y.ndim), one_axis(axis2, y.ndim)
-    return axes_ops.transpose(y, [{a: b, b: a}.get(axis, axis) for axis in range(y.ndim)])
+    return dimshuffle(y, [{a: b, b: a}.get(axis, axis) for axis in range(y.ndim)])
 
 
 def squeeze(x: TensorLike, axis: Any = None) -> Tensor:

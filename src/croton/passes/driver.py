@@ -37,8 +37,9 @@ class Rules:
 
     def matching(self, value: Value) -> Sequence[Rule]:
         """The rules for every Map come before a scalar function's own."""
-        general = self.by_root.get(type(value.op), ())
-        own = self.by_root.get(value.op.function) if type(value.op) is Map else None
+        kind: Hashable = type(value.op)
+        general = self.by_root.get(kind, ())
+        own = self.by_root.get(value.op.function) if kind is Map else None
         return [*general, *own] if own else general
 
 

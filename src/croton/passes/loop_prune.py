@@ -12,9 +12,10 @@ from croton.graph.traverse import substitute, toposort
 from croton.ops.agreement import same
 from croton.ops.loop import Carry, Loop, LoopParts
 from croton.ops.slices import WHOLE, Slice
+from croton.ops.transpose import transpose
 from croton.ops.views import broadcast
 from croton.passes.driver import conform
-from croton.passes.matching import keeping
+from croton.passes.matching import keeping, unstretched
 from croton.passes.walk import loops_of, nodes_of, transform
 
 
@@ -109,22 +110,21 @@ def _pruned(loop: Node, live: set[Node], new: dict[Node, Node]) -> list[Node | N
     nexts = {new[carry]: new[following] for carry, following in zip(old.carries, old.nexts) if carry in live}
     outs = [new[out] for out, history in zip(old.outs, old_results.histories) if history in live]
     roots = [*nexts.values(), *outs, *([] if old.stop is None else [new[old.stop]])]
-    # A carry that never changes is its initial value.
-    twins = _twins(old, nexts) | {carry: carry.inputs[0] for carry, following in nexts.items() if following is carry}
-    twins = {carry: twins.get(twin, twin) for carry, twin in twins.items()}
+    # A carry that never changes is its initial value, and a sequence that repeats one row is that row.
+    fixed = {carry: carry.inputs[0] for carry, following in nexts.items() if following is carry}
+    fixed |= {new[x]: row for x in old.elements if x in live and (row := _repeated_row(new[x]))}
+    twins = {carry: fixed.get(twin, twin) for carry, twin in _twins(old, nexts).items()} | fixed
     renamed = dict(zip(roots, substitute(roots, twins, old.scope.id) if twins else roots))
     carries = [carry for carry in nexts if carry not in twins]
     # The sequences that are no longer read must still have the right length.
-    unread = [new[x.inputs[0].shape[0]] for x in old.elements if x not in live]
+    unread = [new[x.inputs[0].shape[0]] for x in old.elements if x not in live or new[x] in fixed]
     parts = replace(
         old,
         trips=same(new[old.trips], *unread),
         carries=carries,
         nexts=[renamed[nexts[carry]] for carry in carries],
         outs=list(dict.fromkeys([renamed[out] for out in outs])),
-        invariants=list(
-            dict.fromkeys([new[x] for x in old.invariants] + [x for x in twins.values() if x not in nexts])
-        ),
+        invariants=list(dict.fromkeys([*(new[x] for x in old.invariants), *fixed.values()])),
         stop=None if old.stop is None else renamed[new[old.stop]],
     )
     results = parts.apply()
@@ -139,6 +139,14 @@ def _pruned(loop: Node, live: set[Node], new: dict[Node, Node]) -> list[Node | N
         *(last(new[carry]) if carry in live else None for carry in old.carries),
         *(histories[renamed[new[out]]] if x in live else None for out, x in zip(old.outs, old_results.histories)),
     ]
+
+
+def _repeated_row(element: Node) -> Node | None:
+    sequence = element.inputs[0]
+    source = unstretched(sequence)
+    if source is sequence or (source.ndim and not source.broadcastable[0]):
+        return None
+    return conform(transpose(source, range(1, source.ndim)), element)
 
 
 def _twins(parts: LoopParts[Node], nexts: dict[Node, Node]) -> dict[Node, Node]:

@@ -38,6 +38,14 @@ def is_zeros(node: Node) -> bool:
     return bool(number_of(node) == 0)
 
 
+def unstretched(node: Node) -> Node:
+    """The operand of a Broadcast that only stretches and checks sizes. Any other node is given back."""
+    if type(node.op) is not Broadcast or any(need.known is None for need in node.needs):
+        return node
+    x = node.inputs[0]
+    return node if any(unit > own for unit, own in zip(node.broadcastable, x.broadcastable)) else x
+
+
 def sizes_agree(a: Node, b: Node) -> bool:
     """Whether two sizes are equal, once their own checks have passed."""
     return a is b or not set(atoms(a)).isdisjoint(atoms(b))

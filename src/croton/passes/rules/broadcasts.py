@@ -13,18 +13,10 @@ from croton.ops.elementwise import Map
 from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Broadcast, Reshape, broadcast, reshape
 from croton.passes.driver import Rules
-from croton.passes.matching import keeping, sizes_agree
+from croton.passes.matching import keeping, sizes_agree, unstretched
 
 RULES = Rules()
 _MOST_CHECKS = 8
-
-
-def unstretched(node: Node) -> Node:
-    """The operand of a Broadcast that only stretches and checks sizes. Any other node is given back."""
-    if type(node.op) is not Broadcast or any(need.known is None for need in node.needs):
-        return node
-    x = node.inputs[0]
-    return node if any(unit > own for unit, own in zip(node.broadcastable, x.broadcastable)) else x
 
 
 def size_checks(node: Node) -> tuple[Node, ...]:

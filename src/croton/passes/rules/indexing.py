@@ -64,10 +64,10 @@ def _sparse_times(matrix: Array, x: Node, length: Node) -> Any:
         return scatter(zeros, [table(places)], terms, "add")
 
     # A row or a column with no nonzero is padded with one zero of the matrix.
-    if len(np.unique(rows)) == count and width >= _SPARSE:
+    if np.bincount(rows).max() == 1 and width >= _SPARSE:
         places, weights = _padded(height, rows, columns, matrix[rows, columns])
         result = weighted(gather(x, [table(places)]), weights)
-    elif len(np.unique(columns)) == count and height >= _SPARSE:
+    elif np.bincount(columns).max() == 1 and height >= _SPARSE:
         places, weights = _padded(width, columns, rows, matrix[rows, columns])
         result = added_to_rows(weighted(x, weights), places)
     elif count * _VERY_SPARSE <= matrix.size:

@@ -18,8 +18,8 @@ from croton.ops.sizes import product
 from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Reshape, broadcast, full_like
 from croton.passes.driver import Rules
-from croton.passes.matching import is_float, keeping, number_of
-from croton.passes.rules.broadcasts import size_checks, unstretched
+from croton.passes.matching import is_float, keeping, number_of, unstretched
+from croton.passes.rules.broadcasts import size_checks
 from croton.passes.rules.products import scaled
 from croton.passes.rules.updates import is_one_for_each_row
 from croton.passes.uses import is_shared

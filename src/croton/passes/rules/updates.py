@@ -12,8 +12,7 @@ from croton.ops.scalar import add, mul, neg, sub
 from croton.ops.slices import WHOLE, Slice, SliceUpdate
 from croton.ops.views import Concatenate, Iota, broadcast
 from croton.passes.driver import Rules
-from croton.passes.matching import dropping, is_float, number_of
-from croton.passes.rules.broadcasts import unstretched
+from croton.passes.matching import dropping, is_float, number_of, unstretched
 from croton.passes.uses import is_shared
 
 RULES = Rules()
@@ -87,10 +86,11 @@ def updates_that_tile(node: Node) -> Any:
     if len(axes) != 1 or node.op.mode != "add" or not is_float(node):
         return None
     (axis,) = axes
-    chain, starts = [*_additions(_unchecked(node.inputs[0])), node], {}
+    chain, starts = [*_additions(_unchecked(node.inputs[0])), node], dict[int, Any]()
     zeros = chain[0].inputs[0]
+    update: Any
     for update in chain:
-        cuts = update.op.cuts if type(update.op) is SliceUpdate and len(update.inputs) == 2 else None
+        cuts: Any = update.op.cuts if type(update.op) is SliceUpdate and len(update.inputs) == 2 else None
         if cuts is None or len(cuts[axis]) != 3 or any(cut != WHOLE for k, cut in enumerate(cuts) if k != axis):
             return None
         start, stop, step = cuts[axis]

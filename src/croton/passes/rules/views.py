@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from croton.graph.nodes import Node
 from croton.ops.agreement import static_size
-from croton.ops.slices import WHOLE, Slice, sliced, windows
+from croton.ops.slices import WHOLE, Bound, Slice, sliced, windows
 from croton.ops.transpose import transpose
 from croton.ops.views import Concatenate, Reshape, concatenate, reshape
 from croton.passes.driver import Rules
-from croton.passes.matching import dropping, keeping, sizes_agree
-from croton.passes.rules.broadcasts import size_checks, unstretched
+from croton.passes.matching import dropping, keeping, sizes_agree, unstretched
+from croton.passes.rules.broadcasts import size_checks
 
 RULES = Rules()
 _REVERSED = (None, None, -1)
@@ -60,7 +60,7 @@ def slice_once(node: Node) -> Node | None:
     x = node.inputs[0]
     if type(x.op) is not Slice or len(node.inputs) + len(x.inputs) > 2:
         return None
-    outer, cuts = iter(node.op.cuts), []
+    outer, cuts = iter(node.op.cuts), list[tuple[Bound, ...]]()
     for inner in x.op.cuts:
         cut = WHOLE if len(inner) == 1 else next(outer)
         if cut == inner == _REVERSED:

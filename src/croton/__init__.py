@@ -2,6 +2,7 @@
 
 from croton import gradient, ifelse, printing, tensor
 from croton.cloning import clone
+from croton.compile import In, Out, function
 from croton.config import config
 from croton.gradient import Lop, Rop, grad
 from croton.printing import debugprint, pp
@@ -10,8 +11,9 @@ from croton.tensor.sharedvar import shared
 from croton.version import __version__
 
 __all__ = [
-    "Lop", "OrderedUpdates", "Rop", "__version__", "clone", "config", "debugprint", "foldl", "foldr", "grad",
-    "gradient", "ifelse", "map", "pp", "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until",
+    "In", "Lop", "OrderedUpdates", "Out", "Rop", "__version__", "clone", "config", "debugprint", "foldl", "foldr",
+    "function", "grad", "gradient", "ifelse", "map", "pp", "printing", "reduce", "scan", "scan_checkpoints", "shared",
+    "tensor", "until",
 ]  # fmt: skip
 
 # `tensor` offers these too, but may not import the module that defines them.

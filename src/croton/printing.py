@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
+from croton.compile import Function
+from croton.compile.build import Build
 from croton.graph.leaves import Size
 from croton.graph.traverse import toposort
 from croton.graph.variables import Apply, Variable
@@ -44,14 +46,14 @@ def debugprint(
     """
     if ids not in ("CHAR", "int", "id", ""):
         raise ValueError(f"ids must be 'CHAR', 'int', 'id' or '', not {ids!r}.")
-    if hasattr(obj, "program_text"):
-        text = obj.program_text() + "\n"
+    if isinstance(obj, Function):
+        text = f"{Build(obj._build.signature, obj._build.mode).program()}\n"
     else:
         text = "".join(_tree(_roots(obj), depth, print_type, ids, stop_on_name))
     if isinstance(file, str):
         if file != "str":
             raise ValueError(f"file must be an open file, or 'str' to return the text, not {file!r}.")
-        return str(text)
+        return text
     (file or sys.stdout).write(text)
     return None
 

@@ -128,3 +128,8 @@ def test_a_result_is_a_variable_of_its_own_even_if_nothing_changed():
     results = [v.T, v[:], v.copy(), v.sum(())]
     cost = sum(k * result.sum() for k, result in enumerate(results, 1)) + v.sum()
     same(run(T.grad(cost, results), {v: [0]}), [[1], [2], [3], [4]])
+
+
+def test_debugprint_of_a_function_shows_what_really_runs():
+    text = debugprint(croton.function([v], T.log(1 + v)), file="str")
+    assert "log1p" in text and "add" not in text

@@ -1,5 +1,7 @@
 """Seeded random graphs, with their gradients, give the same values and errors before and after the passes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from passes.optimised import ERRORS, Optimised
@@ -7,7 +9,9 @@ from passes.optimised import ERRORS, Optimised
 import croton
 import croton.tensor as T
 from croton.ifelse import ifelse
+from croton.ops.loop import Loop, LoopParts
 from croton.passes.loop_prune import prune_loops
+from croton.passes.walk import transform, updated
 
 
 class Builder:
@@ -117,6 +121,15 @@ class Builder:
         return [*numbers, rng.integers(-n, max(n, 1), n), rng.integers(4)]
 
 
+def without_invariants(graph):
+    def visit(node, new):
+        if type(node.op) is Loop:
+            return replace(LoopParts.of(updated(node, new)[0]), invariants=()).apply().steps_run.outputs
+        return None
+
+    return transform(graph, visit)
+
+
 def fails(f, arguments):
     try:
         f.run(*arguments)
@@ -134,8 +147,8 @@ def compare(seed):
         cost = sum(T.tanh(x).sum() for x in outputs)
         outputs = [cost, *croton.grad(cost, builder.inputs[:5], disconnected_inputs="ignore")]
     f = Optimised(builder.inputs, outputs)
-    # Work that only a shape or an unread result of a loop asked for is dead, and so are its errors.
-    live = Optimised(builder.inputs, outputs, [prune_loops])
+    # Work that only a shape, an unread result or a step that never runs asked for is dead, and so are its errors.
+    live = Optimised(builder.inputs, outputs, [prune_loops, without_invariants, prune_loops])
     for trial in ("plain", "nan", "mismatch"):
         arguments = builder.arguments()
         k = rng.integers(1, 5)

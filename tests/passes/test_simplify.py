@@ -150,6 +150,10 @@ def test_sum_of_a_broadcast(rows):
     assert not f.count("sum")
 
 
+def test_an_infinite_constant_stays_in_its_sum():
+    assert np.isnan(Optimised([v], (np.inf * v).sum()).run([2, -1])[0])
+
+
 def test_only_a_sum_merges_with_a_sum():
     data = [[2.0, 3, 4], [5, -1, 2]]
     assert Optimised([m], m.sum(1).sum()).check(data).check(np.ones((0, 2))).count("sum") == 1

@@ -37,7 +37,7 @@ class Rules:
 
     def matching(self, value: Value) -> Sequence[Rule]:
         """The rules for every Map come before a scalar function's own."""
-        kind: Hashable = type(value.op)
+        kind: Any = type(value.op)
         general = self.by_root.get(kind, ())
         own = self.by_root.get(value.op.function) if kind is Map else None
         return [*general, *own] if own else general

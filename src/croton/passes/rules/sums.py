@@ -1,4 +1,7 @@
-"""Whatever is constant along the summed axes is taken out of a sum."""
+"""Whatever is constant along the summed axes is taken out of a sum.
+
+A factor that turns out infinite at run time gives an infinite result where terms of both signs would have given NaN.
+"""
 
 from __future__ import annotations
 
@@ -120,7 +123,7 @@ def _constant_factor(x: Node, axes: Sequence[int], depth: int) -> tuple[Node, No
         return None
     for a, b in (x.inputs, x.inputs[::-1]):
         if _is_constant_along(a, axes):
-            return a, b
+            return (a, b) if a.known is None or np.all(np.isfinite(a.known)) else None
     for a, b in () if is_shared(x) else (x.inputs, x.inputs[::-1]):
         if found := _constant_factor(a, axes, depth - 1):
             return found[0], mul(found[1], b)

@@ -42,7 +42,7 @@ def _default_cache() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "croton")
 
 
-MODES = ("FAST_RUN", "FAST_COMPILE", "REFERENCE")
+MODES = ("FAST_RUN", "FAST_COMPILE", "REFERENCE", "NanGuardMode", "DebugMode")
 
 # Each flag's default, and the function that checks and converts a new value.
 FLAGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
@@ -57,6 +57,8 @@ FLAGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "on_unused_input": ("raise", one_of("raise", "warn", "ignore")),
     "compute_test_value": ("off", one_of("off", "ignore", "warn", "raise")),
 }
+
+_watchers: dict[str, Callable[[], None]] = {}
 
 
 def split_flags(text: str) -> dict[str, str]:
@@ -107,6 +109,13 @@ class Config:
             self.__dict__[name] = FLAGS[name][1](value)
         except ValueError as error:
             raise ValueError(f"The flag {name} cannot be {value!r}: {error}.") from None
+        if name in _watchers:
+            _watchers[name]()
+
+    def watch(self, name: str, apply: Callable[[], None]) -> None:
+        """Call `apply` now, and whenever a flag is set. Internal."""
+        _watchers[name] = apply
+        apply()
 
     @contextmanager
     def change_flags(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> Iterator[None]:
@@ -119,7 +128,8 @@ class Config:
                 before[name] = previous
             yield
         finally:
-            self.__dict__.update(before)
+            for name, value in before.items():
+                setattr(self, name, value)
 
     def __repr__(self) -> str:
         return ",".join(f"{name}={getattr(self, name)}" for name in FLAGS)

@@ -272,7 +272,9 @@ class Cell:
         self.set(initial)
 
     def get(self) -> Value:
-        return self._function.assign(self._dtype, self._lanes, f"load {type_text(self._dtype, self._lanes)}, {self._place}")
+        return self._function.assign(
+            self._dtype, self._lanes, f"load {type_text(self._dtype, self._lanes)}, {self._place}"
+        )
 
     def set(self, value: Operand) -> None:
         if not isinstance(value, Value):
@@ -283,7 +285,9 @@ class Cell:
 class Function:
     """One function under construction. A parameter is a dtype, or a dtype and its lanes."""
 
-    def __init__(self, module: Module, result: str, parameters: Sequence[str | tuple[str, int]], lanes: int = 1) -> None:
+    def __init__(
+        self, module: Module, result: str, parameters: Sequence[str | tuple[str, int]], lanes: int = 1
+    ) -> None:
         self.module, self.machine = module, module.machine
         self._result = type_text(result, lanes)
         typed = [(p, 1) if isinstance(p, str) else p for p in parameters]
@@ -365,7 +369,7 @@ class Function:
         self.emit(terminator)
         self.start(self.label())
 
-    def _enter(self, label: str) -> None:
+    def enter(self, label: str) -> None:
         self.emit(f"br label %{label}")
         self.start(label)
 
@@ -375,7 +379,7 @@ class Function:
         self.emit(f"br {condition}, label %{body}, label %{after}" + (", !prof !0" if rare else ""))
         self.start(body)
         yield
-        self._enter(after)
+        self.enter(after)
 
     @contextmanager
     def choose(self, condition: Value) -> Iterator[Iterator[bool]]:
@@ -396,7 +400,7 @@ class Function:
     def forever(self) -> Iterator[str]:
         """Repeat the body until it jumps to the label given."""
         top, after = self.label(), self.label()
-        self._enter(top)
+        self.enter(top)
         yield after
         self.emit(f"br label %{top}")
         self.start(after)
@@ -457,6 +461,8 @@ class Module:
     def text(self) -> str:
         declarations = [text for name, text in self._declarations.items() if name not in self._definitions]
         width = self.machine.vector_bytes * 8
-        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}'
+        attributes = (
+            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}'
+        )
         rare_branch = '!0 = !{!"branch_weights", i32 1, i32 2000}'
         return "\n".join([*declarations, *self._definitions.values(), attributes, rare_branch, ""])

@@ -1,0 +1,186 @@
+"""An image, loaded and bound to shared variables: a callable, and the counters of its profile."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from croton.backends.cpu import frame as F
+from croton.backends.cpu.assemble import FrameTensor, Image
+from croton.backends.cpu.runtime import link
+from croton.backends.cpu.runtime.layout import Descriptor, Entry
+from croton.backends.description import Failure, Site
+from croton.graph.storage import Storage
+from croton.graph.types import Array
+
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+_OUT_OF_MEMORY = "There is not enough memory for an array of {:,} bytes."
+
+
+def _memory(address: int, count: int, dtype: Any = "int64") -> Array:
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype) if size else np.empty(0, dtype)
+
+
+def _idle_frames(descriptor: Array) -> list[Array]:
+    frames, address = [], int(descriptor[Descriptor.IDLE])
+    while address:
+        frames.append(_memory(address, int(descriptor[Descriptor.FRAME_WORDS])))
+        address = int(frames[-1][F.NEXT_IDLE])
+    return frames
+
+
+def _free_frames(descriptor: Array, owned: Sequence[int]) -> None:
+    for frame in _idle_frames(descriptor):
+        for position in owned:
+            _free(int(frame[position + F.POINTER]))
+        _free(frame.ctypes.data)
+
+
+class Executable:
+    """`storages` hold the last inputs. `python_ops` gives the function for each PythonStep's origin."""
+
+    def __init__(
+        self,
+        image: Image,
+        storages: Sequence[Storage],
+        python_ops: Mapping[int, Callable[..., Sequence[Any]]],
+        single_output: bool,
+        exact_only: Sequence[int] = (),
+    ) -> None:
+        """The arguments at `exact_only` are not converted from Python numbers by the entry point."""
+        self.image, self._storages, self._python_ops = image, storages, python_ops
+        self._kept: list[Any] = []
+        self._raised = threading.local()
+        self.counters = np.zeros((len(image.steps), 2), "int64")  # for each step: ticks, runs
+        self.descriptor = descriptor = np.zeros(Descriptor.WORDS, "int64")
+        self._table = self._link()
+        template = np.array(image.frame, "int64")
+        template[[F.FAILED_RECORD, F.DESCRIPTOR]] = 1, descriptor.ctypes.data
+        for position, data in image.constants.items():
+            template[[position + F.POINTER, position + F.BYTES]] = data.ctypes.data, data.nbytes
+        descriptor[[Descriptor.TEMPLATE, Descriptor.FRAME_WORDS]] = self._address(template), len(template)
+        starts = [self._table.ctypes.data + 8 * start for start in image.entries]
+        descriptor[[Descriptor.SETUP, Descriptor.MAIN, Descriptor.COMMIT]] = starts
+        descriptor[Descriptor.SINGLE] = single_output
+        self._describe_arrays(exact_only)
+        if image.python_steps:
+            own = weakref.proxy(self)
+            self._kept.append(_CALLBACK(lambda frame, number: own._call_python(frame, number)))
+            descriptor[Descriptor.CALLBACK] = ctypes.cast(self._kept[-1], ctypes.c_void_p).value
+        weakref.finalize(self, _free_frames, descriptor, image.owned).atexit = False  # type: ignore[misc]
+
+    def _address(self, array: Array) -> int:
+        self._kept.append(array)
+        return int(array.ctypes.data)
+
+    def _link(self) -> Array:
+        image, addresses = self.image, link.core()
+        if image.code:
+            self._kept.append(link.load(image.code, image.functions.keys() - addresses.keys(), image.imports))
+            addresses = addresses | self._kept[-1].addresses
+        table = np.array(image.table, "int64")
+        table[image.records] = np.array([addresses[name] for name in image.functions], "int64")[table[image.records]]
+        return table
+
+    def _entry_words(self, tensor: FrameTensor) -> list[int]:
+        dtype, words = np.dtype(tensor.type.dtype), [0] * Entry.WORDS
+        words[Entry.DESCR], words[Entry.NDIM], words[Entry.ITEM_BYTES] = id(dtype), tensor.type.ndim, dtype.itemsize
+        words[Entry.POSITION], words[Entry.SHAPE] = tensor.position, self._address(np.array(tensor.shape, "int64"))
+        words[Entry.UNIT_AXES] = sum(unit << axis for axis, unit in enumerate(tensor.type.broadcastable[:63]))
+        words[Entry.LOWEST] = 1  # above HIGHEST: no Python integer is taken
+        return words
+
+    def _describe_arrays(self, exact_only: Sequence[int]) -> None:
+        image, descriptor = self.image, self.descriptor
+        argument_count = len(image.inputs) - len(self._storages)
+        inputs = np.array([self._entry_words(x) for x in image.inputs], "int64").reshape(-1, Entry.WORDS)
+        for position, (entry, tensor) in enumerate(zip(inputs[:argument_count], image.inputs)):
+            dtype = np.dtype(tensor.type.dtype)
+            entry[Entry.FROM_FLOAT] = dtype.kind == "f" and position not in exact_only
+            if dtype.kind in "iu" and position not in exact_only:
+                entry[[Entry.LOWEST, Entry.HIGHEST]] = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
+        for position, storage in enumerate(self._storages, argument_count):
+            inputs[position, Entry.COPIES] = id(storage.copies)
+            inputs[position, Entry.TURN] = ctypes.addressof(storage.turn) if position in image.updates else 0
+        results = [self._entry_words(x) for x in image.outputs]
+        for position, new in image.updates.items():
+            results.append(self._entry_words(new or image.inputs[position]))
+            results[-1][Entry.VARIABLE], results[-1][Entry.IN_PLACE] = inputs[position].ctypes.data, new is None
+        descriptor[[Descriptor.ARGUMENT_COUNT, Descriptor.INPUT_COUNT]] = argument_count, len(inputs)
+        descriptor[[Descriptor.OUTPUT_COUNT, Descriptor.RESULT_COUNT]] = len(image.outputs), len(results)
+        descriptor[[Descriptor.INPUTS, Descriptor.RESULTS]] = (
+            self._address(inputs),
+            self._address(np.array(results, "int64")),
+        )
+
+    def entry_point(self, fallback: Callable[..., Any], report: Callable[..., NoReturn]) -> Callable[..., Any]:
+        """A builtin that hands to `fallback` the calls that it cannot take, and to `report` an error and the inputs."""
+
+        def on_failure(address: int) -> NoReturn:
+            frame = _memory(address, len(self.image.frame))
+            # The error's traceback outlives the call, so it must hold no view of the call's memory.
+            inputs = [
+                np.array(x) if x.size <= 1 << 16 else np.broadcast_to(x.dtype.type(0), x.shape)
+                for x in (_view(frame, tensor) for tensor in self.image.inputs)
+            ]
+            report(self._failure(address), inputs)
+
+        return link.builtin((self.descriptor, fallback, on_failure))
+
+    def set_counting(self, on: bool) -> None:
+        self.descriptor[Descriptor.COUNTERS] = self.counters.ctypes.data if on else 0
+
+    def last_frame(self) -> Array:
+        """A copy of the frame of the call that ended last, which holds that call's sizes."""
+        frames = _idle_frames(self.descriptor)
+        return np.array(frames[0] if frames else self.image.frame, "int64")
+
+    def _failure(self, address: int) -> BaseException:
+        header = _memory(address, F.HEADER_WORDS).tolist()
+        site, details = header[F.FAILED_SITE], header[F.DETAIL : F.DETAIL + 2]
+        if site == F.PYTHON_RAISED:
+            error: BaseException = self._raised.__dict__.pop("error", None) or KeyboardInterrupt()
+            return error
+        step = self.image.steps[int(_memory(header[F.FAILED_RECORD], 2)[1])]
+        if site == F.OUT_OF_MEMORY:
+            return Failure(Site(MemoryError, _OUT_OF_MEMORY, step.operations[0].origins), details)
+        return Failure(step.sites[site], details)
+
+    def _call_python(self, address: int, number: int) -> int:
+        try:
+            frame, step = _memory(address, len(self.image.frame)), self.image.python_steps[number]
+            # The Op gets copies, since it may keep or change what it is given.
+            results = self._python_ops[step.origin](*(np.array(_view(frame, x)) for x in step.arguments))
+            for tensor, result in zip(step.results, results, strict=True):
+                _deliver(frame, tensor, result, step.open_sizes)
+        except BaseException as error:
+            self._raised.error = error
+            return 0
+        return 1
+
+
+def _view(frame: Array, tensor: FrameTensor) -> Array:
+    shape = frame[list(tensor.shape)].tolist()
+    address = int(frame[tensor.position]) if shape else frame[tensor.position :].ctypes.data
+    return _memory(address, int(np.prod(shape)), tensor.type.dtype).reshape(shape)
+
+
+def _deliver(frame: Array, tensor: FrameTensor, result: Array, open_sizes: Sequence[int]) -> None:
+    for position, length in zip(tensor.shape, result.shape, strict=True):
+        if position in open_sizes:
+            frame[position] = length
+    if (expected := tuple(frame[list(tensor.shape)].tolist())) != result.shape:
+        raise ValueError(f"An Op's result has the shape {result.shape}, where it had promised {expected}.")
+    if result.ndim and _ALLOCATE(link.core()["croton_allocate"])(
+        frame[tensor.position :].ctypes.data, result.nbytes, 0
+    ):
+        raise MemoryError(_OUT_OF_MEMORY.format(result.nbytes))
+    _view(frame, tensor)[...] = result

@@ -1,0 +1,90 @@
+"""The calling convention of steps.
+
+Note [Steps are records]
+A running call has a *frame*: an array of 64-bit words with a header, a word for each slot, and three for each buffer.
+A program is a table of *records*: a function's address, the step's number, and arguments, which are mostly positions in
+the frame. A step's function gives the address of the next record, or null at the end or on failure. So the only code that
+is compiled for a program is its distinct kernels, and one small native loop drives every program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from croton.backends.cpu.ir import Function, Module, Value
+from croton.backends.description import Site
+from croton.schedule.program import Buffer, Place, Slot
+
+# The header. GIL is 0 if the call must leave the GIL as it is, 1 if it holds it, and the thread's state once released.
+FAILED_RECORD, FAILED_SITE, DETAIL, _, GIL, LAST_POLL, NEXT_IDLE, DESCRIPTOR, HEADER_WORDS = range(9)
+# A buffer. An input owns no memory, and keeps the array that does in place of a capacity.
+POINTER, CAPACITY, BYTES, BUFFER_WORDS = range(4)
+OWNER = CAPACITY
+RECORD_HEAD = 2
+# Sites that belong to no kernel.
+OUT_OF_MEMORY, PYTHON_RAISED, INTERRUPTED = -1, -2, -3
+
+# (frame, record, chunk, log2 of the chunks or -1 on the first call, private memory for this chunk's sums or null)
+STEP_PARAMETERS = ("ptr", "ptr", "int64", "int64", "ptr")
+
+
+def word(base: Value, index: Value | int, dtype: str = "int64") -> Value:
+    return base.at(index, "int64").load(dtype)
+
+
+def set_word(base: Value, index: Value | int, value: Value | int) -> None:
+    base.at(index, "int64").store(base.function.constant(value) if isinstance(value, int) else value)
+
+
+def null(function: Function) -> Value:
+    return function.constant(0, "ptr")
+
+
+class StepWriter:
+    """Writes one step's function. Each place that it mentions becomes an argument of its record."""
+
+    def __init__(self, module: Module) -> None:
+        self.module, self.function = module, Function(module, "ptr", STEP_PARAMETERS)
+        self.frame, self.record, self.chunk, self.shift, self.private = self.function.parameters
+        self.arguments: dict[Place, int] = {}
+        self.sites: list[Site] = []
+
+    def argument(self, index: Value | int) -> Value:
+        return word(self.record, RECORD_HEAD + index)
+
+    def cell(self, index: Value | int) -> Value:
+        """The address in the frame that an argument names."""
+        return self.frame.at(self.argument(index), "int64")
+
+    def next_record(self, argument_count: Value | int) -> Value:
+        return self.record.at(RECORD_HEAD + argument_count, "int64")
+
+    def address(self, place: Place) -> Value:
+        return self.cell(self.arguments.setdefault(place, len(self.arguments)))
+
+    def read(self, slot: Slot) -> Value:
+        return self.address(slot).load(slot.dtype)
+
+    def number(self, value: Any, dtype: str) -> Value:
+        """A constant that comes from the frame, so that kernels which differ only in constants are one function."""
+        return self.read(Slot(-1, dtype, value))
+
+    def pointer(self, place: Place) -> Value:
+        """Where a place's elements are."""
+        return self.address(place).load("ptr") if isinstance(place, Buffer) else self.address(place)
+
+    def stop(self, site: int, details: Sequence[Value] = ()) -> None:
+        set_word(self.frame, FAILED_RECORD, self.record)
+        set_word(self.frame, FAILED_SITE, site)
+        for index, detail in enumerate(details):
+            set_word(self.frame, DETAIL + index, detail.to("int64"))
+        self.function.ret(null(self.function))
+
+    def fail(self, site: Site, details: Sequence[Value] = ()) -> None:
+        self.sites.append(site)
+        self.stop(len(self.sites) - 1, details)
+
+    def finish(self) -> str:
+        self.function.ret(self.next_record(len(self.arguments)))
+        return self.module.share(self.function)

@@ -1,0 +1,241 @@
+"""The entry point of every function: a builtin that goes from checking the arguments to the result with no Python.
+
+Whatever it cannot take as it is (keywords, a list, a strided array, a shared variable that another call is updating)
+goes to a fallback in Python, which converts or waits, and calls it again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from croton.backends.cpu import frame as F
+from croton.backends.cpu.frame import null, set_word, word
+from croton.backends.cpu.ir import Cell, Function, Module, Value
+from croton.backends.cpu.runtime import layout as L
+from croton.backends.cpu.runtime.arrays import decref, field, incref, memory_handler
+from croton.backends.cpu.runtime.layout import Descriptor, Entry
+from croton.backends.cpu.runtime.pool import atomic
+from croton.backends.cpu.runtime.steps import copy_bytes, defining, ticks
+
+
+def define_entry(module: Module) -> None:
+    # A turn is taken by writing this number. A fork changes it, which frees the turns of threads that were left behind.
+    module.define_data("croton_epoch", "global i64 1")
+    _define_frames(module)
+    _define_finish(module)
+    with defining(module, "croton_entry", "ptr", ["ptr", "ptr", "int64", "ptr"]) as f:
+        _write_entry(f)
+
+
+@contextmanager
+def _locked(descriptor: Value) -> Iterator[None]:
+    f = descriptor.function
+    epoch = word(f.symbol("croton_epoch"), 0)
+    with f.forever() as held, f.when(atomic("xchg", descriptor, Descriptor.LOCK, epoch).ne(epoch)):
+        f.jump(held)
+    yield
+    f.emit(f"store atomic i64 0, {descriptor.at(Descriptor.LOCK, 'int64')} release, align 8")
+
+
+def _define_frames(module: Module) -> None:
+    """Each running call has a frame of its own. Idle ones keep their buffers, so a steady call allocates nothing."""
+    with defining(module, "croton_take_frame", "ptr", ["ptr"]) as f:
+        (descriptor,) = f.parameters
+        with _locked(descriptor):
+            idle = word(descriptor, Descriptor.IDLE, "ptr")
+            with f.when(idle.ne(null(f))):
+                set_word(descriptor, Descriptor.IDLE, word(idle, F.NEXT_IDLE))
+        frame = Cell(idle)
+        with f.when(idle.eq(null(f)), rare=True):
+            size = word(descriptor, Descriptor.FRAME_WORDS) * 8
+            frame.set(f.call("malloc", "ptr", [size]))
+            with f.when(frame.get().eq(null(f))):
+                f.ret(null(f))
+            copy_bytes(frame.get(), word(descriptor, Descriptor.TEMPLATE, "ptr"), size)
+        # A new frame starts out as one that failed, and setting up is harmless to do again.
+        with f.when(word(frame.get(), F.FAILED_RECORD).ne(0), rare=True):
+            set_word(frame.get(), F.FAILED_RECORD, 0)
+            f.call("croton_run", "void", [frame.get(), word(descriptor, Descriptor.SETUP, "ptr"), null(f)])
+        f.ret(frame.get())
+    with defining(module, "croton_give_frame", "void", ["ptr", "ptr"]) as f:
+        descriptor, frame = f.parameters
+        with _locked(descriptor):
+            set_word(frame, F.NEXT_IDLE, word(descriptor, Descriptor.IDLE))
+            set_word(descriptor, Descriptor.IDLE, frame)
+
+
+@contextmanager
+def _entries(descriptor: Value, table: int, start: int | None, stop: int) -> Iterator[tuple[Value, Value]]:
+    with descriptor.function.loop(0 if start is None else word(descriptor, start), word(descriptor, stop)) as k:
+        yield k, word(descriptor, table, "ptr").at(k * int(Entry.WORDS), "int64")
+
+
+def _shared_inputs(descriptor: Value) -> AbstractContextManager[tuple[Value, Value]]:
+    return _entries(descriptor, Descriptor.INPUTS, Descriptor.ARGUMENT_COUNT, Descriptor.INPUT_COUNT)
+
+
+def _updates(descriptor: Value) -> AbstractContextManager[tuple[Value, Value]]:
+    return _entries(descriptor, Descriptor.RESULTS, Descriptor.OUTPUT_COUNT, Descriptor.RESULT_COUNT)
+
+
+def _place(frame: Value, entry: Value) -> Value:
+    return frame.at(word(entry, Entry.POSITION), "int64")
+
+
+def _copies(entry: Value) -> Value:
+    return field(word(entry, Entry.COPIES, "ptr"), L.LIST_ITEMS)
+
+
+def _write_entry(f: Function) -> None:
+    own, arguments, count, keywords = f.parameters
+    items = own.at(L.TUPLE_ITEMS)
+    descriptor = field(word(items, L.DESCRIPTOR_ARRAY, "ptr"), L.ARRAY_DATA)
+    counters, epoch = word(descriptor, Descriptor.COUNTERS, "ptr"), word(f.symbol("croton_epoch"), 0)
+    fall_back, give_up, started = f.label(), f.label(), Cell(f.constant(0))
+    with f.when(counters.ne(null(f)), rare=True):
+        started.set(ticks(f))
+    with f.when(count.ne(word(descriptor, Descriptor.ARGUMENT_COUNT)) | keywords.ne(null(f)), rare=True):
+        f.jump(fall_back)
+    frame = f.call("croton_take_frame", "ptr", [descriptor])
+    with f.when(frame.eq(null(f)), rare=True):
+        f.ret(f.call("PyErr_NoMemory", "ptr", []))
+
+    with _entries(descriptor, Descriptor.INPUTS, None, Descriptor.INPUT_COUNT) as (k, entry):
+        given = Cell(arguments.at(k, "int64"))
+        with f.when(k >= count):
+            given.set(_copies(entry))
+            with f.when(word(entry, Entry.TURN).ne(0)), f.when(word(word(entry, Entry.TURN, "ptr"), 0).eq(epoch)):
+                f.jump(give_up)
+        with f.when(~f.call("bind_input", "bool", [frame, entry, given.get().load("ptr")]), rare=True):
+            f.jump(give_up)
+    _hold_shared(descriptor, frame, epoch)
+
+    with f.when(word(frame, F.FAILED_RECORD).eq(0)):
+        set_word(frame, F.GIL, 1)
+        set_word(frame, F.LAST_POLL, 0)
+        f.call("croton_run", "void", [frame, word(descriptor, Descriptor.MAIN, "ptr"), counters])
+        f.call("croton_take_gil", "void", [frame])
+        set_word(frame, F.GIL, 0)
+    result = Cell(null(f))
+    with f.choose(word(frame, F.FAILED_RECORD).eq(0)) as sides:
+        for succeeded in sides:
+            if succeeded:
+                result.set(f.call("finish_call", "ptr", [descriptor, frame]))
+                continue
+            with f.when(word(frame, F.FAILED_SITE).ne(F.INTERRUPTED)):
+                address = f.call("PyLong_FromVoidPtr", "ptr", [frame])
+                f.call("PyObject_CallOneArg", "ptr", [word(items, L.ON_FAILURE, "ptr"), address])  # it always raises
+                decref(address)
+    _hold_shared(descriptor, frame, None)
+    f.call("croton_give_frame", "void", [descriptor, frame])
+    with f.when(started.get().ne(0), rare=True):
+        set_word(descriptor, Descriptor.TICKS, word(descriptor, Descriptor.TICKS) + ticks(f) - started.get())
+        set_word(descriptor, Descriptor.CALLS, word(descriptor, Descriptor.CALLS) + 1)
+    f.ret(result.get())
+
+    f.enter(give_up)
+    f.call("croton_give_frame", "void", [descriptor, frame])
+    f.enter(fall_back)
+    f.ret(f.call("PyObject_Vectorcall", "ptr", [word(items, L.FALLBACK, "ptr"), arguments, count, keywords]))
+
+
+def _hold_shared(descriptor: Value, frame: Value, epoch: Value | None) -> None:
+    """Keep the shared arrays alive and take the turn of those that will be updated; with no epoch, undo that."""
+    f = frame.function
+    with _shared_inputs(descriptor) as (_, entry):
+        with f.when(word(entry, Entry.TURN).ne(0)):
+            set_word(word(entry, Entry.TURN, "ptr"), 0, 0 if epoch is None else epoch)
+        with f.when(word(entry, Entry.NDIM) > 0):
+            (decref if epoch is None else incref)(word(_place(frame, entry), F.OWNER, "ptr"))
+
+
+def _is_ours_alone(array: Value, variable: Value) -> Value:
+    """Whether only the shared variable and this call refer to an array, so that nobody would see it change."""
+    wanted = L.OWNS_DATA | L.WRITEABLE
+    is_current = word(_copies(variable), 0, "ptr").eq(array)
+    return is_current & array.load("int32").eq(2) & (field(array, L.ARRAY_FLAGS, "int32") & wanted).eq(wanted)
+
+
+def _define_finish(module: Module) -> None:
+    """(descriptor, frame) -> the result. All that can fail comes first; then, under the GIL, every update happens."""
+    with defining(module, "finish_call", "ptr", ["ptr", "ptr"]) as f:
+        descriptor, frame = f.parameters
+        count, output_count = word(descriptor, Descriptor.RESULT_COUNT), word(descriptor, Descriptor.OUTPUT_COUNT)
+        is_single = word(descriptor, Descriptor.SINGLE).ne(0)
+        with f.when(is_single & count.eq(1)):
+            f.ret(f.call("make_result", "ptr", [frame, word(descriptor, Descriptor.RESULTS, "ptr")]))
+        made, outputs = f.call("PyList_New", "ptr", [count]), Cell(null(f))
+        with f.when(made.eq(null(f)), rare=True):
+            f.ret(made)
+        # The list of outputs is allocated before any array is judged unshared, since that may run the collector.
+        with f.when(count.ne(output_count)):
+            outputs.set(f.call("PyList_New", "ptr", [output_count]))
+        failed, results = f.label(), field(made, L.LIST_ITEMS)
+        with _entries(descriptor, Descriptor.RESULTS, None, Descriptor.RESULT_COUNT) as (k, entry):
+            with f.choose(word(entry, Entry.IN_PLACE).eq(0)) as sides:
+                for is_new in sides:
+                    set_word(
+                        results, k, f.call("make_result", "ptr", [frame, entry]) if is_new else _writable(frame, entry)
+                    )
+            with f.when(word(results, k).eq(0), rare=True):
+                f.jump(failed)
+        with f.when(count.eq(output_count)):
+            f.ret(made)
+        with f.when(outputs.get().eq(null(f)), rare=True):
+            f.jump(failed)
+
+        f.call(
+            "croton_run",
+            "void",
+            [frame, word(descriptor, Descriptor.COMMIT, "ptr"), word(descriptor, Descriptor.COUNTERS, "ptr")],
+        )
+        with _updates(descriptor) as (k, entry):
+            _replace_value(frame, entry, word(results, k, "ptr"))
+        with f.loop(0, output_count) as k:
+            incref(word(results, k, "ptr"))
+            set_word(field(outputs.get(), L.LIST_ITEMS), k, word(results, k))
+        result = Cell(outputs.get())
+        with f.when(is_single):
+            result.set(word(results, 0, "ptr"))
+            incref(result.get())
+            decref(outputs.get())
+        decref(made)
+        f.ret(result.get())
+
+        f.enter(failed)
+        decref(outputs.get())
+        decref(made)
+        f.ret(null(f))
+
+
+def _writable(frame: Value, entry: Value) -> Value:
+    """A new reference to the array that an update in place will write to: the variable's own, or else a copy."""
+    f, variable = frame.function, word(entry, Entry.VARIABLE, "ptr")
+    place = _place(frame, variable)
+    array = Cell(word(place, F.OWNER, "ptr"))
+    with f.choose(_is_ours_alone(array.get(), variable)) as sides:
+        for is_alone in sides:
+            if is_alone:
+                incref(array.get())
+                continue
+            array.set(f.call("numpy_copy_array", "ptr", [array.get(), f.constant(0, "int32")]))
+            with f.when(array.get().ne(null(f))):
+                set_word(place, F.POINTER, field(array.get(), L.ARRAY_DATA))
+    return array.get()
+
+
+def _replace_value(frame: Value, entry: Value, new: Value) -> None:
+    f, variable = frame.function, word(entry, Entry.VARIABLE, "ptr")
+    with f.when(word(entry, Entry.IN_PLACE).eq(0) & (word(entry, Entry.NDIM) > 0)):
+        # The old array's memory becomes the buffer for the next update, so training allocates nothing.
+        buffer, held = _place(frame, entry), _place(frame, variable)
+        old = word(held, F.OWNER, "ptr")
+        is_spare = _is_ours_alone(old, variable) & field(old, L.ARRAY_HANDLER).eq(memory_handler(f))
+        with f.when(is_spare & word(buffer, F.POINTER).eq(0)):
+            old.at(L.ARRAY_FLAGS).store(field(old, L.ARRAY_FLAGS, "int32") & ~L.OWNS_DATA)
+            set_word(buffer, F.POINTER, field(old, L.ARRAY_DATA))
+            set_word(buffer, F.CAPACITY, word(held, F.BYTES))
+    for index, value in enumerate((new, f.external("_Py_NoneStruct"))):
+        incref(value)
+        f.call("PyList_SetItem", "int32", [word(variable, Entry.COPIES, "ptr"), f.constant(index), value])

@@ -1,0 +1,25 @@
+"""The words of a function's descriptor, which the entry point reads, and the parts of CPython and NumPy that it touches."""
+
+from enum import IntEnum
+
+Descriptor = IntEnum(
+    "Descriptor",
+    "TEMPLATE FRAME_WORDS IDLE LOCK SETUP MAIN COMMIT ARGUMENT_COUNT INPUT_COUNT INPUTS OUTPUT_COUNT RESULT_COUNT RESULTS "
+    "SINGLE CALLBACK COUNTERS CALLS TICKS WORDS",
+    start=0,
+)
+# One input or result. The results are the outputs, then the updates; an update's VARIABLE is its input's entry.
+Entry = IntEnum(
+    "Entry",
+    "DESCR NDIM ITEM_BYTES POSITION SHAPE UNIT_AXES FROM_FLOAT LOWEST HIGHEST COPIES TURN VARIABLE IN_PLACE WORDS",
+    start=0,
+)
+# The items of the tuple that is the entry point's `self`.
+DESCRIPTOR_ARRAY, FALLBACK, ON_FAILURE = range(3)
+
+# Byte offsets in CPython's and NumPy's public structures.
+OB_TYPE, OB_VALUE, TUPLE_ITEMS, LIST_ITEMS = 8, 16, 24, 24
+ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_DESCR, ARRAY_FLAGS, ARRAY_HANDLER = 16, 24, 32, 56, 64, 88
+DESCR_SCALAR_TYPE, DESCR_BYTE_ORDER, DESCR_TYPE_NUMBER = 16, 26, 28
+C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
+MOST_AXES = 64

@@ -1,0 +1,176 @@
+"""Loading the shared native code, and finding the addresses that compiled code imports."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from croton.backends import store
+from croton.backends.cpu import jit
+from croton.backends.cpu.ir import Module
+from croton.backends.cpu.runtime import arrays, entry, pool, steps
+from croton.config import config
+
+_EXPORTS = [
+    *steps.STEP_NAMES,
+    *arrays.HANDLER_FUNCTIONS,
+    *(
+        f"croton_{name}"
+        for name in ("entry", "run", "take_frame", "give_frame", "allocate", "ticks", "poll", "handler")
+    ),
+    *(f"croton_{name}" for name in ("release_gil", "parallel", "in_chunks", "pool", "threads", "epoch")),
+]
+_NUMPY_API = {"numpy_array_type": 2, "numpy_copy_array": 85, "numpy_new_array": 94}
+_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
+_loaded: dict[str, jit.Library] = {}
+_loading = threading.RLock()
+os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
+
+
+def python_api(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _capsule_name(capsule: object) -> bytes | None:
+    name: bytes | None = python_api("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+    return name
+
+
+def _capsule_pointer(capsule: object) -> int:
+    read = python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(read(capsule, _capsule_name(capsule)))
+
+
+def _forever(value: Any) -> Any:
+    """Native code and NumPy keep pointers into this object, even while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+def load(code: bytes, exports: Iterable[str], imports: Iterable[str]) -> jit.Library:
+    found = {name: address for name in imports if (address := address_of(name))}
+    return jit.Library(code, exports, found)
+
+
+def _shared_library(name: str, define: Callable[[Module], object], exports: Sequence[str]) -> jit.Library:
+    machine = jit.host_machine()
+    key = f"runtime {name} {machine}"
+    saved = store.read(key)
+    if saved is None:
+        module = Module(machine)
+        define(module)
+        saved = " ".join(module.imports()).encode() + b"\n" + jit.compile_object(module.text(), machine)
+        store.write(key, saved)
+    imports, _, code = saved.partition(b"\n")
+    library: jit.Library = _forever(load(code, exports, imports.decode().split()))
+    return library
+
+
+def _define_core(module: Module) -> None:
+    for define in (steps.define_steps, pool.define_pool, arrays.define_arrays, entry.define_entry):
+        define(module)
+
+
+def core() -> dict[str, int]:
+    """The addresses of the runtime's functions and data."""
+    with _loading:
+        if "core" not in _loaded:
+            library = _shared_library("core", _define_core, _EXPORTS)
+            _install_memory_handler(library.addresses)
+            _loaded["core"] = library
+            os.register_at_fork(after_in_child=_forget_other_threads)
+            config.watch("threads", _set_threads)
+    return _loaded["core"].addresses
+
+
+def _install_memory_handler(addresses: dict[str, int]) -> None:
+    name, version, context = b"croton".ljust(127, b"\0"), b"\1", 0
+    functions = np.array([context, *(addresses[function] for function in arrays.HANDLER_FUNCTIONS)], "uint64")
+    handler = _forever(ctypes.create_string_buffer(name + version + functions.tobytes()))
+    new_capsule = python_api("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    capsule = _forever(new_capsule(handler, _forever(b"mem_handler"), None))
+    ctypes.c_void_p.from_address(addresses["croton_handler"]).value = id(capsule)
+
+
+def _forget_other_threads() -> None:
+    ctypes.memset(core()["croton_pool"], 0, 8 * pool.POOL_WORDS)
+    ctypes.c_int64.from_address(core()["croton_epoch"]).value += 1
+
+
+def thread_count() -> int:
+    """The flag `threads`, else OMP_NUM_THREADS, else the cores that this process may use."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(config.threads or (int(limit) if limit.isdecimal() else 0) or cores, 256)
+
+
+def _set_threads() -> None:
+    ctypes.c_int64.from_address(core()["croton_threads"]).value = thread_count()
+
+
+@functools.cache
+def _method_definition() -> Any:
+    name = ctypes.addressof(_forever(ctypes.create_string_buffer(b"compiled_function")))
+    return _forever((ctypes.c_uint64 * 4)(name, core()["croton_entry"], _FASTCALL_WITH_KEYWORDS, 0))
+
+
+def builtin(own: tuple[Any, ...]) -> Callable[..., Any]:
+    """The entry point as a Python callable, for one function."""
+    new = python_api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    function: Callable[..., Any] = new(_method_definition(), own, None)
+    return function
+
+
+def _gemm(dtype: str) -> int:
+    from croton.backends.cpu.gemm import define_gemm
+
+    name = f"croton_gemm_{dtype}"
+
+    def define(module: Module) -> None:
+        types = ["int64"] * 3 + [dtype] + ["ptr", "int64", "int64"] * 2 + [dtype, "ptr", "int64"]
+        with steps.defining(module, name, "void", types) as f:
+            f.call(define_gemm(module, dtype), "void", f.parameters)
+
+    with _loading:
+        if name not in _loaded:
+            _loaded[name] = _shared_library(name, define, [name])
+    return _loaded[name].addresses[name]
+
+
+def _scipy_routine(family: str, name: str) -> int:
+    capsule = import_module(f"scipy.linalg.cython_{family}").__pyx_capi__[name]
+    if b"int *" not in (signature := _capsule_name(capsule) or b"") or b"int64" in signature:
+        raise RuntimeError("Croton needs a SciPy whose BLAS and LAPACK take 32-bit integers, as those on PyPI do.")
+    return _capsule_pointer(capsule)
+
+
+def _scipy_special(arity: int, name: str) -> int:
+    signature = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
+    for key, capsule in import_module("scipy.special.cython_special").__pyx_capi__.items():
+        if key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and _capsule_name(capsule) == signature:
+            return _capsule_pointer(capsule)
+    raise RuntimeError(f"This SciPy has no C form of special.{name}.")
+
+
+def address_of(name: str) -> int | None:
+    """Where an imported symbol is. None leaves it to be found among the C library's."""
+    family, _, rest = name.partition("_")
+    if name in _NUMPY_API:
+        table = _capsule_pointer(import_module("numpy._core._multiarray_umath")._ARRAY_API)
+        return ctypes.c_void_p.from_address(table + 8 * _NUMPY_API[name]).value
+    if name.lstrip("_").startswith("Py"):
+        return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+    if name.startswith("croton_gemm_"):
+        return _gemm(name.rpartition("_")[2])
+    if family == "croton":
+        return core()[name]
+    if family in ("blas", "lapack"):
+        return _scipy_routine(family, rest)
+    return _scipy_special(int(family[-1]), rest) if family[:-1] == "special" else None

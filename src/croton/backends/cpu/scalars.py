@@ -1,0 +1,211 @@
+"""The rows of the table of scalar functions, as code for any number of lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from croton.backends.cpu import vecmath
+from croton.backends.cpu.ir import BITS, Cell, Function, Value, type_suffix
+from croton.ops import scalar
+
+Emitter = Callable[..., Value]
+
+
+def _is_float(x: Value) -> bool:
+    return x.dtype[0] == "f"
+
+
+def _arithmetic(opcode: str, for_bools: str) -> Emitter:
+    def emit(a: Value, b: Value) -> Value:
+        return (
+            a.contracted("f" + opcode, b) if _is_float(a) else a.binary(for_bools if a.dtype == "bool" else opcode, b)
+        )
+
+    return emit
+
+
+def _extreme(beats: Callable[[Value, Value], Value]) -> Emitter:
+    def emit(a: Value, b: Value) -> Value:
+        best = beats(a, b).select(a, b)  # b where either is NaN
+        return a.ne(a).select(a, best) if _is_float(a) else best
+
+    return emit
+
+
+def _rounding(intrinsic: str) -> Emitter:
+    return lambda x: x.function.intrinsic(intrinsic, x) if _is_float(x) else x
+
+
+def _absolute(x: Value) -> Value:
+    return x.function.intrinsic("fabs", x) if _is_float(x) else (x < 0).select(-x, x)
+
+
+def _sign(x: Value) -> Value:
+    return (x > 0).select(1, (x < 0).select(-1, x))
+
+
+def _floor_divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    """Python's integer division. The processor traps on a zero divisor, and on the smallest integer over -1."""
+    signed = a.dtype[0] == "i"
+    minus_one = b.eq(-1) if signed else b.ne(b)
+    divisor = (b.eq(0) | minus_one).select(1, b)
+    quotient = a / divisor
+    remainder = a - quotient * divisor
+    if not signed:
+        return quotient, remainder
+    adjust = remainder.ne(0) & ((remainder ^ b) < 0)
+    return minus_one.select(-a, quotient - adjust.to(a.dtype)), adjust.select(remainder + b, remainder)
+
+
+def _integer_power(base: Value, exponent: Value) -> Value:
+    f = base.function
+    result, square, left = Cell(base.like(1)), Cell(base), Cell(exponent)
+    with f.forever() as done:
+        with f.when(~(left.get() > 0).any()):
+            f.jump(done)
+        result.set((left.get() & 1).ne(0).select(result.get() * square.get(), result.get()))
+        square.set(square.get() * square.get())
+        left.set(left.get() >> 1)
+    return result.get()
+
+
+def _saturating_product(a: Value, b: Value) -> Value:
+    estimate = a.to("float64") * b.to("float64")
+    return (estimate < 2.0**62).select(a * b, scalar.LARGEST_SIZE)
+
+
+def _log1mexp(x: Value) -> Value:
+    math_ = vecmath.FUNCTIONS
+    return (x < -math.log(2)).select(math_["log1p"](-math_["exp"](x)), math_["log"](-math_["expm1"](x)))
+
+
+def cast(x: Value, dtype: str) -> Value:
+    if not _is_float(x) or dtype[0] not in "iu":
+        return x.to(dtype)
+    # As C and NumPy do: through a signed type that is wide enough, so that negative numbers wrap.
+    if dtype == "uint64":
+        return (x < 0).select(x.to("int64").to(dtype), x.to(dtype))
+    return x.to("int64" if BITS[dtype] == 64 or dtype == "uint32" else "int32").to(dtype)
+
+
+def _lane_by_lane(on_doubles: Emitter) -> Emitter:
+    def emit(*operands: Value) -> Value:
+        f, lanes, dtype = operands[0].function, operands[0].lanes, operands[0].dtype
+        spaces = [f.stack(x.type) for x in operands]
+        for space, x in zip(spaces, operands):
+            space.store(x)
+        with f.loop(0, lanes) as lane:
+            result = on_doubles(*(space.at(lane, dtype).load(dtype).to("float64") for space in spaces))
+            spaces[0].at(lane, dtype).store(result.to(dtype))
+        return spaces[0].load(dtype, lanes)
+
+    return emit
+
+
+def c_library(name: str) -> Emitter:
+    return _lane_by_lane(lambda *operands: operands[0].function.call(name, "float64", operands))
+
+
+def scipy_special(name: str) -> Emitter:
+    """A function of `scipy.special.cython_special`, on doubles."""
+
+    def call(*operands: Value) -> Value:
+        f = operands[0].function
+        return f.call(f"special{len(operands)}_{name}", "float64", [*operands, f.constant(0, "int32")])
+
+    return _lane_by_lane(call)
+
+
+def _hurwitz_zeta(s: Value, start: Value) -> Value:
+    """The first terms one by one, then the Euler-Maclaurin formula."""
+    f = s.function
+    total, x = Cell(s.like(0)), Cell((start > -1e6).select(start, math.nan))
+    with f.forever() as done:
+        with f.when(~(x.get() < (s < 50).select(s, 50) + 15)):
+            f.jump(done)
+        total.set(total.get() + f.call("pow", "float64", [x.get(), -s]))
+        x.set(x.get() + 1)
+    end = x.get()
+    series, term = 1 / (s - 1) + 0.5 / end, s / (end * end)
+    for k, bernoulli in enumerate((1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6), 1):
+        series = series + term * (bernoulli / math.factorial(2 * k))
+        term = term * (s + (2 * k - 1)) * (s + 2 * k) / (end * end)
+    return total.get() + series * f.call("pow", "float64", [end, 1 - s])
+
+
+SHORT: dict[str, Emitter] = {
+    "add": _arithmetic("add", "or"),
+    "sub": _arithmetic("sub", "xor"),
+    "mul": _arithmetic("mul", "and"),
+    "sqr": lambda x: SHORT["mul"](x, x),
+    "div": Value.__truediv__,
+    "neg": Value.__neg__,
+    "abs": _absolute,
+    "sign": _sign,
+    "sqrt": lambda x: x.function.intrinsic("sqrt", x),
+    "floor": _rounding("floor"),
+    "ceil": _rounding("ceil"),
+    "trunc": _rounding("trunc"),
+    "round_even": _rounding("rint"),
+    "round_away": _rounding("round"),
+    "maximum": _extreme(Value.__gt__),
+    "minimum": _extreme(Value.__lt__),
+    "switch": Value.select,
+    "lt": Value.__lt__,
+    "le": Value.__le__,
+    "gt": Value.__gt__,
+    "ge": Value.__ge__,
+    "eq": Value.eq,
+    "neq": Value.ne,
+    "isnan": lambda x: x.ne(x),
+    "isinf": lambda x: _absolute(x).eq(math.inf) if _is_float(x) else x.ne(x),
+    "and": Value.__and__,
+    "or": Value.__or__,
+    "xor": Value.__xor__,
+    "invert": Value.__invert__,
+    "position": lambda index, length: (index < 0).select(index + length, index),
+    "times": _saturating_product,
+    "quotient": lambda a, b: a / (b > 0).select(b, 1),
+}
+_FOR_INTEGERS: dict[str, Emitter] = {
+    "floordiv": lambda a, b: _floor_divmod(a, b)[0],
+    "mod": lambda a, b: _floor_divmod(a, b)[1],
+    "pow": _integer_power,
+}
+LONG: dict[str, Emitter] = {
+    **{"arc" + name: c_library("a" + name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    "gamma": c_library("tgamma"),
+    "erfinv": scipy_special("erfinv"),
+    "erfcinv": scipy_special("erfcinv"),
+    "zeta": _lane_by_lane(_hurwitz_zeta),
+    "log1mexp": _log1mexp,
+    **vecmath.FUNCTIONS,
+}
+
+
+def apply(name: str, operands: Sequence[Value], dtype: str, inline: bool = True) -> Value:
+    """A scalar function. Unless `inline`, a long one is a call to a function that the whole module shares."""
+    lanes = max(x.lanes for x in operands)
+    operands = [x.splat(lanes) for x in operands]
+    if name == "cast":
+        return cast(operands[0], dtype)
+    if name in SHORT or not _is_float(operands[0]):
+        return (SHORT.get(name) or _FOR_INTEGERS[name])(*operands)
+    if inline:
+        return LONG[name](*operands)
+    caller, symbol = operands[0].function, f"{name}_{type_suffix(dtype, lanes)}"
+    if not caller.module.defines(symbol):
+        shared = Function(caller.module, dtype, [(dtype, lanes)] * len(operands), lanes)
+        shared.ret(LONG[name](*shared.parameters))
+        caller.module.define(symbol, shared)
+    return caller.call(symbol, dtype, operands, lanes)
+
+
+def failure(name: str, a: Value, b: Value) -> tuple[Value, type[Exception], str]:
+    """Where a function of two integers fails, and how."""
+    if name == "position":
+        return (a < -b) | (a >= b), IndexError, scalar.OUT_OF_RANGE
+    if name == "pow":
+        return b < 0, ValueError, scalar.NEGATIVE_POWER
+    return b.eq(0), ZeroDivisionError, scalar.DIVISION_BY_ZERO

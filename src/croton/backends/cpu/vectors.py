@@ -1,0 +1,133 @@
+"""One pass of a kernel's innermost loop, over a vector of neighbouring iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from croton.backends.cpu.ir import Value
+from croton.backends.cpu.values import Scalars, combine
+from croton.backends.description import Site
+from croton.schedule.expressions import Expr, Poly
+from croton.schedule.program import Place, Sink
+
+
+class Line(NamedTuple):
+    """An affine expression along the innermost loop: base + stride * index + indirect."""
+
+    base: Value
+    stride: Value
+    fixed_stride: int | None
+    indirect: Poly
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.fixed_stride in (1, -1) and not self.indirect.terms
+
+
+class Vectors(Scalars):
+    """`left`, if given, counts the iterations from `first` to the end: lanes past those are masked off."""
+
+    def __init__(
+        self, outer: Scalars, lines: dict[Expr, Line], first: Value, lanes: int, left: Value | None, mask_dtype: str
+    ) -> None:
+        super().__init__(outer.writer, outer.fixed_integers, outer.inline)
+        self.values, self.pointers = dict(outer.values), outer.pointers
+        self.lines, self.first, self.lanes, self.left = lines, first, lanes, left
+        self.mask: Value | None = None
+        if left is not None:
+            active = (left < lanes).select(left, lanes).to(mask_dtype)
+            self.mask = self.function.vector(range(lanes), mask_dtype) < active
+
+    def __getitem__(self, expr: Expr) -> Value:
+        # Most affine expressions only address memory, and are never needed as vectors.
+        if expr not in self.values:
+            self.values[expr] = self._along(self.lines[expr], self.lines[expr].base)
+        return self.values[expr]
+
+    def _along(self, line: Line, base: Value | int) -> Value:
+        total = self.poly(line.indirect) if line.indirect.terms else self.function.constant(0)
+        if line.fixed_stride != 0:
+            total = total + self.function.vector(range(self.lanes), "int64") * line.stride + self.first * line.stride
+        return (total + base).splat(self.lanes)
+
+    def compute(self, expressions: Sequence[Expr]) -> None:  # type: ignore[override]
+        for expr in expressions:
+            if expr.kind == "load":
+                self.values[expr] = self._load(expr)
+            elif expr.kind not in ("affine", "index"):
+                self.values[expr] = self.call(expr).splat(self.lanes)
+
+    def check(self, bad: Value, site: Site, details: Sequence[Value]) -> None:
+        bad = bad.splat(self.lanes) if self.mask is None else bad & self.mask
+        with self.function.when(bad.any(), rare=True):
+            spaces = [self.function.stack(f"<{self.lanes} x i64>") for _ in range(len(details) + 1)]
+            for space, value in zip(spaces, (bad, *details)):
+                space.store(value.to("int64").splat(self.lanes))
+            with self.function.loop(0, self.lanes) as lane:
+                failed, *found = (space.at(lane, "int64").load("int64") for space in spaces)
+                with self.function.when(failed.ne(0)):
+                    self.writer.fail(site, found)
+
+    def _start(self, place: Place, line: Line, dtype: str) -> Value:
+        """The lowest address of a contiguous vector."""
+        origin = self.pointer(place).at(line.base, dtype)
+        return origin.at(self.first if line.fixed_stride == 1 else (1 - self.lanes) - self.first, dtype)
+
+    def _oriented(self, line: Line, vector: Value) -> Value:
+        return vector if line.fixed_stride == 1 else vector.shuffle(range(self.lanes)[::-1])
+
+    def _addresses(self, place: Place, line: Line, dtype: str) -> list[Value]:
+        """An address for each lane. A lane that is masked off takes the first one's, which is always valid."""
+        origin = self.pointer(place).at(line.base, dtype)
+        if self.mask is None and not line.indirect.terms:
+            origin = origin.at(self.first * line.stride, dtype)
+            return [origin.at(line.stride * lane, dtype) for lane in range(self.lanes)]
+        offsets = self._along(line, 0)
+        offsets = offsets if self.mask is None else self.mask.select(offsets, offsets.lane(0))
+        return [origin.at(offsets.lane(lane), dtype) for lane in range(self.lanes)]
+
+    def _load(self, expr: Expr) -> Value:
+        line, dtype = self.lines[expr.args[0]], expr.dtype
+        if line.is_contiguous:
+            mask = None if self.mask is None else self._oriented(line, self.mask)
+            return self._oriented(line, self._start(expr.detail, line, dtype).load(dtype, self.lanes, mask))
+        vector = self.function.undefined(dtype, self.lanes)
+        for lane, address in enumerate(self._addresses(expr.detail, line, dtype)):
+            vector = vector.with_lane(lane, address.load(dtype))
+        return vector
+
+    def store_all(self, sinks: Sequence[Sink]) -> None:
+        values = [self[sink.value].splat(self.lanes) for sink in sinks]
+        regular = [(sink, value) for sink, value in zip(sinks, values) if self.lines[sink.offset].is_contiguous]
+        if regular and self.left is not None:
+            # Masked stores are slow on many processors, so only a last, partial vector uses one.
+            with self.function.choose(self.left >= self.lanes) as sides:
+                for is_full in sides:
+                    self._store_vectors(regular, None if is_full else self.mask)
+        else:
+            self._store_vectors(regular, None)
+        for sink, value in zip(sinks, values):
+            if not self.lines[sink.offset].is_contiguous:
+                self._store_lanes(sink, value)
+
+    def _store_vectors(self, stores: Sequence[tuple[Sink, Value]], active: Value | None) -> None:
+        for sink, value in stores:
+            line = self.lines[sink.offset]
+            address, value = self._start(sink.target, line, value.dtype), self._oriented(line, value)
+            mask = None if active is None else self._oriented(line, active)
+            if sink.combiner is not None and not sink.complete:
+                value = combine(sink, address.load(value.dtype, self.lanes, mask), value)
+            address.store(value, mask)
+
+    def _store_lanes(self, sink: Sink, value: Value) -> None:
+        """In order, so that lanes with one address add up, or leave the last value."""
+        addresses = self._addresses(sink.target, self.lines[sink.offset], value.dtype)
+        spare = self.function.stack("i64") if self.left is not None else None
+        for lane, address in enumerate(addresses):
+            if lane and self.left is not None and spare is not None:
+                address = (self.left > lane).select(address, spare)
+            new = value.lane(lane)
+            address.store(
+                new if sink.combiner is None or sink.complete else combine(sink, address.load(new.dtype), new)
+            )

@@ -1,0 +1,76 @@
+"""The arguments of a call that the native entry point could not take as they were."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.compile.signature import In
+from croton.graph.errors import label
+from croton.graph.origins import current_origin
+from croton.graph.storage import native_layout
+from croton.graph.types import Array
+
+
+class Arguments:
+    """Matches values to inputs, and converts them. `conversions` has a count and seconds for each (name, reason)."""
+
+    def __init__(self, inputs: Sequence[In], function_name: str) -> None:
+        self._inputs, self._function_name = inputs, function_name
+        names = [x.name for x in inputs]
+        self._by_name = {name: position for position, name in enumerate(names) if names.count(name) == 1}
+        self._defaults = {k: self._converted(k, x.value) for k, x in enumerate(inputs) if x.value is not None}
+        self.conversions: dict[tuple[str, str], tuple[int, float]] = {}
+
+    def _name(self, position: int) -> str:
+        x = self._inputs[position]
+        return f"'{x.name}'" if x.name else label(x.variable)
+
+    def _refuse(self, problem: str) -> TypeError:
+        return TypeError(f"{self._function_name} {problem}. It was called at\n{current_origin()}")
+
+    def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+        count = len(self._inputs)
+        if len(given) > count:
+            raise self._refuse(f"takes {count} argument(s), but was given {len(given)}")
+        values = dict(enumerate(given))
+        for name, value in named.items():
+            if name not in self._by_name:
+                raise self._refuse(
+                    f"has no single input named {name!r}; its inputs are {', '.join(map(self._name, range(count)))}"
+                )
+            if self._by_name[name] in values:
+                raise self._refuse(f"was given two values for {name!r}")
+            values[self._by_name[name]] = value
+        if missing := [k for k in range(count) if k not in values and k not in self._defaults]:
+            raise self._refuse(f"was given no value for {', '.join(map(self._name, missing))}")
+        return [self._counted(k, values[k]) if k in values else self._defaults[k] for k in range(count)]
+
+    def _converted(self, position: int, value: Any) -> Array:
+        x = self._inputs[position]
+        try:
+            array = native_layout(x.variable.type.filter(value, x.strict, x.allow_downcast))
+        except TypeError as error:
+            raise self._refuse(
+                f"cannot take argument {position} for {self._name(position)}, a {x.variable.type}: {error}"
+            ) from None
+        # C's long and long long are one dtype with two type numbers, and the entry point compares those.
+        return array if array.dtype.num == np.dtype(x.variable.dtype).num else array.view(x.variable.dtype)
+
+    def _counted(self, position: int, value: Any) -> Array:
+        start = time.perf_counter()
+        array = self._converted(position, value)
+        if array is not value and array.ndim:
+            if not isinstance(value, np.ndarray):
+                reason = f"it is a {type(value).__name__}, not an array"
+            elif value.dtype != array.dtype:
+                reason = f"it is {value.dtype}, not {array.dtype}"
+            else:
+                reason = "it is not a plain array that is contiguous in C order"
+            key = (self._inputs[position].name or f"argument {position}", reason)
+            count, seconds = self.conversions.get(key, (0, 0.0))
+            self.conversions[key] = count + 1, seconds + time.perf_counter() - start
+        return array

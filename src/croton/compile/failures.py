@@ -1,0 +1,41 @@
+"""A failure in native code as the error that the user sees: the operation, its operands' shapes, and the line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from croton.backends.description import Failure
+from croton.compile.build import Build
+from croton.graph.errors import explain, label
+from croton.graph.evaluate import evaluate
+from croton.graph.nodes import Interner, Node
+from croton.graph.traverse import toposort
+from croton.graph.types import Array
+
+
+def user_error(failure: Failure, build: Build, inputs: Sequence[Array]) -> BaseException:
+    candidates = [build.order[position] for position in sorted(failure.site.origins)]
+    arguments = [f"{label(x)} has shape {value.shape}" for x, value in zip(build.signature.inputs, inputs) if x.ndim]
+    context = f"\nIn this call, {', '.join(arguments[:8])}{', ...' if len(arguments) > 8 else ''}." if arguments else ""
+    if not candidates:
+        return failure.site.error(f"{failure}{context}")
+    with Interner():
+        graph, nodes = build.nodes()
+        values = dict(zip(graph.inputs, inputs))
+        # Equal checks are made once, so several operations may share this one. Prefer one that fails by itself.
+        failing = [x for x in candidates if _known_values((*nodes[x].shape, *nodes[x].needs), values) is False]
+        variable = (failing or candidates)[0]
+        operands = [x for x in variable.inputs if x in nodes] if variable not in build.signature.positions else []
+        shapes = [(x, _known_values(nodes[x].shape, values) or None) for x in operands]
+    return failure.site.error(explain(str(failure), variable, shapes) + context)
+
+
+def _known_values(scalars: Sequence[Node], values: dict[Node, Array]) -> Any:
+    """Sizes as a tuple; None if working them out would take real work, and False if that fails."""
+    if any(x.free or (x.ndim and x not in values and x.known is None) for x in toposort(scalars)):
+        return None
+    try:
+        return tuple(map(int, evaluate(scalars, values)))
+    except Exception:
+        return False

@@ -1,0 +1,123 @@
+"""`function` and what it returns."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from croton.backends import store
+from croton.backends.cpu import jit
+from croton.backends.cpu.assemble import Image
+from croton.compile.arguments import Arguments
+from croton.compile.build import Build
+from croton.compile.profiled import attach_profile
+from croton.compile.runners import NativeRunner, ReferenceRunner
+from croton.compile.signature import In, Signature, make_signature
+from croton.config import FLAGS, MODES, config
+from croton.graph.origins import Origin, current_origin
+from croton.graph.variables import Variable
+
+_PICKLE_VERSION = 1
+
+
+class Function:
+    """A compiled function. Call it with arrays or numbers, by position or by the inputs' names."""
+
+    # As a slot, `__call__` is each function's own native entry point, with no Python frame in front of it.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    if TYPE_CHECKING:
+        __call__: Callable[..., Any]
+
+    trust_input = False  # accepted for Theano's sake: the checks cost too little to be worth skipping
+    profile: Any = None
+
+    def __init__(
+        self, signature: Signature, mode: str, device: str, name: str | None, origin: Origin, image: Image | None = None
+    ) -> None:
+        """Internal: use `function`."""
+        self.name, self._device, self._origin = name, device, origin
+        self._build = build = Build(signature, mode)
+        arguments = Arguments(signature.arguments, f"The function {name!r}" if name else "The function")
+        self._runner = _runner_for(build, arguments, device, image)
+        call, keys = self._runner.call, signature.keys
+        self.__call__ = call if keys is None else lambda *given, **named: dict(zip(keys, call(*given, **named)))
+
+    def __repr__(self) -> str:
+        return f"<croton function {self.name or ''}({', '.join(str(x.variable) for x in self._build.signature.arguments)})>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        image = getattr(self._runner, "image", None)
+        return {
+            "version": _PICKLE_VERSION,
+            "signature": self._build.signature,
+            "mode": self._build.mode,
+            "device": self._device,
+            "name": self.name,
+            "origin": tuple(self._origin),
+            "code": image and (_code_stamp(), pickle.dumps(image)),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > _PICKLE_VERSION:
+            raise ValueError(
+                f"This function was pickled in format {state['version']}, by a newer Croton than this one."
+            )
+        stamp, code = state["code"] or (None, None)
+        image = pickle.loads(code) if stamp == _code_stamp() else None
+        Function.__init__(
+            self, state["signature"], state["mode"], state["device"], state["name"], Origin(*state["origin"]), image
+        )
+
+
+def _runner_for(build: Build, arguments: Arguments, device: str, image: Image | None) -> Any:
+    if build.mode == "REFERENCE":
+        return ReferenceRunner(build, arguments)
+    if build.mode in ("NanGuardMode", "DebugMode"):
+        from croton.compile.checking import checking_runner
+
+        return checking_runner(build, arguments, device)
+    if device == "cpu":
+        return NativeRunner(build, arguments, image)
+    from croton.compile.device import DeviceRunner
+
+    return DeviceRunner(build, arguments, device)
+
+
+def _code_stamp() -> str:
+    return f"{store.build_fingerprint()} {jit.host_machine()}"
+
+
+def function(
+    inputs: Sequence[Variable | In],
+    outputs: Any = None,
+    mode: str | None = None,
+    updates: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None = None,
+    givens: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None = None,
+    no_default_updates: bool | Iterable[Variable] = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    profile: Any = None,
+    on_unused_input: str | None = None,
+    *,
+    device: str | None = None,
+) -> Function:
+    """Compile `outputs` (a variable, a list or a dict) as a function of `inputs`.
+
+    `updates` gives shared variables new values after each call, all at once. `givens` replaces variables first.
+    `mode` is "FAST_RUN", "FAST_COMPILE" (few passes), or "REFERENCE" (NumPy, no passes).
+    """
+    start, mode = time.perf_counter(), config.mode if mode is None else str(mode)
+    if mode not in MODES:
+        raise ValueError(f"There is no mode {mode!r}. Choose one of {', '.join(MODES)}.")
+    device = config.device if device is None else FLAGS["device"][1](device)
+    unused = on_unused_input or config.on_unused_input
+    signature = make_signature(inputs, outputs, updates, givens, no_default_updates, allow_input_downcast, unused)
+    compiled = Function(signature, mode, device, name, current_origin())
+    seconds = compiled._build.seconds
+    seconds["graph"] = time.perf_counter() - start - sum(seconds.values())
+    compiled.profile = attach_profile(compiled, profile)
+    return compiled

@@ -1,0 +1,204 @@
+"""What a function takes, gives and updates, worked out from the arguments of `function`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from croton.cloning import clone
+from croton.graph.errors import MissingInputError, label
+from croton.graph.function_graph import variables_between
+from croton.graph.origins import current_origin
+from croton.graph.storage import Storage
+from croton.graph.variables import SharedVariable, Variable
+from croton.ops.views import with_pattern
+from croton.tensor.conversion import as_tensor_variable, constant
+
+
+class UnusedInputError(Exception):
+    """No output or update depends on one of a function's inputs."""
+
+
+@dataclass
+class In:
+    """An input with options. `value` is its default. Inputs are never written to, so `mutable` changes nothing."""
+
+    variable: Variable
+    name: str | None = None
+    value: Any = None
+    _: KW_ONLY
+    mutable: bool | None = None
+    strict: bool = False
+    allow_downcast: bool | None = None
+    borrow: bool | None = None
+    autoname: bool = True
+
+    def __post_init__(self) -> None:
+        if self.name is None and self.autoname:
+            self.name = getattr(self.variable, "name", None)
+
+
+@dataclass
+class Out:
+    """An output with options. Results are always fresh arrays, which `borrow=True` allows too."""
+
+    variable: Variable
+    borrow: bool = False
+
+
+@dataclass
+class Signature:
+    """The inputs are the arguments, then the shared values. Each of those is a list of the variables that hold it."""
+
+    arguments: list[In]
+    shared: list[list[SharedVariable]]
+    outputs: list[Variable]
+    updates: dict[int, Variable]  # by the input's position
+    single: bool
+    keys: list[Any] | None  # if the outputs were given as a dict
+
+    @property
+    def positions(self) -> dict[Variable, int]:
+        inputs: list[Sequence[Variable]] = [*([x.variable] for x in self.arguments), *self.shared]
+        return {variable: position for position, variables in enumerate(inputs) for variable in variables}
+
+    @property
+    def inputs(self) -> list[Variable]:
+        return [*(x.variable for x in self.arguments), *(variables[0] for variables in self.shared)]
+
+    @property
+    def results(self) -> list[Variable]:
+        return [*self.outputs, *self.updates.values()]
+
+    @property
+    def storages(self) -> list[Storage]:
+        return [variables[0].storage for variables in self.shared]
+
+
+def _pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
+    pairs = list(given.items() if isinstance(given, Mapping) else given or ())
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise TypeError(f"{what} must be a dict, or a list of (variable, expression) pairs.")
+    return pairs
+
+
+def _arguments(inputs: Any, allow_downcast: bool | None) -> list[In]:
+    if not isinstance(inputs, list | tuple):
+        raise TypeError("A function's inputs must be a list, even if there is only one: write function([x], ...).")
+    arguments = [x if isinstance(x, In) else In(x, allow_downcast=allow_downcast) for x in inputs]
+    seen = set()
+    for variable in (x.variable for x in arguments):
+        if isinstance(variable, SharedVariable):
+            raise TypeError(
+                f"The shared variable {label(variable)} cannot be an input: its own value is used, unless givens replaces it."
+            )
+        if not isinstance(variable, Variable) or variable.known is not None:
+            raise TypeError(f"An input must be a symbolic variable such as tensor.vector(), not {variable!r}.")
+        if variable in seen:
+            raise UnusedInputError(f"{label(variable)} is listed twice among the inputs.")
+        seen.add(variable)
+    return arguments
+
+
+def _new_value(variable: Any, value: Any) -> Variable:
+    if not isinstance(variable, SharedVariable):
+        raise TypeError(f"Only a shared variable can be updated, and {variable!r} is not one.")
+    try:
+        new: Variable = value if isinstance(value, Variable) else constant(variable.type.filter(value))
+    except TypeError as error:
+        raise TypeError(f"The update of {label(variable)} does not fit it: {error}.") from None
+    if (new.dtype, new.ndim) != (variable.dtype, variable.ndim):
+        advice = f" Cast it with .astype('{variable.dtype}')." if new.ndim == variable.ndim else ""
+        raise TypeError(
+            f"The shared variable {label(variable)} is a {variable.type}, but its update is a {new.type}.{advice} "
+            f"The update was made at\n{new.origin}"
+        )
+    return with_pattern(new, variable.broadcastable)
+
+
+def make_signature(
+    inputs: Any,
+    outputs: Any,
+    updates: Any,
+    givens: Any,
+    no_default_updates: bool | Iterable[Variable],
+    allow_downcast: bool | None,
+    on_unused_input: str,
+) -> Signature:
+    arguments = _arguments(inputs, allow_downcast)
+    explicit = {x.variable for x in arguments}
+    replacements = dict(_pairs(givens, "givens"))
+    if clash := [x for x in replacements if x in explicit]:
+        raise ValueError(f"{label(clash[0])} is both an input and replaced through givens.")
+
+    def given(variables: list[Variable]) -> list[Variable]:
+        kept = {x: x for x in explicit if x.owner is not None}
+        return clone(variables, kept | replacements) if replacements else variables
+
+    keys = list(outputs) if isinstance(outputs, Mapping) else None
+    single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
+    listed = [outputs] if single else list(outputs.values() if keys is not None else outputs or ())
+    results = [as_tensor_variable(x.variable if isinstance(x, Out) else x) for x in listed]
+    new_values: dict[SharedVariable, Variable] = {}
+    for variable, value in _pairs(updates, "updates"):
+        new = _new_value(variable, value)
+        if variable in new_values:
+            raise ValueError(f"The shared variable {label(variable)} has two updates.")
+        new_values[variable] = new
+    replaced = given([*results, *new_values.values()])
+    results, new_values = replaced[: len(results)], dict(zip(new_values, replaced[len(results) :]))
+
+    # A default update may bring in more shared variables, with default updates of their own.
+    by_storage = {variable.storage: new for variable, new in new_values.items()}
+    exempt = () if isinstance(no_default_updates, bool) else set(no_default_updates)
+    used: dict[Variable, None] = {}
+    while replaced:
+        found = [x for x in variables_between(explicit | used.keys(), replaced) if x not in used]
+        used.update(dict.fromkeys(found))
+        defaults = {
+            x.storage: _new_value(x, default)
+            for x in found
+            if isinstance(x, SharedVariable) and (default := getattr(x, "default_update", None)) is not None
+            if no_default_updates is not True and x not in exempt and x.storage not in by_storage
+        }
+        replaced = given(list(defaults.values()))
+        by_storage.update(zip(defaults, replaced))
+
+    shared: dict[Storage, list[SharedVariable]] = {}
+    for x in used | dict.fromkeys(new_values):
+        if isinstance(x, SharedVariable):
+            shared.setdefault(x.storage, []).append(x)
+    positions = {storage: position for position, storage in enumerate(shared, len(arguments))}
+    changes = {positions[storage]: new for storage, new in by_storage.items()}
+    signature = Signature(arguments, list(shared.values()), results, changes, single, keys)
+    _check_inputs(signature, used, on_unused_input)
+    return signature
+
+
+def _check_inputs(signature: Signature, used: Mapping[Variable, None], on_unused_input: str) -> None:
+    known = signature.positions
+    for x in used:
+        if x.owner is None and x.known is None and x not in known:
+            raise MissingInputError(
+                f"The function needs {label(x)}, which is not among its inputs. Add it to them, or give it a value "
+                f"through givens. It was made at\n{x.origin}"
+            )
+    for x in signature.results:
+        if x.free:
+            raise MissingInputError(
+                f"{label(x)} uses a variable from inside a scan's step, which has no value outside it. "
+                f"Return it from the step instead. It was made at\n{x.origin}"
+            )
+    if on_unused_input not in ("raise", "warn", "ignore"):
+        raise ValueError(f"on_unused_input must be 'raise', 'warn' or 'ignore', not {on_unused_input!r}.")
+    for position, argument in enumerate(signature.arguments):
+        if argument.variable not in used and on_unused_input != "ignore":
+            message = (
+                f"Input {position}, {label(argument.variable)}, is not used by any output or update. Remove it, or pass "
+                f"on_unused_input='ignore' to the function made at\n{current_origin()}"
+            )
+            if on_unused_input == "raise":
+                raise UnusedInputError(message)
+            warnings.warn(message, stacklevel=4)

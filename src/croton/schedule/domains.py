@@ -1,0 +1,86 @@
+"""What is known about sizes inside one region, and the iteration domains that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import TypeAlias
+
+from croton.graph.nodes import Node
+from croton.ops.sizes import factors, integer, product
+
+Domain: TypeAlias = tuple[Node, ...]
+
+
+class SizeFacts:
+    """Classes of sizes that have been checked to be equal, and axes that a reshape shows to be several axes in a row.
+
+    Splitting such an axis everywhere puts `repeat(v, k)` and a flat vector in one two-level nest, with no division.
+    """
+
+    def __init__(self, outer: SizeFacts | None = None) -> None:
+        self._equal_to: dict[Node, Node] = dict(outer._equal_to) if outer else {}
+        self._splits: dict[Node, Domain] = dict(outer._splits) if outer else {}
+        self._pieces: dict[Node, Domain] = {}
+
+    def find(self, size: Node) -> Node:
+        """The size that stands for its class: a constant if there is one, else the earliest."""
+        while size in self._equal_to:
+            size = self._equal_to[size]
+        return size
+
+    def unite(self, a: Node, b: Node) -> None:
+        first, second = sorted((self.find(a), self.find(b)), key=lambda size: (size.known is None, size.serial))
+        if first is not second and second.known is None:
+            self._equal_to[second] = first
+            self._pieces.clear()
+
+    def learn_reshape(self, node: Node, is_ready: Callable[[Node], bool]) -> None:
+        before, after = ([x for x in shape if not self._is_one(x)] for shape in (node.inputs[0].shape, node.shape))
+        for end in (0, -1):
+            while before and after and self.find(before[end]) is self.find(after[end]):
+                del before[end], after[end]
+        few, many = sorted((before, after), key=len)
+        if len(few) != 1 or len(many) < 2 or not all(map(is_ready, few + many)):
+            return
+        whole = self.find(few[0])
+        proven = whole is self.find(product(many)) or self.monomial(few) == self.monomial(many)
+        if proven and whole not in self._splits and whole not in self._reached(many):
+            self._splits[whole] = tuple(many)
+            self._pieces.clear()
+
+    def _reached(self, sizes: Sequence[Node]) -> set[Node]:
+        found = {self.find(size) for size in sizes}
+        return found.union(*(self._reached(self._splits[size]) for size in found if size in self._splits))
+
+    def _is_one(self, size: Node) -> bool:
+        return self.find(size) is integer(1)
+
+    def pieces(self, size: Node, within: tuple[Node, ...] = ()) -> Domain:
+        """The loops that run along an axis: none if its length is 1."""
+        if size not in self._pieces:
+            found = self.find(size)
+            if found in self._splits and found not in within:
+                parts = tuple(piece for part in self._splits[found] for piece in self.pieces(part, (*within, found)))
+            else:
+                parts = () if self._is_one(found) else (found,)
+            if within:
+                return parts
+            self._pieces[size] = parts
+        return self._pieces[size]
+
+    def domain(self, shape: Sequence[Node]) -> Domain:
+        return tuple([piece for size in shape for piece in self.pieces(size)])
+
+    def monomial(self, shape: Sequence[Node]) -> tuple[int, list[Node]]:
+        """The number of elements in a shape, as a number times sizes."""
+        number, sizes = 1, []
+        for piece in self.domain(shape):
+            coefficient, parts = factors(piece)
+            number *= coefficient
+            for part in map(self.find, parts):
+                if part.known is None:
+                    sizes.append(part)
+                else:
+                    number *= int(part.known)
+        return number, sorted(sizes, key=attrgetter("serial"))

@@ -230,6 +230,16 @@ def test_indexing_on_a_grid_is_a_view(grid, axis):
     assert not f.count("gather") and not f.count("scatter_add")
 
 
+def test_a_model_in_long_form_runs_on_its_grid():
+    by_column, by_row = np.tile(np.eye(9), (8, 1)), np.repeat(np.eye(8), 9, axis=0)
+    spread = T.exp(T.dot(by_column, v))
+    cost = T.sum(((rng.normal(size=72) - T.dot(by_row, w)) / spread) ** 2 + T.log(spread))
+    f = Optimised([v, w], [cost, *croton.grad(cost, [v, w])]).check(rng.normal(size=9), rng.normal(size=8))
+    f.check_fails(np.ones(8), np.ones(9))
+    assert not {"dot", "gather", "scatter_add", "reshape"} & set(names(f.nodes))
+    assert [node.ndim for node in f.find("exp") + f.find("log")] == [1, 1]
+
+
 def test_an_expensive_function_comes_before_a_long_gather():
     short, places = croton.shared(rng.uniform(1, 2, 5)), rng.integers(5, size=100)
     f = Optimised([], T.log(2 * short[places] + 3)).check()

@@ -27,7 +27,9 @@ def view_of_fill(node: Node) -> Node | None:
 @RULES(Reshape)
 def reshape_once(node: Node) -> Node | None:
     x = node.inputs[0]
-    if (source := unstretched(x)) is not x and source.broadcastable == x.broadcastable:
+    # A Broadcast that only checks sizes can wait, unless it is what makes them all known.
+    source = unstretched(x)
+    if source is not x and source.broadcastable == x.broadcastable and None in map(static_size, x.shape):
         return keeping(reshape(source, node.shape, node.broadcastable), [*node.needs, *x.shape])
     if type(x.op) is not Reshape:
         return None

@@ -7,6 +7,8 @@ from operator import attrgetter
 from typing import TypeAlias
 
 from croton.graph.nodes import Node
+from croton.ops import scalar
+from croton.ops.elementwise import function_of
 from croton.ops.sizes import factors, integer, product
 
 Domain: TypeAlias = tuple[Node, ...]
@@ -34,6 +36,17 @@ class SizeFacts:
         if first is not second and second.known is None:
             self._equal_to[second] = first
             self._pieces.clear()
+
+    def learn_consequences(self, computed: Sequence[Node]) -> None:
+        """Among computed sizes, one function of equal operands gives equal results, and `a * 8 == b * 8` gives `a == b`."""
+        for _ in range(2):
+            first_with: dict[tuple[object, ...], Node] = {}
+            for node in computed:
+                if node.dtype != "int64" or (function := function_of(node)) is None:
+                    continue
+                self.unite(node, first_with.setdefault((function, *map(self.find, node.inputs)), node))
+                if function is scalar.times and (number := node.inputs[1].known):
+                    self.unite(node.inputs[0], first_with.setdefault((self.find(node), int(number)), node.inputs[0]))
 
     def learn_reshape(self, node: Node, is_ready: Callable[[Node], bool]) -> None:
         before, after = ([x for x in shape if not self._is_one(x)] for shape in (node.inputs[0].shape, node.shape))

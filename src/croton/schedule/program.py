@@ -139,9 +139,15 @@ class Kernel(Step):
     checks: list[Expr]
     shape: list[Poly]  # the iteration domain before loops were merged and reordered
 
+    _expressions: list[Expr] = field(default_factory=list, init=False, repr=False)
+
     def expressions(self) -> list[Expr]:
-        sizes = [atom for size in self.shape for atom in size.atoms]
-        return reachable([*sizes, *self.checks, *(expr for sink in self.sinks for expr in (sink.offset, sink.value))])
+        """In an order of evaluation. Ask only once the kernel is finished."""
+        if not self._expressions:
+            sizes = [atom for size in self.shape for atom in size.atoms]
+            written = [expr for sink in self.sinks for expr in (sink.offset, sink.value)]
+            self._expressions = reachable([*sizes, *self.checks, *written])
+        return self._expressions
 
     def places(self) -> Iterator[Place]:
         yield from _places_read(self.expressions())

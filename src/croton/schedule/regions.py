@@ -159,6 +159,7 @@ class RegionScheduler:
                 self._compute(node, builder)
             for size in node.inputs if type(node.op) is Same else ():
                 self.facts.unite(node, size)
+        self.facts.learn_consequences([node for node in order if node.ndim == 0 and node not in late])
         return list(late)
 
     def _compute(self, node: Node, builder: KernelBuilder) -> None:

@@ -11,11 +11,12 @@ import numpy as np
 from croton.backends.cpu import frame
 from croton.backends.cpu.frame import StepWriter
 from croton.backends.cpu.ir import Machine, Module, byte_size
-from croton.backends.cpu.kernel import write_kernel
 from croton.backends.cpu.library import write_external, write_gemm
 from croton.backends.cpu.recurrence import is_recurrence, write_recurrence
+from croton.backends.cpu.templates import Templates
 from croton.backends.description import StepInfo, describe
 from croton.graph.types import Array, TensorType
+from croton.schedule.expressions import Expr
 from croton.schedule.program import (
     Branch,
     Buffer,
@@ -82,6 +83,7 @@ def assemble(program: Program, machine: Machine) -> tuple[Image, str]:
     image.inputs, image.outputs = ([assembler.tensor(x) for x in part] for part in (program.inputs, program.outputs))
     image.updates = {position: new and assembler.tensor(new) for position, new in program.updates.items()}
     assembler.write_program(program)
+    image.frame += [0] * frame.BUFFER_WORDS  # the thread pool copies a buffer's worth of words from any place
     image.imports = assembler.module.imports()
     return image, assembler.module.text() if any(name.startswith("kernel") for name in image.functions) else ""
 
@@ -90,10 +92,12 @@ class _Assembler:
     def __init__(self, module: Module) -> None:
         self.module, self.image = module, Image()
         self._positions: dict[Any, int] = {}
+        self._templates = Templates(module)
         self._calls: dict[Routine, list[int]] = {}
 
-    def position(self, place: Place) -> int:
+    def position(self, place: Place | Expr) -> int:
         words = self.image.frame
+        place = Slot(-1, place.dtype, place.detail) if isinstance(place, Expr) else place
         if isinstance(place, Buffer):
             key: Any = place.memory or place
             new = [0] * frame.BUFFER_WORDS
@@ -113,7 +117,7 @@ class _Assembler:
     def tensor(self, tensor: Tensor) -> FrameTensor:
         return FrameTensor(self.position(tensor.place), tuple(map(self.position, tensor.shape)), tensor.type)
 
-    def _record(self, function: str, number: int, arguments: Sequence[Place | int]) -> int:
+    def _record(self, function: str, number: int, arguments: Sequence[Place | Expr | int]) -> int:
         """Add a record, and give the position of its last word, where a jump keeps its target."""
         image = self.image
         image.records.append(len(image.table))
@@ -184,6 +188,9 @@ class _Assembler:
             self.image.python_steps[number] = PythonStep(step.operations[0].origins[0], arguments, results, sizes)
             self.image.steps[number].kind = "python"
             self._record("step_python", number, [])
+        elif isinstance(step, Kernel):
+            function, words, self.image.steps[number].sites = self._templates.code(step)
+            self._record(function, number, words)
         else:
             self._write_code(step, number)
 
@@ -207,9 +214,7 @@ class _Assembler:
 
     def _write_code(self, step: Step, number: int) -> None:
         writer, info = StepWriter(self.module), self.image.steps[number]
-        if isinstance(step, Kernel):
-            write_kernel(writer, step)
-        elif isinstance(step, Gemm):
+        if isinstance(step, Gemm):
             write_gemm(writer, step)
         elif isinstance(step, Repeat):
             write_recurrence(writer, step)

@@ -8,24 +8,19 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from croton.backends.cpu.frame import BYTES, null, set_word, word
+from croton.backends.cpu.frame import WHOLE
 from croton.backends.cpu.ir import Value, byte_size
 from croton.backends.cpu.values import Scalars
 from croton.schedule.expressions import ONE
-from croton.schedule.program import Buffer, Kernel, Place, Sink
+from croton.schedule.program import Kernel, Place, Sink, Slot
 
 # In vector instructions, about 20 microseconds: below it, waking a thread gains nothing.
 LEAST_WORK = 1 << 16
-# How the pool is told of each private sum.
-TARGET, TARGET_BYTES, ITEM_BYTES, OVERWRITES, SUM_WORDS = range(5)
-_ALIGNMENT = 64
-
-
-def padded(size: Value) -> Value:
-    return (size + (_ALIGNMENT - 1)) & -_ALIGNMENT
+# The plan that follows a kernel's arguments in its record. A chunk is a multiple of GRAIN rows; 0 forbids chunks.
+FEWEST, GRAIN, SUM_COUNT, PLAN_WORDS = range(4)
+# Then, for each private sum:
+ARGUMENT, ITEM_BYTES, IS_SLOT, OVERWRITES, SUM_WORDS = range(5)
 
 
 def _crossing_sums(kernel: Kernel) -> dict[Place, Sink] | None:
@@ -41,40 +36,23 @@ def _crossing_sums(kernel: Kernel) -> dict[Place, Sink] | None:
     return crossing
 
 
-@contextmanager
-def own_range(values: Scalars, kernel: Kernel, work_per_element: float) -> Iterator[tuple[Value, Value] | None]:
-    """The part of the outermost loop that this call runs. None stands for all of it."""
+def own_range(values: Scalars, kernel: Kernel, work_per_element: float) -> tuple[Value, Value] | None:
+    """The part of the outermost loop that this call runs; None is all of it. Every argument must have been named."""
     writer, f = values.writer, values.function
     elements = math.prod((loop.length for loop in kernel.loops), start=ONE)
     fewest = math.ceil(LEAST_WORK / work_per_element)
     if elements.number is not None and elements.number < fewest:
-        yield None
-        return
+        return None
     sums, count, rows = _crossing_sums(kernel), values.poly(elements), values.poly(kernel.loops[0].length)
-    sizes = {
-        place: word(writer.address(place), BYTES) if isinstance(place, Buffer) else f.constant(byte_size(place.dtype))
-        for place in sums or {}
-    }
-    is_innermost, finished = len(kernel.loops) == 1, f.label()
-    with f.when((writer.shift < 0) & (count >= fewest), rare=True):
-        table = f.stack(f"[{SUM_WORDS * len(sizes)} x i64]")
-        for k, (place, sink) in enumerate((sums or {}).items()):
-            for field, value in enumerate(
-                (values.pointer(place), sizes[place], byte_size(place.dtype), int(sink.complete))
-            ):
-                set_word(table, SUM_WORDS * k + field, value)
-        most_chunks = f.constant(1) if sums is None else rows >> 6 if is_innermost else rows
-        arguments = [writer.frame, writer.record, count, f.constant(fewest), most_chunks, table, f.constant(len(sizes))]
-        with f.when(f.call("croton_in_chunks", "int64", arguments).ne(0)):
-            f.ret(null(f))
-        f.jump(finished)
-    private = writer.private
-    for place, size in sizes.items():
-        values.pointers[place] = writer.private.eq(null(f)).select(values.pointer(place), private)
-        private = private.at(padded(size))
-    share = ((rows - 1) >> (writer.shift < 0).select(0, writer.shift)) + 1
-    share = padded(share) if is_innermost else share
-    start = writer.chunk * share
-    start = (start < rows).select(start, rows)
-    yield start, (start + share < rows).select(start + share, rows)
-    f.enter(finished)
+    writer.data = [fewest, 0 if sums is None else 64 if len(kernel.loops) == 1 else 1, len(sums or {})]
+    for place, sink in (sums or {}).items():
+        writer.data += [
+            writer.arguments[place],
+            byte_size(place.dtype),
+            int(isinstance(place, Slot)),
+            int(sink.complete),
+        ]
+    with f.when(writer.stop_row.eq(WHOLE) & (count >= fewest), rare=True):
+        arguments = [writer.frame, writer.record, f.constant(len(writer.arguments)), count, rows]
+        f.ret(f.call("croton_in_chunks", "ptr", arguments))
+    return writer.first_row, f.intrinsic("smin", rows, writer.stop_row)

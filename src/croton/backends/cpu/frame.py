@@ -10,10 +10,10 @@ is compiled for a program is its distinct kernels, and one small native loop dri
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from croton.backends.cpu.ir import Function, Module, Value
 from croton.backends.description import Site
+from croton.schedule.expressions import Expr
 from croton.schedule.program import Buffer, Place, Slot
 
 # The header. GIL is 0 if the call must leave the GIL as it is, 1 if it holds it, and the thread's state once released.
@@ -25,8 +25,9 @@ RECORD_HEAD = 2
 # Sites that belong to no kernel.
 OUT_OF_MEMORY, PYTHON_RAISED, INTERRUPTED = -1, -2, -3
 
-# (frame, record, chunk, log2 of the chunks or -1 on the first call, private memory for this chunk's sums or null)
-STEP_PARAMETERS = ("ptr", "ptr", "int64", "int64", "ptr")
+# (frame, record, the first row of a kernel's outermost loop, the row to stop at). The driver passes 0 and WHOLE.
+WHOLE = 2**63 - 1
+STEP_PARAMETERS = ("ptr", "ptr", "int64", "int64")
 
 
 def word(base: Value, index: Value | int, dtype: str = "int64") -> Value:
@@ -46,9 +47,11 @@ class StepWriter:
 
     def __init__(self, module: Module) -> None:
         self.module, self.function = module, Function(module, "ptr", STEP_PARAMETERS)
-        self.frame, self.record, self.chunk, self.shift, self.private = self.function.parameters
-        self.arguments: dict[Place, int] = {}
+        self.frame, self.record, self.first_row, self.stop_row = self.function.parameters
+        self.arguments: dict[Place | Expr, int] = {}
+        self.data: list[int] = []  # plain words that follow the arguments
         self.sites: list[Site] = []
+        self.failing: list[Expr] = []  # in a kernel, the expression at each site
 
     def argument(self, index: Value | int) -> Value:
         return word(self.record, RECORD_HEAD + index)
@@ -60,15 +63,11 @@ class StepWriter:
     def next_record(self, argument_count: Value | int) -> Value:
         return self.record.at(RECORD_HEAD + argument_count, "int64")
 
-    def address(self, place: Place) -> Value:
+    def address(self, place: Place | Expr) -> Value:
         return self.cell(self.arguments.setdefault(place, len(self.arguments)))
 
     def read(self, slot: Slot) -> Value:
         return self.address(slot).load(slot.dtype)
-
-    def number(self, value: Any, dtype: str) -> Value:
-        """A constant that comes from the frame, so that kernels which differ only in constants are one function."""
-        return self.read(Slot(-1, dtype, value))
 
     def pointer(self, place: Place) -> Value:
         """Where a place's elements are."""
@@ -86,5 +85,5 @@ class StepWriter:
         self.stop(len(self.sites) - 1, details)
 
     def finish(self) -> str:
-        self.function.ret(self.next_record(len(self.arguments)))
+        self.function.ret(self.next_record(len(self.arguments) + len(self.data)))
         return self.module.share(self.function)

@@ -414,7 +414,8 @@ class Function:
         self.start(top)
         index = counter.get()
         yield index
-        following = index.binary("add nsw", step)
+        # `expect` is the identity, but hides the counter from strength reduction, which is slow and gains us nothing.
+        following = self.intrinsic("expect", index + step, 0)
         counter.set(following)
         self.emit(f"br {following < stop}, label %{top}, label %{after}")
         self.start(after)

@@ -100,8 +100,7 @@ class _Nest:
         for sink in self.kernel.sinks:
             values.pointer(sink.target)
         work = self.cost * self.element_bytes / self.function.machine.vector_bytes
-        with own_range(values, self.kernel, work) as bounds:
-            self._write_loop(1, bounds)
+        self._write_loop(1, own_range(values, self.kernel, work))
 
     def _write_loop(self, depth: int, bounds: tuple[Value | int, Value | int] | None = None) -> None:
         values, loop = self.values, self.kernel.loops[depth - 1]

@@ -23,6 +23,11 @@ def should_inline(expressions: Iterable[Expr]) -> bool:
     return sum(cost_of(e) for e in expressions if e.kind == "call" and e.detail in scalars.LONG) <= _MOST_INLINE_COST
 
 
+def is_part_of_code(number: float, dtype: str, fixed_integers: bool) -> bool:
+    """Other constants come from the frame, so that kernels which differ only in those are one function."""
+    return number in _COMMON_NUMBERS or (fixed_integers and dtype[0] != "f")
+
+
 class Scalars:
     """Computes expressions and remembers them. With `fixed_integers`, integer constants are part of the code."""
 
@@ -42,7 +47,7 @@ class Scalars:
 
     def _value_of(self, expr: Expr) -> Value:
         if expr.kind == "constant":
-            return self.constant(expr.detail, expr.dtype)
+            return self.constant(expr.detail, expr.dtype, expr)
         if expr.kind == "index":
             return self.function.constant(0)
         if expr.kind == "read":
@@ -53,10 +58,10 @@ class Scalars:
             return self.pointer(expr.detail).at(self[expr.args[0]], expr.dtype).load(expr.dtype)
         return self.call(expr)
 
-    def constant(self, number: float, dtype: str) -> Value:
-        if number in _COMMON_NUMBERS or (self.fixed_integers and dtype[0] != "f"):
+    def constant(self, number: float, dtype: str, expr: Expr | None = None) -> Value:
+        if is_part_of_code(number, dtype, self.fixed_integers):
             return self.function.constant(number, dtype)
-        return self.writer.number(number, dtype)
+        return self.writer.address(expr or Slot(-1, dtype, number)).load(dtype)
 
     def read(self, slot: Slot) -> Value:
         return self.writer.read(slot)
@@ -80,6 +85,8 @@ class Scalars:
 
     def call(self, expr: Expr) -> Value:
         operands = [self[arg] for arg in expr.args]
+        if expr.origins is not None:
+            self.writer.failing.append(expr)
         if expr.kind == "check":
             self.check(~operands[0], Site(*expr.detail, expr.origins or ()), operands[1:])
             return operands[0]

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from croton.backends.cpu import chunks
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import null, set_word, word
 from croton.backends.cpu.ir import Cell, Function, Module, Value
-from croton.backends.cpu.runtime.steps import defining, nanoseconds
+from croton.backends.cpu.runtime.steps import copy_bytes, defining, nanoseconds
 
 # The pool's words. `croton_threads` is the number of threads that a job may use.
 BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS = 0, 1, 8, 9, 16, 17, 24, 40, 56
 # A job's words: a task (context, chunk) that is run for each chunk.
 _TASK, _CONTEXT, _CHUNKS, _NEXT, _JOB_WORDS = range(5)
 # A kernel's context.
-_FRAME, _RECORD, _SHIFT, _PRIVATE, _PRIVATE_BYTES, _CONTEXT_WORDS = range(6)
+_FRAME, _RECORD, _ARGUMENT_COUNT, _ROWS, _PRIVATE, _PRIVATE_BYTES, _CONTEXT_WORDS = range(7)
 _MOST_CHUNKS = 64
+_LAST_ROW = F.WHOLE - 1
 _STACK_BYTES = 1 << 14
 _SPIN_NANOSECONDS = 200_000
 
@@ -105,64 +109,105 @@ def _define_parallel(module: Module) -> None:
         f.call("take_chunks", "void", [job])
 
 
-def _define_in_chunks(module: Module) -> None:
-    with defining(module, "run_kernel_chunk", "void", ["ptr", "int64"]) as f:
-        (context, chunk), size = f.parameters, word(f.parameters[0], _PRIVATE_BYTES)
-        record, private = word(context, _RECORD, "ptr"), word(context, _PRIVATE, "ptr").at(chunk * size)
-        f.call("memset", "ptr", [private, f.constant(0, "int32"), size])
-        arguments = [
-            word(context, _FRAME, "ptr"),
-            record,
-            chunk,
-            word(context, _SHIFT),
-            size.eq(0).select(null(f), private),
-        ]
-        f.call(word(record, 0, "ptr"), "ptr", arguments)
+@contextmanager
+def _sums(frame: Value, record: Value, argument_count: Value) -> Iterator[tuple[Value, Value, Value, Value]]:
+    """For each private sum: its words in the plan, its real target, its bytes, and its offset in private memory."""
+    f, plan = frame.function, record.at(argument_count + F.RECORD_HEAD, "int64")
+    offset = Cell(f.constant(0))
+    with f.loop(0, word(plan, chunks.SUM_COUNT)) as k:
+        entry = plan.at(k * chunks.SUM_WORDS + chunks.PLAN_WORDS, "int64")
+        place = frame.at(word(record, word(entry, chunks.ARGUMENT) + F.RECORD_HEAD), "int64")
+        is_slot = word(entry, chunks.IS_SLOT).ne(0)
+        size = is_slot.select(word(entry, chunks.ITEM_BYTES), word(place, F.BYTES))
+        yield entry, is_slot.select(place, word(place, F.POINTER, "ptr")), size, offset.get()
+        offset.set(offset.get() + _padded(size))
 
-    # (frame, record, elements, the fewest worth sharing, the most chunks, sums, their count) -> whether it failed
-    with defining(module, "croton_in_chunks", "int64", ["ptr", "ptr", "int64", "int64", "int64", "ptr", "int64"]) as f:
-        frame, record, elements, fewest, most, sums, sum_count = f.parameters
+
+def _padded(size: Value) -> Value:
+    return (size + 63) & -64
+
+
+def _define_chunk(module: Module) -> None:
+    """A chunk runs on a small copy of the frame, in which the kernel's sums point at private memory."""
+    with defining(module, "run_kernel_chunk", "void", ["ptr", "int64"]) as f:
+        context, chunk = f.parameters
+        frame, record, count = (
+            word(context, _FRAME, "ptr"),
+            word(context, _RECORD, "ptr"),
+            word(context, _ARGUMENT_COUNT),
+        )
+        private = word(context, _PRIVATE, "ptr").at(chunk * word(context, _PRIVATE_BYTES))
+        own_frame = f.assign("ptr", 1, f"alloca i64, {count * F.BUFFER_WORDS + F.HEADER_WORDS}")
+        own_record = f.assign("ptr", 1, f"alloca i64, {count + F.RECORD_HEAD}")
+
+        def own_place(argument: Value) -> Value:
+            return own_frame.at(argument * F.BUFFER_WORDS + F.HEADER_WORDS, "int64")
+
+        with f.loop(0, count) as k:
+            set_word(own_record, k + F.RECORD_HEAD, k * F.BUFFER_WORDS + F.HEADER_WORDS)
+            copy_bytes(own_place(k), frame.at(word(record, k + F.RECORD_HEAD), "int64"), f.constant(8 * F.BUFFER_WORDS))
+        with _sums(frame, record, count) as (entry, _, size, offset):
+            f.call("memset", "ptr", [private.at(offset), f.constant(0, "int32"), size])
+            own_place(word(entry, chunks.ARGUMENT)).store(
+                word(entry, chunks.IS_SLOT).ne(0).select(null(f), private.at(offset))
+            )
+        first, stop = (word(context, _ROWS) * k for k in (chunk, chunk + 1))
+        with f.when(f.call(word(record, 0, "ptr"), "ptr", [own_frame, own_record, first, stop]).eq(null(f))):
+            with f.when(atomic("xchg", frame, F.FAILED_RECORD, record.to("int64")).eq(0)):
+                for field in (F.FAILED_SITE, F.DETAIL, F.DETAIL + 1):
+                    set_word(frame, field, word(own_frame, field))
+        with _sums(frame, record, count) as (entry, _, _, offset), f.when(word(entry, chunks.IS_SLOT).ne(0)):
+            private.at(offset).store(word(own_place(word(entry, chunks.ARGUMENT)), 0))
+
+
+def _define_in_chunks(module: Module) -> None:
+    """(frame, record, the count of its arguments, elements, rows) -> the next record."""
+    _define_chunk(module)
+    with defining(module, "croton_in_chunks", "ptr", ["ptr", "ptr", "int64", "int64", "int64"]) as f:
+        frame, record, argument_count, elements, rows = f.parameters
+        plan = record.at(argument_count + F.RECORD_HEAD, "int64")
         f.call("croton_release_gil", "void", [frame])
-        total, chosen = Cell(f.constant(0)), Cell(f.constant(0))
-        with f.loop(0, sum_count) as k:
-            total.set(total.get() + chunks.padded(word(sums, k * chunks.SUM_WORDS + chunks.TARGET_BYTES)))
+        total, chosen, grain = Cell(f.constant(0)), Cell(f.constant(0)), word(plan, chunks.GRAIN)
+        with _sums(frame, record, argument_count) as (_, _, length, offset):
+            total.set(offset + _padded(length))
         size = total.get()
-        with f.loop(1, _MOST_CHUNKS.bit_length()) as shift:
+        with f.when(grain > 0), f.loop(1, _MOST_CHUNKS.bit_length()) as shift:
             share = elements >> shift
             # Private sums must stay small beside the work that fills them.
-            with f.when((share * 2 >= fewest) & ((most >> shift) > 0) & (size * 8 <= share)):
+            with f.when((share * 2 >= word(plan, chunks.FEWEST)) & ((rows >> shift) >= grain) & (size * 16 <= share)):
                 chosen.set(shift)
-        count, stack = f.constant(1) << chosen.get(), f.stack(f"[{_STACK_BYTES} x i8], align 64")
-        private, on_heap = Cell(stack), size * count > _STACK_BYTES
+        chunk_rows = (((rows - 1) >> chosen.get()) + grain) & -grain
+        count = chosen.get().eq(0).select(1, (rows - 1) / f.intrinsic("smax", chunk_rows, 1) + 1)
+        private, on_heap = Cell(f.stack(f"[{_STACK_BYTES} x i8], align 64")), size * count > _STACK_BYTES
         with f.when(on_heap & (count > 1)):
             private.set(f.call("malloc", "ptr", [size * count]))
         is_pointless = size.eq(0) & word(f.symbol("croton_threads"), 0).eq(1)
         with f.when(count.eq(1) | is_pointless | private.get().eq(null(f))):
-            whole = [frame, record, f.constant(0), f.constant(0), null(f)]
-            f.ret(f.call(word(record, 0, "ptr"), "ptr", whole).eq(null(f)).to("int64"))
+            f.ret(f.call(word(record, 0, "ptr"), "ptr", [frame, record, f.constant(0), f.constant(_LAST_ROW)]))
         context = f.stack(f"[{_CONTEXT_WORDS} x i64]")
-        for field, value in enumerate((frame, record, chosen.get(), private.get(), size)):
+        for field, value in enumerate((frame, record, argument_count, chunk_rows, private.get(), size)):
             set_word(context, field, value)
         f.call("croton_parallel", "void", [f.symbol("run_kernel_chunk"), context, count])
-        _add_parts(f, sums, sum_count, private.get(), size, count)
+        with _sums(frame, record, argument_count) as (entry, target, length, offset):
+            _add_parts(entry, target, length, private.get().at(offset), size, count)
         with f.when(on_heap):
             f.call("free", "void", [private.get()])
-        f.ret(word(frame, F.FAILED_RECORD))
+        following = plan.at(word(plan, chunks.SUM_COUNT) * chunks.SUM_WORDS + chunks.PLAN_WORDS, "int64")
+        f.ret(word(frame, F.FAILED_RECORD).eq(0).select(following, null(f)))
 
 
-def _add_parts(f: Function, sums: Value, sum_count: Value, private: Value, size: Value, count: Value) -> None:
-    parts = Cell(private)
-    with f.loop(0, sum_count) as k:
-        entry = sums.at(k * chunks.SUM_WORDS, "int64")
-        target, length, item = (
-            word(entry, chunks.TARGET, "ptr"),
-            word(entry, chunks.TARGET_BYTES),
-            word(entry, chunks.ITEM_BYTES),
-        )
-        for dtype, item_bytes in (("float32", 4), ("float64", 8)):
-            with f.when(item.eq(item_bytes)), f.loop(0, length, item_bytes) as at:
-                total = Cell(word(entry, chunks.OVERWRITES).ne(0).select(0, target.at(at).load(dtype).to("float64")))
-                with f.loop(0, count) as chunk:
-                    total.set(total.get() + parts.get().at(chunk * size + at).load(dtype).to("float64"))
-                target.at(at).store(total.get().to(dtype))
-        parts.set(parts.get().at(chunks.padded(length)))
+def _add_parts(entry: Value, target: Value, length: Value, parts: Value, stride: Value, count: Value) -> None:
+    f, overwrites = entry.function, word(entry, chunks.OVERWRITES).ne(0)
+
+    def add_up(at: Value, dtype: str, lanes: int) -> None:
+        total = Cell(overwrites.select(0, target.at(at).load(dtype, lanes).to("float64")))
+        with f.loop(0, count) as chunk:
+            total.set(total.get() + parts.at(chunk * stride + at).load(dtype, lanes).to("float64"))
+        target.at(at).store(total.get().to(dtype))
+
+    for dtype, item_bytes in (("float32", 4), ("float64", 8)):
+        with f.when(word(entry, chunks.ITEM_BYTES).eq(item_bytes)):
+            with f.loop(0, length & -64, 64) as at:
+                add_up(at, dtype, 64 // item_bytes)
+            with f.loop(length & -64, length, item_bytes) as at:
+                add_up(at, dtype, 1)

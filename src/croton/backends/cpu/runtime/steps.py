@@ -110,7 +110,7 @@ def _define_run(module: Module) -> None:
                 before = None if is_plain else Cell(ticks(f))
                 with f.forever() as done:
                     current = record.get()
-                    whole = [frame, current, f.constant(0), f.constant(-1), null(f)]
+                    whole = [frame, current, f.constant(0), f.constant(F.WHOLE)]
                     record.set(f.call(word(current, 0, "ptr"), "ptr", whole))
                     if before is not None:
                         now, own = ticks(f), counters.at(word(current, 1) * 2, "int64")

@@ -138,6 +138,17 @@ class Peaks:
     threads: int = 1
     gflops_float32: float | None = None  # twice ``gflops`` if not given
     name: str = ""
+    cached: list[tuple[int, float]] = field(default_factory=list)  # GB/s for data of up to so many bytes, rising
+
+
+@dataclass
+class Trial:
+    """Some recorded calls, run again under another setting. Without a ``speedup``, ``remark`` says why."""
+
+    setting: str
+    speedup: float | None = None
+    change: float | None = None  # the largest in any result, relative to that result's largest magnitude
+    remark: str = ""
 
 
 @dataclass
@@ -205,6 +216,7 @@ class Profile:
     launches: int | None = None
     synchronisations: int | None = None
     timeline: list[Event] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
 
     observations: list[Observation] = field(default_factory=list)
     argument_fingerprints: list[str] = field(default_factory=list)  # one for each of the first calls' argument lists

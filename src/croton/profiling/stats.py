@@ -6,16 +6,32 @@ import linecache
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from croton.profiling import analysis
 from croton.profiling.merge import merge
-from croton.profiling.record import Profile, walk
+from croton.profiling.record import Profile, Trial, walk
 
 _SUFFIXES = {".json": "json", ".html": "html", ".htm": "html", ".trace": "trace"}
+
+
+class Source(Protocol):
+    """The measurements of one function."""
+
+    def measured(self) -> Profile | None:
+        """The figures so far; None if nothing has happened that is worth a mention."""
+
+    def examined(self) -> Profile | None:
+        """The same with what takes longer to find: the machine's peaks, and what the compiler sees in the graph."""
+
+    def trials(self) -> list[Trial]:
+        """The kept calls, run again under other settings."""
+
+    def reset(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class ProfileStats:
@@ -27,28 +43,40 @@ class ProfileStats:
     def __init__(self, atexit_print: bool = True, message: str | None = None, *, name: str | None = None) -> None:
         self.atexit_print = atexit_print
         self.message = message if message is not None else name
-        self._sources: list[tuple[Callable[[], Profile], Callable[[], None] | None]] = []
+        self._sources: list[Source] = []
+        self._trials: dict[Source, list[Trial]] = {}
 
-    def attach(self, snapshot: Callable[[], Profile], reset: Callable[[], None] | None = None) -> None:
-        """Adds a function: ``snapshot`` gives its profile so far, and ``reset`` zeroes its counters."""
-        self._sources.append((snapshot, reset))
+    def add(self, source: Source) -> None:
+        """Adds a function. Internal."""
+        self._sources.append(source)
 
     def reset(self) -> None:
         """Forgets the calls so far, such as those that warmed up."""
-        for _, reset in self._sources:
-            if reset is not None:
-                reset()
+        for source in self._sources:
+            source.reset()
+
+    def try_settings(self) -> None:
+        """Runs the calls kept by ``record(keep_calls=True)`` under other settings, for the reports to show.
+
+        Only the functions that took 5% of the time are tried.
+        """
+        seconds = {source: p.seconds for source in self._sources if (p := source.measured()) and p.seconds}
+        least = 0.05 * sum(seconds.values())
+        self._trials = {source: source.trials() for source in seconds if seconds[source] >= least}
 
     def profiles(self) -> list[Profile]:
         """A snapshot of each function, with the source text of its lines."""
-        profiles = [with_sources(snapshot()) for snapshot, _ in self._sources]
+        profiles = []
+        for source in self._sources:
+            if profile := source.examined():
+                profiles.append(with_sources(replace(profile, trials=self._trials.get(source, profile.trials))))
         if self.message and len(profiles) == 1:
             return [replace(profiles[0], name=self.message)]
         return profiles
 
     def total(self) -> Profile:
         """One snapshot, summed over the functions."""
-        profiles = [snapshot() for snapshot, _ in self._sources]
+        profiles = [profile for source in self._sources if (profile := source.measured())]
         return profiles[0] if len(profiles) == 1 else merge(profiles, self.message or "all functions")
 
     def _reported(self) -> list[Profile]:

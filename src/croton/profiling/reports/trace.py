@@ -51,13 +51,13 @@ def _average_call(profile: Profile) -> Iterator[Event]:
     yield whole
     if overhead:
         yield replace(whole, name="call overhead", seconds=overhead)
-    yield from _in_turn(profile.steps, lane, overhead, length, scale)
+    yield from in_turn(profile.steps, lane, overhead, length, scale)
 
 
-def _in_turn(steps: list[Step], lane: str, start: float, limit: float, scale: float) -> Iterator[Event]:
+def in_turn(steps: list[Step], lane: str, start: float, limit: float, scale: float) -> Iterator[Event]:
     for step in steps:
         end = min(start + step.seconds * scale, limit)
         if end > start:
             yield Event(label(step, 200), lane, start, end - start, step.id)
-            yield from _in_turn([inner for body in step.bodies for inner in body.steps], lane, start, end, scale)
+            yield from in_turn([inner for body in step.bodies for inner in body.steps], lane, start, end, scale)
         start = end

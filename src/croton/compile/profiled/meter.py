@@ -1,0 +1,180 @@
+"""Timing a function's calls, and looking more closely at a few of them.
+
+A *probe* measures the steps. A runner that has `set_counting`, `reset_counts` and `fill_profile` is its own probe.
+"""
+
+from __future__ import annotations
+
+import functools
+import random
+import statistics
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from croton.compile.profiled.native import NativeProbe
+from croton.graph.types import Array
+from croton.profiling.analysis import seconds_of
+from croton.profiling.record import Conversion, Event, Kind, Line, Operation, Profile, Step, Where
+from croton.profiling.words import place
+
+if TYPE_CHECKING:
+    from croton.compile.function import Function
+
+_FIRST_CALLS = 4  # all are sampled; after them, samples thin out
+_CALLS_ON_TIMELINE = 500
+_MOST_KEPT = 3
+_FINGERPRINT_ELEMENTS = 16
+
+
+class KeptCall(NamedTuple):
+    """Copies of a call's arguments, and of the shared values as it found them."""
+
+    arguments: list[Array]
+    shared: list[Array]
+
+
+@functools.cache
+def _clock_cost() -> float:
+    """What an empty interval measures."""
+    return statistics.median(-(perf_counter() - perf_counter()) for _ in range(101))
+
+
+class Meter:
+    """While it runs, it stands in the function's `__call__` slot."""
+
+    def __init__(self, function: Function) -> None:
+        self.build, self.runner, self.device = function._build, function._runner, function._device
+        self._function, self._inner = weakref.ref(function), function.__call__
+        self._line = Line(function._origin.file, function._origin.line)
+        self._name = function.name or f"function at {place(self._line)}"
+        self._own_probe = self.runner if hasattr(self.runner, "fill_profile") else None
+        self.native = NativeProbe(self.runner) if not self._own_probe and hasattr(self.runner, "executable") else None
+        self._probe = self._own_probe or self.native
+        self._kept: list[KeptCall] | None = None
+        self._running = False
+        self.reset()
+
+    def reset(self) -> None:
+        self._calls, self._due, self._seconds = 0, 0, 0.0
+        self._spans: list[tuple[float, float]] = []
+        self._fingerprints: list[str] = []
+        self._conversions_before = dict(self._conversions())
+        if self._probe:
+            self._probe.reset_counts()
+
+    def _conversions(self) -> Mapping[tuple[str, str], tuple[int, float]]:
+        return self.runner.arguments.conversions if hasattr(self.runner, "arguments") else {}
+
+    def start(self) -> None:
+        if not self._running:
+            self._switch(True, self._timed())
+
+    def stop(self) -> None:
+        self._kept = None
+        self._switch(False, self._inner)
+
+    def _switch(self, on: bool, call: Callable[..., Any]) -> None:
+        self._running = on
+        if self._probe:
+            self._probe.set_counting(on)
+        if (function := self._function()) is not None:
+            function.__call__ = call
+
+    def keep_calls(self) -> list[KeptCall]:
+        """A list that the next few calls will be added to."""
+        self._kept = []
+        return self._kept
+
+    def _timed(self) -> Callable[..., Any]:
+        inner = self._inner
+
+        def timed(*given: Any, **named: Any) -> Any:
+            if self._calls >= self._due:
+                return self._sampled(given, named)
+            start = perf_counter()
+            result = inner(*given, **named)
+            end = perf_counter()
+            self._seconds += end - start
+            self._calls += 1
+            if self._calls <= _CALLS_ON_TIMELINE:
+                self._spans.append((start, end))
+            return result
+
+        return timed
+
+    def _sampled(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        if self._calls < _FIRST_CALLS:
+            self._fingerprints.append(_fingerprint([*given, *(named[name] for name in sorted(named))]))
+        if self._kept is not None and len(self._kept) < _MOST_KEPT:
+            self._kept.append(self._copy_of_call(given, named))
+        before = self.native.before_sample() if self.native else None
+        start = perf_counter()
+        result = self._inner(*given, **named)
+        end = perf_counter()
+        self._seconds += end - start
+        self._calls += 1
+        if self._calls <= _CALLS_ON_TIMELINE:
+            self._spans.append((start, end))
+        gap = self._calls // 2 if self._calls >= _FIRST_CALLS else 0
+        if self.native and before is not None:
+            gap = self.native.after_sample(before, self._calls, start, end) or gap
+        # A fixed gap could fall in step with a pattern in the calls. The generator is ours, to leave the user's alone.
+        self._due = self._calls + (_jitter.randint(gap // 2, gap + gap // 2) if gap else 0)
+        return result
+
+    def _copy_of_call(self, given: Sequence[Any], named: Mapping[str, Any]) -> KeptCall:
+        from croton.compile.arguments import Arguments
+
+        signature = self.build.signature
+        arguments = Arguments(signature.arguments, "The function").bind(given, named)
+        shared = self._kept[0].shared if self._kept else [np.array(storage.get()) for storage in signature.storages]
+        return KeptCall([np.array(x) for x in arguments], shared)
+
+    def blank(self) -> Profile:
+        return Profile(self._name, line=self._line, calls=0, seconds=0.0)
+
+    def read(self) -> Profile:
+        """The calls since the last reset."""
+        profile = self.blank()
+        profile.calls, profile.seconds = self._calls, max(self._seconds - self._calls * _clock_cost(), 0.0)
+        profile.argument_fingerprints = list(self._fingerprints)
+        for key, (count, seconds) in self._conversions().items():
+            count_before, seconds_before = self._conversions_before.get(key, (0, 0.0))
+            if count > count_before:
+                profile.conversions.append(Conversion(*key, count - count_before, seconds - seconds_before))
+        converting = sum(conversion.seconds for conversion in profile.conversions)
+        if self._probe:
+            self._probe.fill_profile(profile)
+        elif profile.calls:
+            profile.steps = [self._whole_call(profile.calls, max(profile.seconds - converting, 0.0))]
+        if profile.overhead_seconds is None:
+            in_steps = seconds_of(profile.steps)
+            profile.seconds = max(profile.seconds or 0.0, in_steps + converting)
+            profile.overhead_seconds = profile.seconds - in_steps
+        if self.native or not profile.timeline:
+            profile.timeline += [Event(self._name, "host", start, end - start) for start, end in self._spans]
+        return profile
+
+    def _whole_call(self, calls: int, seconds: float) -> Step:
+        step = Step(0, f"mode {self.build.mode}", Kind.PYTHON, Where.PYTHON, seconds, calls)
+        step.operations = [Operation(step.name, lines=[self._line])]
+        step.reason = "this mode is for checking results, and its calls are timed whole"
+        return step
+
+
+_jitter = random.Random(0)
+
+
+def _fingerprint(values: Sequence[Any]) -> str:
+    """The same for equal arguments. It reads only a few elements of each."""
+    parts: list[Any] = []
+    for value in values:
+        if isinstance(value, np.ndarray) and value.ndim:
+            parts.append((value.shape, value.flat[:: value.size // _FINGERPRINT_ELEMENTS + 1].tobytes()))
+        else:
+            parts.append(repr(value[:_FINGERPRINT_ELEMENTS] if isinstance(value, list | tuple) else value))
+    return f"{hash(tuple(parts)) & (1 << 64) - 1:x}"

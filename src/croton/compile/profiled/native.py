@@ -1,0 +1,137 @@
+"""Reading the counters of a function that runs on the CPU.
+
+Note [Counting some calls]
+The driver reads the cycle counter after every record. A loop of tiny steps would be slowed by that, so once counting is
+seen to cost more than a fiftieth of a long call, only one call in so many is counted. The others are still timed whole,
+and their time is divided as it was in the counted ones.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from croton.backends.cpu.runtime.layout import Descriptor
+from croton.compile.profiled.clock import clock
+from croton.compile.profiled.memory import held_buffers
+from croton.compile.profiled.steps import Counts, StepTable
+from croton.graph.types import Array
+from croton.profiling.record import Event, Profile, Timing, walk
+from croton.profiling.words import counted
+
+if TYPE_CHECKING:
+    from croton.compile.runners import NativeRunner
+
+_TICKS, _RUNS, _JOBS = range(3)
+_AFFORDABLE = 0.02
+_SHORTEST_WORTH_SPARING = 50e-6
+_MOST_FRAMES = 64
+_CALLS_WITH_STEPS_ON_TIMELINE = 3
+
+
+class NativeProbe:
+    def __init__(self, runner: NativeRunner) -> None:
+        self._runner, self._executable = runner, runner.executable
+        self._table: StepTable | None = None
+        self._on = False
+        self.reset_counts()
+
+    @property
+    def table(self) -> StepTable:
+        if self._table is None:
+            self._table = StepTable(self._runner.image, self._runner.build.order)
+        return self._table
+
+    def set_counting(self, on: bool) -> None:
+        self._on = on
+        self._executable.set_counting(on)
+
+    def reset_counts(self) -> None:
+        self._executable.counters[:] = 0
+        self._executable.descriptor[[Descriptor.CALLS, Descriptor.TICKS]] = 0
+        self._executable.set_counting(self._on)
+        self._frames: list[tuple[int, Array]] = []  # of sampled calls, each with its call's number
+        self._traced: list[tuple[float, Array]] = []  # the start and the counts of the first calls
+        self._gap = 0  # between counted calls; 0 while all are
+        self._typical = np.zeros_like(self._executable.counters)  # the sum of the calls that stand for uncounted ones
+        self._typical_calls, self._typical_seconds = 0, 0.0
+        self._counted_seconds = 0.0
+
+    def before_sample(self) -> Array:
+        if self._gap:
+            self._executable.set_counting(self._on)
+        return self._executable.counters.copy()
+
+    def after_sample(self, before: Array, number: int, start: float, end: float) -> int:
+        """Takes note of a sampled call. Gives the number of calls to leave uncounted, if any."""
+        counts = self._executable.counters - before
+        if len(self._frames) < _MOST_FRAMES and (not self._frames or 4 * number > 5 * self._frames[-1][0]):
+            self._frames.append((number, self._executable.last_frame()))
+        if number <= _CALLS_WITH_STEPS_ON_TIMELINE:
+            self._traced.append((start, counts))
+        if not self._gap and number > 1 and end - start >= _SHORTEST_WORTH_SPARING:
+            counting = int(counts[:, _RUNS].sum()) * clock().record_seconds
+            share = counting / max(end - start - counting, 0.1 * (end - start))
+            self._gap = math.ceil(2 * share / _AFFORDABLE) + 8 if share > _AFFORDABLE else 0
+        if self._gap:
+            self._executable.set_counting(False)
+            self._typical += counts
+            self._typical_calls += 1
+            self._typical_seconds += end - start
+        return self._gap
+
+    def _seconds(self, counters: Array) -> Array:
+        """The time of each record, without that of counting it."""
+        seconds: Array = counters[:, _TICKS] * clock().tick_seconds - counters[:, _RUNS] * clock().record_seconds
+        return np.maximum(seconds, 0.0)
+
+    def fill_profile(self, profile: Profile) -> None:
+        """`profile` has the calls as Python saw them. Those made through the native pointer are only in the counters."""
+        counters, (tick, _) = self._executable.counters.copy(), clock()
+        calls, ticks = self._executable.descriptor[[Descriptor.CALLS, Descriptor.TICKS]].tolist()
+        uncounted = max((profile.calls or 0) - calls, 0) if self._typical_calls else 0
+        profile.calls = (profile.calls if profile.calls and profile.calls >= calls - 1 else calls) or 0
+        if not profile.calls:
+            return
+        seconds, runs = self._seconds(counters), counters[:, _RUNS]
+        counting = int(counters[:, _TICKS].sum()) * tick - float(seconds.sum())
+        profile.seconds = max(profile.seconds or 0.0, ticks * tick) - counting
+        profile.vm_seconds = ticks * tick - counting
+        if uncounted:
+            outside = (self._typical_seconds - int(self._typical[:, _TICKS].sum()) * tick) / self._typical_calls
+            in_steps = max(profile.seconds - profile.calls * outside, 0.5 * profile.seconds)
+            runs = runs + np.rint(self._typical[:, _RUNS] * (uncounted / self._typical_calls)).astype("int64")
+            typical = self._seconds(self._typical) + 1e-15 * self._typical[:, _RUNS]
+            seconds = seconds + typical * (max(in_steps - seconds.sum(), 0.0) / typical.sum())
+            profile.vm_seconds = float(seconds.sum())
+            profile.notes.append(
+                f"Timing every step would slow this function, so steps were timed in {calls:,} of its "
+                f"{counted(profile.calls, 'call')}, and their times and counts are scaled to the whole."
+            )
+        frames = self._weighted_frames(profile.calls)
+        jobs = counters[:, _JOBS] if counters.shape[1] > _JOBS else None
+        profile.steps = self.table.steps(Counts(seconds, runs, jobs), frames)
+        for step in walk(profile.steps) if uncounted else ():
+            step.timing = Timing.SAMPLED
+        if self.table.sizes_differ([frame for _, frame in frames]):
+            profile.notes.append("Sizes changed between calls, so bytes and FLOPs are estimated from a sample of them.")
+        profile.timer_seconds = tick
+        profile.nodes = self.table.operation_count
+        profile.buffers = held_buffers(self._runner, self.table, [frame for _, frame in frames])
+        profile.peak_bytes = sum(buffer.bytes for buffer in profile.buffers)
+        profile.buffers = profile.buffers[:20]
+        profile.timeline = [event for start, counts in self._traced for event in self._events(start, counts)]
+
+    def _weighted_frames(self, calls: int) -> list[tuple[float, Array]]:
+        """Each sampled frame stands for the calls since the one before, and the last frame for the rest."""
+        frames = [*self._frames, (calls, self._executable.last_frame())]
+        numbers = [0, *(number for number, _ in frames)]
+        return [((number - last) / calls, frame) for last, (number, frame) in zip(numbers, frames) if number > last]
+
+    def _events(self, start: float, counts: Array) -> list[Event]:
+        from croton.profiling.reports.trace import in_turn
+
+        steps = self.table.steps(Counts(self._seconds(counts), counts[:, _RUNS], None), [])
+        return list(in_turn(steps, "host", start, math.inf, 1.0))

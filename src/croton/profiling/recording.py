@@ -1,0 +1,88 @@
+"""Profiling without changing how a function is made: the ``record`` block, and the report at exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from croton.config import config
+
+if TYPE_CHECKING:
+    from croton.profiling.stats import ProfileStats, Source
+
+
+class Watch(Protocol):
+    """Starts to measure a function. ``compiled_now`` says that its compile time belongs in the profile."""
+
+    def __call__(self, function: Any, /, *, compiled_now: bool, keep_calls: bool) -> Source: ...
+
+
+@dataclass(eq=False)
+class _Block:
+    stats: ProfileStats
+    keep_calls: bool
+    closers: list[Callable[[], None]] = field(default_factory=list)
+
+    def add(self, function: Any, watch: Watch, compiled_now: bool) -> None:
+        source = watch(function, compiled_now=compiled_now, keep_calls=self.keep_calls)
+        self.stats.add(source)
+        self.closers.append(source.close)
+
+
+_functions: weakref.WeakKeyDictionary[Any, Watch] = weakref.WeakKeyDictionary()
+_blocks: list[_Block] = []
+_at_exit: dict[ProfileStats, int] = {}  # with the process that will print each
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def announce(function: Any, watch: Watch) -> None:
+    """Makes a new function known to the ``record`` blocks, those that are open and those to come. Internal."""
+    with _lock:
+        _functions[function] = watch
+        for block in _blocks:
+            block.add(function, watch, compiled_now=True)
+
+
+@contextmanager
+def record(name: str | None = None, *, keep_calls: bool = False) -> Iterator[ProfileStats]:
+    """Profiles every function that is called or compiled inside the block, whenever it was made.
+
+    ``keep_calls`` saves copies of a few calls' arguments, for ``ProfileStats.try_settings``.
+    """
+    from croton.profiling.stats import ProfileStats
+
+    block = _Block(ProfileStats(atexit_print=False, message=name), keep_calls)
+    try:
+        with _lock:
+            _blocks.append(block)
+            for function, watch in list(_functions.items()):
+                block.add(function, watch, compiled_now=False)
+        yield block.stats
+    finally:
+        with _lock:
+            _blocks.remove(block)
+            for close in block.closers:
+                close()
+
+
+def report_at_exit(stats: ProfileStats) -> None:
+    """Adds to the report that is printed at exit, if the flag ``profile`` is then set. Internal."""
+    if not _at_exit:
+        atexit.register(_report)
+    _at_exit.setdefault(stats, os.getpid())
+
+
+def _report() -> None:
+    chosen = [stats for stats, process in _at_exit.items() if stats.atexit_print and process == os.getpid()]
+    if config.profile and (profiles := [profile for stats in chosen for profile in stats.profiles()]):
+        from croton.profiling.reports.terminal import write_report
+
+        write_report(profiles, sys.stderr)

@@ -222,4 +222,5 @@ def library(name):
         sigmoid, softmax = T.nnet.sigmoid, T.nnet.softmax
     ifelse = import_module(name + ".ifelse").ifelse
     names = {key: getattr(top, key) for key in ("function", "shared", "grad", "scan")}
+    names["scan_checkpoints"] = getattr(top, "scan_checkpoints", None)
     return SimpleNamespace(ifelse=ifelse, sigmoid=sigmoid, softmax=softmax, **names), T

@@ -1,0 +1,75 @@
+"""Times Croton beside its peers, checks that their values agree, and prints Markdown."""
+
+import argparse
+import datetime
+import json
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.measure import Settings, machine, measure, usable_cores
+from benchmarks.workloads import WORKLOADS
+
+
+def parse(words):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    option = parser.add_argument
+    option("workloads", nargs="*", help=f"all by default: {', '.join(WORKLOADS)}")
+    option("--peers", default="pytensor,jax", help="any of pytensor, jax and reference (NumPy), or none")
+    option("--theano", metavar="PYTHON", help="run Theano too, in this interpreter")
+    option("--slow", action="store_true", help="let PyTensor compile branch_tree, which takes minutes")
+    option("--scale", type=int, default=1, help="multiplies the data's size")
+    option("--cores", type=int, default=1, help="for every library")
+    option("--device", default="cpu", help="Croton's; with any but cpu, JAX takes its default device")
+    option("--reuse", type=Path, metavar="FOLDER", help="keep PyTensor's and Theano's caches and cold figures here")
+    option("--load", type=Path, metavar="JSON", help="start from a saved run, and measure only the workloads named")
+    option("--save", type=Path, metavar="JSON", help="written after each workload")
+    option("--plot", type=Path, metavar="SVG")
+    options = parser.parse_args(words)
+    options.peers = [] if options.peers == "none" else options.peers.split(",")
+    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+        parser.error(f"there is no workload {unknown[0]}")
+    if unknown := [name for name in options.peers if name not in ("pytensor", "jax", "reference")]:
+        parser.error(f"there is no peer {unknown[0]}")
+    options.workloads = options.workloads or ([] if options.load else list(WORKLOADS))
+    needed = [name for name in options.peers if name != "reference" and options.workloads]
+    if missing := [name for name in needed + ["matplotlib"] * bool(options.plot) if not find_spec(name)]:
+        parser.error(f'{missing[0]} is not installed: pip install ".[bench]"')
+    if options.theano and not shutil.which(options.theano):
+        parser.error(f"there is no interpreter {options.theano}")
+    if options.scale < 1 or not 1 <= options.cores <= len(usable_cores()):
+        parser.error(f"--scale starts at 1, and --cores goes from 1 to {len(usable_cores())} here")
+    conditions = {"machine": machine(), "cores": options.cores, "device": options.device, "scale": options.scale}
+    run = json.loads(options.load.read_text()) if options.load else {**conditions, "workloads": {}}
+    if options.workloads and (changed := [key for key in conditions if run[key] != conditions[key]]):
+        parser.error(f"the saved run had {changed[0]} {run[changed[0]]}")
+    return options, run
+
+
+def main(words=None):
+    options, run = parse(words)
+    settings = Settings(options.scale, options.cores, options.device, options.theano, options.reuse)
+    for workload in options.workloads:
+        libraries = ["croton", *options.peers] + ["theano"] * bool(options.theano)
+        if workload == "branch_tree" and not options.slow:
+            libraries = [library for library in libraries if library != "pytensor"]
+        row = run["workloads"][workload] = measure(workload, libraries, settings)
+        run["date"] = datetime.date.today().isoformat()
+        calls = [
+            f"{name} {report.number(got['call_seconds'] * 1e6)} us" for name, got in row.items() if "batches" in got
+        ]
+        print(f"{workload}: {', '.join(calls)}", file=sys.stderr)
+        if options.save:
+            options.save.write_text(json.dumps(run, indent=1) + "\n")
+    print(report.markdown(run))
+    if options.plot:
+        report.plot(run, options.plot)
+    for error in report.errors(run):
+        print(error, file=sys.stderr)
+    return 1 if report.errors(run) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -176,8 +176,7 @@ _FOR_INTEGERS: dict[str, Emitter] = {
 LONG: dict[str, Emitter] = {
     **{"arc" + name: c_library("a" + name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     "gamma": c_library("tgamma"),
-    "erfinv": scipy_special("erfinv"),
-    "erfcinv": scipy_special("erfcinv"),
+    **{name: scipy_special(name) for name in ("erfinv", "erfcinv", *scalar.FROM_SCIPY)},
     "zeta": _lane_by_lane(_hurwitz_zeta),
     "log1mexp": _log1mexp,
     **vecmath.FUNCTIONS,

@@ -1,0 +1,91 @@
+"""A loaded program as a plain C function, which any thread may call without the GIL."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from croton.backends.cpu import frame as F
+from croton.backends.cpu import jit
+from croton.backends.cpu.assemble import FrameTensor
+from croton.backends.cpu.executable import Executable
+from croton.backends.cpu.frame import null, set_word, word
+from croton.backends.cpu.ir import Function, Module, Value
+from croton.backends.cpu.runtime import link
+from croton.backends.cpu.runtime.layout import Descriptor
+from croton.backends.cpu.runtime.steps import copy_bytes
+from croton.graph.types import Array
+
+Shape: TypeAlias = Sequence[Value | int]
+# Where an output goes, and how many elements it must have.
+Target: TypeAlias = tuple[Value, int]
+
+
+class CFunction:
+    """A C function whose body `write` gives, with `run` for the program. `address` is valid while this object lives.
+
+    The program's arguments and outputs are float64, and it updates nothing. `shared` has its other inputs' values.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        shared: Sequence[Array],
+        result: str,
+        parameters: Sequence[str],
+        write: Callable[[CFunction], None],
+    ) -> None:
+        self._executable, self._shared = executable, shared
+        module = Module(jit.host_machine())
+        self.function = Function(module, result, parameters)
+        write(self)
+        module.define("call", self.function)
+        self._library = link.load(jit.compile_object(module.text(), module.machine, 0), ["call"], module.imports())
+        self.address = self._library.addresses["call"]
+
+    def run(
+        self, values: Value, shapes: Sequence[Shape], targets: Sequence[Target], on_failure: Callable[[], None]
+    ) -> None:
+        """Write a call whose arguments lie end to end at `values`. `on_failure` writes what follows one that fails."""
+        f, image = self.function, self._executable.image
+        descriptor, failed, done = self._pointer(self._executable.descriptor), f.label(), f.label()
+        frame = f.call("croton_take_frame", "ptr", [descriptor])
+        with f.when(frame.eq(null(f)), rare=True):
+            on_failure()
+        for tensor, shape in zip(image.inputs, shapes):
+            _bind(frame, tensor, values, shape, math.prod(shape) * 8)
+            values = values.at(math.prod(shape), "float64")
+        for tensor, array in zip(image.inputs[len(shapes) :], self._shared, strict=True):
+            _bind(frame, tensor, self._pointer(array), array.shape, array.nbytes)
+        # An idle frame's GIL word is 0, so no step takes or releases the GIL.
+        with f.when(word(frame, F.FAILED_RECORD).eq(0)):
+            f.call("croton_run", "void", [frame, word(descriptor, Descriptor.MAIN, "ptr"), null(f)])
+        with f.when(word(frame, F.FAILED_RECORD).ne(0), rare=True):
+            f.jump(failed)
+        for tensor, (target, count) in zip(image.outputs, targets, strict=True):
+            if not tensor.shape:
+                target.store(word(frame, tensor.position))
+                continue
+            with f.when(math.prod((word(frame, k) for k in tensor.shape), start=f.constant(1)).ne(count), rare=True):
+                f.jump(failed)
+            copy_bytes(target, word(frame, tensor.position + F.POINTER, "ptr"), f.constant(8 * count))
+        f.call("croton_give_frame", "void", [descriptor, frame])
+        f.jump(done)
+        f.enter(failed)
+        f.call("croton_give_frame", "void", [descriptor, frame])
+        on_failure()
+        f.enter(done)
+
+    def _pointer(self, array: Array) -> Value:
+        return self.function.constant(array.ctypes.data).to("ptr")
+
+
+def _bind(frame: Value, tensor: FrameTensor, data: Value, shape: Shape, size: Value | int) -> None:
+    if not shape:
+        set_word(frame, tensor.position, data.load(tensor.type.dtype))
+        return
+    for position, length in zip(tensor.shape, shape, strict=True):
+        set_word(frame, position, length)
+    set_word(frame, tensor.position + F.POINTER, data)
+    set_word(frame, tensor.position + F.BYTES, size)

@@ -48,6 +48,7 @@ class StepInfo:
     flops: Amount = field(default_factory=list)
     reads: list[int] = field(default_factory=list)  # the numbers of slots and buffers
     writes: list[int] = field(default_factory=list)
+    size_word: int = 0  # of a reservation: where the frame holds the buffer's size in bytes
     sites: list[Site] = field(default_factory=list)
 
 
@@ -95,7 +96,7 @@ def describe(step: Step, position: Callable[[Slot], int], bytes_at: Callable[[Bu
     elif isinstance(step, Fill):
         written, info.bytes_moved = [step.buffer], [(1, (bytes_at(step.buffer),))]
     elif isinstance(step, Reserve):
-        written, info.dtype = [step.buffer], step.buffer.dtype
+        written, info.dtype, info.size_word = [step.buffer], step.buffer.dtype, bytes_at(step.buffer)
         info.shape = [[(1, (position(size),))] for size in step.factors]
     elif hasattr(step, "target"):
         written = [step.target]

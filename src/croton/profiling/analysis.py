@@ -169,7 +169,9 @@ def least_seconds(step: Step, profile: Profile) -> tuple[float, float] | None:
     gflops = (peaks.gflops_float32 or 2 * peaks.gflops) if step.dtype == "float32" else peaks.gflops
     if step.threads and step.where is not Where.GPU:
         gflops *= step.threads / max(peaks.threads, 1)
-    return (step.flops or 0) / gflops / 1e9, (step.bytes or 0) / peaks.gbytes_per_second / 1e9
+    each = (step.bytes or 0) / max(step.calls, 1)
+    bandwidth = max([peaks.gbytes_per_second, *(x.gbytes_per_second for x in peaks.cached if each <= x.bytes)])
+    return (step.flops or 0) / gflops / 1e9, (step.bytes or 0) / bandwidth / 1e9
 
 
 def bound(step: Step, profile: Profile) -> str:

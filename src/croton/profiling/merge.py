@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from croton.profiling.analysis import grouped, step_seconds
-from croton.profiling.record import Conversion, Profile, Step, walk
+from croton.profiling.record import Conversion, Profile, Step, Timing, walk
 from croton.profiling.words import percent
 
 Number = TypeVar("Number", int, float)
@@ -72,7 +72,7 @@ def _conversions(profiles: Sequence[Profile]) -> list[Conversion]:
 def _merge_steps(merged: Profile, profiles: Sequence[Profile]) -> int:
     """Returns the number of distinct programs."""
     programs: dict[object, list[Step]] = {}
-    next_id = 0
+    next_id = 0  # the first program keeps its ids, and each later one's are moved past those
     for profile in profiles:
         steps = list(walk(profile.steps))
         key = profile.line, tuple((s.name, s.where, *(len(body.steps) for body in s.bodies)) for s in steps)
@@ -81,10 +81,10 @@ def _merge_steps(merged: Profile, profiles: Sequence[Profile]) -> int:
             copies = deepcopy(profile.steps)
             merged.steps += copies
             programs[key] = list(walk(copies))
-            fresh = {old: next_id + rank for rank, old in enumerate(sorted(step.id for step in steps))}
+            fresh = {step.id: next_id + step.id for step in steps}
             for copy in programs[key]:
                 copy.id, copy.reads = fresh[copy.id], [fresh[read] for read in copy.reads if read in fresh]
-            next_id += len(steps)
+            next_id = max(fresh.values(), default=next_id - 1) + 1
         else:
             for total, step in zip(programs[key], steps):
                 _add(total, step)
@@ -99,6 +99,8 @@ def _merge_steps(merged: Profile, profiles: Sequence[Profile]) -> int:
 def _add(total: Step, step: Step) -> None:
     total.seconds += step.seconds
     total.calls += step.calls
+    total.shapes, total.threads = step.shapes or total.shapes, step.threads or total.threads
+    total.timing = step.timing if total.timing is Timing.MEASURED else total.timing
     total.bytes = _sum((total.bytes, step.bytes))
     total.flops = _sum((total.flops, step.flops))
     for ours, theirs in zip(total.bodies, step.bodies):

@@ -130,6 +130,14 @@ class Buffer:
 
 
 @dataclass
+class Bandwidth:
+    """How fast data that fit in a cache of ``bytes`` can be read."""
+
+    bytes: int
+    gbytes_per_second: float
+
+
+@dataclass
 class Peaks:
     """The best that a processor was measured to do with ``threads`` threads; ``gflops`` is for float64."""
 
@@ -138,7 +146,7 @@ class Peaks:
     threads: int = 1
     gflops_float32: float | None = None  # twice ``gflops`` if not given
     name: str = ""
-    cached: list[tuple[int, float]] = field(default_factory=list)  # GB/s for data of up to so many bytes, rising
+    cached: list[Bandwidth] = field(default_factory=list)  # smallest first
 
 
 @dataclass

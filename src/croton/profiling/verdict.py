@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from croton.profiling import analysis
 from croton.profiling.findings import Finding, diagnose, rank
-from croton.profiling.record import Kind, Line, Profile, Step, Timing, Where
+from croton.profiling.record import Buffer, Kind, Line, Profile, Step, Timing, Trial, Where
 from croton.profiling.words import counted, duration, label, listed, percent, place, share, size
 
 ESTIMATE_KEY = "~ marks an estimate: a step's measured time, divided by the estimated cost of its parts."
@@ -128,14 +128,28 @@ def facts(profile: Profile) -> list[tuple[str, str]]:
         waits = "" if profile.synchronisations is None else f", {counted(profile.synchronisations, 'wait')} for them"
         rows.append(("GPU", f"{counted(profile.launches, 'kernel')} launched{waits}"))
     if profile.compile_seconds is not None:
-        phases = ", ".join(f"{phase} {duration(seconds)}" for phase, seconds in profile.compile_phases.items())
+        longest = sorted(profile.compile_phases.items(), key=lambda item: -item[1])
+        phases = ", ".join(f"{phase} {duration(seconds)}" for phase, seconds in longest[:4])
         cache = {None: "", True: ", from the cache", False: ", not in the cache"}[profile.cache_hit]
         rows.append(("Compiling", duration(profile.compile_seconds) + cache + (f" ({phases})" if phases else "")))
     if profile.peak_bytes is not None:
         largest = sorted(profile.buffers, key=lambda buffer: -buffer.bytes)
-        held = listed([f"{buffer.name[:30]} {size(buffer.bytes)}" for buffer in largest], 2)
-        rows.append(("Memory", f"{size(profile.peak_bytes)} at the peak" + (f": {held}" if held else "")))
-    return rows
+        held = ", ".join(map(_held, largest[:2]))
+        rows.append(("Memory", f"{size(profile.peak_bytes)} at the peak" + (f"; the largest: {held}" if held else "")))
+    return rows + [("Tried", _tried(trial)) for trial in profile.trials]
+
+
+def _held(buffer: Buffer) -> str:
+    return f"{buffer.name[:30]} {size(buffer.bytes)}" + (f" ({place(buffer.line)})" if buffer.line else "")
+
+
+def _tried(trial: Trial) -> str:
+    if not trial.speedup:
+        return f"{trial.setting}: {trial.remark}"
+    factor = max(trial.speedup, 1 / trial.speedup)
+    speed = f"{factor:.2f}x {'faster' if trial.speedup > 1 else 'slower'}" if factor >= 1.05 else "the same speed"
+    changed = f"results change by up to {trial.change:.1e} of their size" if trial.change else "identical results"
+    return f"{trial.setting}: {speed}, {trial.remark or changed}"
 
 
 def _copies(step: Step) -> str:
@@ -147,7 +161,7 @@ def _copies(step: Step) -> str:
 
 def step_time(step: Step) -> str:
     """A step's time, marked if it is not measured."""
-    return ("~" if step.timing is Timing.ESTIMATED else "") + duration(step.seconds)
+    return ("~" if step.timing is not Timing.MEASURED else "") + duration(step.seconds)
 
 
 def step_place(step: Step) -> str:
@@ -160,15 +174,17 @@ def step_remarks(step: Step, profile: Profile) -> list[str]:
     remarks = []
     if line := analysis.main_line(step):
         remarks.append(place(line) + (" gradient" if line.backward else ""))
+    if step.shapes and not step.printed:
+        remarks.append(" by ".join("x".join(map(str, shape)) for shape in step.shapes[:2]))
     for body in step.bodies:
         if step.kind is Kind.BRANCH:
-            remarks.append(f"{body.label} taken {percent(body.runs, step.calls):.0f}%")
+            remarks += [f"{body.label} {percent(body.runs, step.calls):.0f}% of the time"] * (body is step.bodies[0])
         elif body.runs:
             remarks.append(f"{counted(body.runs, 'iteration')} of {duration(step.seconds / body.runs)}")
     if limit := analysis.bound(step, profile):
         remarks.append(f"{limit}-bound")
-    if step.timing is Timing.SAMPLED:
-        remarks.append("sampled")
+    if step.threads and step.threads > 1:
+        remarks.append(f"{step.threads} threads")
     return remarks
 
 
@@ -181,12 +197,14 @@ class SourceRow:
     time: analysis.LineTime | None
 
 
-def annotated_source(profile: Profile, most: int = _MOST_LINES) -> dict[str, list[SourceRow]]:
-    """The heaviest lines and their neighbours, file by file."""
+def annotated_source(profile: Profile, most: int = _MOST_LINES, least: float = 0.0) -> dict[str, list[SourceRow]]:
+    """The heaviest lines, down to ``least`` of the first one's time, and their neighbours, file by file."""
     times = analysis.line_times(profile)
     by_line = {time.line: time for time in times}
     wanted: dict[str, set[int]] = {}
     for time in times[:most]:
+        if time.seconds < least * times[0].seconds:
+            break
         wanted.setdefault(time.line.file, set()).update(
             range(time.line.line - _CONTEXT_LINES, time.line.line + _CONTEXT_LINES + 1)
         )

@@ -11,12 +11,9 @@ import statistics
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from croton.compile.profiled.native import NativeProbe
-from croton.graph.types import Array
 from croton.profiling.analysis import seconds_of
 from croton.profiling.record import Conversion, Event, Kind, Line, Operation, Profile, Step, Where
 from croton.profiling.words import place
@@ -26,15 +23,8 @@ if TYPE_CHECKING:
 
 _FIRST_CALLS = 4  # all are sampled; after them, samples thin out
 _CALLS_ON_TIMELINE = 500
-_MOST_KEPT = 3
-_FINGERPRINT_ELEMENTS = 16
-
-
-class KeptCall(NamedTuple):
-    """Copies of a call's arguments, and of the shared values as it found them."""
-
-    arguments: list[Array]
-    shared: list[Array]
+# A fixed gap between samples could fall in step with a pattern in the calls. The user's generator is left alone.
+_jitter = random.Random(0)
 
 
 @functools.cache
@@ -54,14 +44,13 @@ class Meter:
         self._own_probe = self.runner if hasattr(self.runner, "fill_profile") else None
         self.native = NativeProbe(self.runner) if not self._own_probe and hasattr(self.runner, "executable") else None
         self._probe = self._own_probe or self.native
-        self._kept: list[KeptCall] | None = None
+        self.listeners: list[Callable[[Sequence[Any], Mapping[str, Any], int], None]] = []  # told of sampled calls
         self._running = False
         self.reset()
 
     def reset(self) -> None:
-        self._calls, self._due, self._seconds = 0, 0, 0.0
+        self._calls, self._due, self._last_sample, self._seconds = 0, 0, -1, 0.0
         self._spans: list[tuple[float, float]] = []
-        self._fingerprints: list[str] = []
         self._conversions_before = dict(self._conversions())
         if self._probe:
             self._probe.reset_counts()
@@ -74,7 +63,6 @@ class Meter:
             self._switch(True, self._timed())
 
     def stop(self) -> None:
-        self._kept = None
         self._switch(False, self._inner)
 
     def _switch(self, on: bool, call: Callable[..., Any]) -> None:
@@ -83,11 +71,6 @@ class Meter:
             self._probe.set_counting(on)
         if (function := self._function()) is not None:
             function.__call__ = call
-
-    def keep_calls(self) -> list[KeptCall]:
-        """A list that the next few calls will be added to."""
-        self._kept = []
-        return self._kept
 
     def _timed(self) -> Callable[..., Any]:
         inner = self._inner
@@ -107,10 +90,9 @@ class Meter:
         return timed
 
     def _sampled(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        if self._calls < _FIRST_CALLS:
-            self._fingerprints.append(_fingerprint([*given, *(named[name] for name in sorted(named))]))
-        if self._kept is not None and len(self._kept) < _MOST_KEPT:
-            self._kept.append(self._copy_of_call(given, named))
+        for listener in self.listeners:
+            listener(given, named, max(self._calls - self._last_sample, 1))
+        self._last_sample = self._calls
         before = self.native.before_sample() if self.native else None
         start = perf_counter()
         result = self._inner(*given, **named)
@@ -122,17 +104,8 @@ class Meter:
         gap = self._calls // 2 if self._calls >= _FIRST_CALLS else 0
         if self.native and before is not None:
             gap = self.native.after_sample(before, self._calls, start, end) or gap
-        # A fixed gap could fall in step with a pattern in the calls. The generator is ours, to leave the user's alone.
         self._due = self._calls + (_jitter.randint(gap // 2, gap + gap // 2) if gap else 0)
         return result
-
-    def _copy_of_call(self, given: Sequence[Any], named: Mapping[str, Any]) -> KeptCall:
-        from croton.compile.arguments import Arguments
-
-        signature = self.build.signature
-        arguments = Arguments(signature.arguments, "The function").bind(given, named)
-        shared = self._kept[0].shared if self._kept else [np.array(storage.get()) for storage in signature.storages]
-        return KeptCall([np.array(x) for x in arguments], shared)
 
     def blank(self) -> Profile:
         return Profile(self._name, line=self._line, calls=0, seconds=0.0)
@@ -141,7 +114,6 @@ class Meter:
         """The calls since the last reset."""
         profile = self.blank()
         profile.calls, profile.seconds = self._calls, max(self._seconds - self._calls * _clock_cost(), 0.0)
-        profile.argument_fingerprints = list(self._fingerprints)
         for key, (count, seconds) in self._conversions().items():
             count_before, seconds_before = self._conversions_before.get(key, (0, 0.0))
             if count > count_before:
@@ -164,17 +136,3 @@ class Meter:
         step.operations = [Operation(step.name, lines=[self._line])]
         step.reason = "this mode is for checking results, and its calls are timed whole"
         return step
-
-
-_jitter = random.Random(0)
-
-
-def _fingerprint(values: Sequence[Any]) -> str:
-    """The same for equal arguments. It reads only a few elements of each."""
-    parts: list[Any] = []
-    for value in values:
-        if isinstance(value, np.ndarray) and value.ndim:
-            parts.append((value.shape, value.flat[:: value.size // _FINGERPRINT_ELEMENTS + 1].tobytes()))
-        else:
-            parts.append(repr(value[:_FINGERPRINT_ELEMENTS] if isinstance(value, list | tuple) else value))
-    return f"{hash(tuple(parts)) & (1 << 64) - 1:x}"

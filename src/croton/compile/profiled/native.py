@@ -28,6 +28,7 @@ _TICKS, _RUNS, _JOBS = range(3)
 _AFFORDABLE = 0.02
 _SHORTEST_WORTH_SPARING = 50e-6
 _MOST_FRAMES = 64
+_MOST_BUFFERS = 20
 _CALLS_WITH_STEPS_ON_TIMELINE = 3
 
 
@@ -119,10 +120,14 @@ class NativeProbe:
             profile.notes.append("Sizes changed between calls, so bytes and FLOPs are estimated from a sample of them.")
         profile.timer_seconds = tick
         profile.nodes = self.table.operation_count
-        profile.buffers = held_buffers(self._runner, self.table, [frame for _, frame in frames])
-        profile.peak_bytes = sum(buffer.bytes for buffer in profile.buffers)
-        profile.buffers = profile.buffers[:20]
+        largest = max((frame for _, frame in frames), key=self.table.largest_array)
+        buffers = held_buffers(self._runner.image, self._runner.build, largest, runs.tolist())
+        profile.peak_bytes, profile.buffers = sum(buffer.bytes for buffer in buffers), buffers[:_MOST_BUFFERS]
         profile.timeline = [event for start, counts in self._traced for event in self._events(start, counts)]
+
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        frame = self._executable.last_frame()
+        return [tuple(frame[list(tensor.shape)].tolist()) for tensor in self._runner.image.inputs]
 
     def _weighted_frames(self, calls: int) -> list[tuple[float, Array]]:
         """Each sampled frame stands for the calls since the one before, and the last frame for the rest."""

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from croton.backends.cpu import gemm, jit
 from croton.backends.cpu.assemble import Image
 from croton.backends.cpu.runtime.link import thread_count
 from croton.backends.description import Amount, StepInfo, amount_value
+from croton.compile.profiled.names import operation_name, step_name
 from croton.graph.types import Array
 from croton.graph.variables import Variable
+from croton.ops.branch import IfElse
 from croton.profiling.record import Body, Kind, Line, Operation, Step, Where
 
 _DEEPEST = 30  # reports recurse over bodies, so steps that are nested more deeply are listed at this depth
-_CONTROL = ("end", "taken", "iterate", "ensure", "routine", "move")
-_PLAIN_NAMES = {"fill": "fill an array", "copy": "copy an array", "branch": "ifelse"}
-_CHECKS = ("same", "check")
-_COSTLY = 4
-_RESULTS = ("sum", "prod", "max", "min", "all", "any", "scatter", "gather", "concatenate", "set_", "inc_")
+_UNNAMED = ("end", "taken", "iterate", "ensure", "routine", "move", "reserve")
+_KINDS = {
+    "repeat": Kind.LOOP, "recurrence": Kind.LOOP, "branch": Kind.BRANCH, "python": Kind.PYTHON, "gemm": Kind.LIBRARY,
+    "call": Kind.LIBRARY,
+}  # fmt: skip
 
 
 class Counts(NamedTuple):
@@ -35,22 +36,33 @@ class StepTable:
 
     def __init__(self, image: Image, order: Sequence[Variable]) -> None:
         self.infos, self.order = image.steps, order
-        self.shown = [number for number, info in enumerate(self.infos) if _is_shown(info)]
-        self.owners: list[int | None] = self._owners()
+        self._ifelse_lines = {x.origin[:2] for x in order if type(x.op) is IfElse and not x.origin.backward}
+        self.shown = [number for number, info in enumerate(self.infos) if self._is_shown(info)]
         self._operations = {number: self._operations_of(self.infos[number]) for number in self.shown}
-        self._names = {number: self._name(number) for number in self.shown}
+        self._names = {number: step_name(self.infos[number], self._operations[number]) for number in self.shown}
+        self._parents: list[tuple[int, int] | None] = []  # the shown step around each record, and which of its bodies
+        for info in self.infos:
+            inherited = None if info.parent is None else self._parents[info.parent]
+            self._parents.append((info.parent, info.side) if info.parent in self._names else inherited)
+        self.owners = self._owners()
         self.operation_count = sum(map(len, self._operations.values()))
         self._reads = self._dependencies()
         amounts = [amount for info in self.infos for amount in (info.bytes_moved, info.flops)]
         self._size_words = sorted({word for amount in amounts for _, words in amount for word in words})
+
+    def _is_shown(self, info: StepInfo) -> bool:
+        """The compiler makes branches of its own, around work that an empty loop must skip. They are not shown."""
+        if info.kind == "branch":
+            return any(self.order[k].origin[:2] in self._ifelse_lines for x in info.operations for k in x.origins)
+        return info.kind not in _UNNAMED and (info.kind != "copy" or bool(info.bytes_moved))
 
     def _owners(self) -> list[int | None]:
         """The shown step whose time each record's is part of. None stands for the call's overhead."""
         shown, owners = set(self.shown), []
         writers: dict[int, int] = {}
         for number in reversed(range(len(self.infos))):
-            info = self.infos[number]
-            owner = number if number in shown else info.parent if info.parent in shown else None
+            info, parent = self.infos[number], self._parents[number]
+            owner = number if number in shown else parent and parent[0]
             if number in shown:
                 writers.update(dict.fromkeys(info.writes, number))
             elif info.kind == "reserve" and (writer := writers.get(info.writes[0])) is not None:
@@ -70,24 +82,19 @@ class StepTable:
                 writers.update(dict.fromkeys(info.writes, sources[0]))
         return reads
 
-    def lines(self, origins: Sequence[int]) -> list[Line]:
-        return list(dict.fromkeys(Line(*self.order[position].origin) for position in origins))
-
     def _operations_of(self, info: StepInfo) -> list[Operation]:
-        return [Operation(name, cost, self.lines(origins)) for name, cost, origins in info.operations]
+        operations = []
+        for name, cost, origins in info.operations:
+            variables = [self.order[position] for position in origins]
+            lines = dict.fromkeys(Line(*x.origin) for x in variables)
+            # Work that the gradient shares with the forward pass would be done without the gradient too.
+            forward = [line for line in lines if not line.backward]
+            operations.append(Operation(operation_name(name, variables), cost, forward or list(lines)))
+        return operations
 
-    def _name(self, number: int) -> str:
-        info = self.infos[number]
-        if info.kind in ("repeat", "recurrence"):
-            lines = self._operations[number][0].lines
-            name = "scan" + (f" {info.name}" if info.name else "")
-            name = f"gradient of {name}" if lines and all(line.backward for line in lines) else name
-            return name + (" (scalars, timed whole)" if info.kind == "recurrence" else "")
-        if info.kind == "kernel":
-            return kernel_name(self._operations[number])
-        if info.kind == "gemm":
-            return "matrix product"
-        return _PLAIN_NAMES.get(info.kind) or (info.operations[0].name if info.operations else info.kind)
+    def largest_array(self, frame: Array) -> int:
+        """The most bytes that one step moves."""
+        return max((amount_value(self.infos[number].bytes_moved, frame) for number in self.shown), default=0)
 
     def sizes_differ(self, frames: Sequence[Array]) -> bool:
         return len({frame[self._size_words].tobytes() for frame in frames}) > 1
@@ -105,24 +112,25 @@ class StepTable:
                 steps[owner].seconds += seconds
             if info.kind == "iterate" and info.parent is not None:
                 steps[info.parent].bodies[0].runs = runs[number]
-            elif info.kind == "taken" and info.parent is not None:
+            elif info.kind == "taken" and info.parent is not None and info.parent in steps:
                 first, second = steps[info.parent].bodies
                 first.runs, second.runs = runs[number], max(runs[info.parent] - runs[number], 0)
             if counts.jobs is not None and number in steps and steps[number].kind in (Kind.KERNEL, Kind.LIBRARY):
-                steps[number].threads = thread_count() if counts.jobs[number] else 1
+                in_blas = steps[number].where is Where.BLAS  # whose threads we cannot count
+                steps[number].threads = thread_count() if counts.jobs[number] else None if in_blas else 1
         return self._nested(steps)
 
     def _nested(self, steps: dict[int, Step]) -> list[Step]:
         outermost: list[Step] = []
         homes: dict[int, tuple[list[Step], int, int | None]] = {}  # each step's list, depth and enclosing step
         for number, step in steps.items():
-            parent = self.infos[number].parent
-            if parent is None or parent not in steps:
+            parent, side = self._parents[number] or (None, 0)
+            if parent is None:
                 homes[number] = outermost, 0, None
             elif homes[parent][1] == _DEEPEST:
                 homes[number] = homes[parent]
             else:
-                homes[number] = steps[parent].bodies[self.infos[number].side].steps, homes[parent][1] + 1, parent
+                homes[number] = steps[parent].bodies[side].steps, homes[parent][1] + 1, parent
             homes[number][0].append(step)
         for number in reversed(steps):
             if (parent := homes[number][2]) is not None:
@@ -141,13 +149,13 @@ class StepTable:
         if info.bytes_moved or info.flops:
             step.bytes, step.flops = total(info.bytes_moved), total(info.flops)
         if info.kind == "branch":
-            step.bodies = [Body("then", 0), Body("else", 0)]
+            step.bodies = [Body("true", 0), Body("false", 0)]
         elif info.kind == "repeat":
             step.bodies = [Body("body", 0)]
         elif info.kind == "recurrence":
             step.bodies = [Body("body", total(info.shape[0]))]
         elif info.kind == "gemm" and shape:
-            step.shapes = [shape[:2], shape[1:]]
+            step.shapes, step.where = [shape[:2], shape[1:]], Where.BLAS if _goes_to_blas(*shape) else Where.CPU
         elif info.kind == "python":
             step.where, step.reason = Where.PYTHON, "this Op has no native code"
         if shape and not step.shapes and not step.bodies:
@@ -155,28 +163,10 @@ class StepTable:
         return step
 
 
-def _is_shown(info: StepInfo) -> bool:
-    return info.kind not in (*_CONTROL, "reserve") and (info.kind != "copy" or bool(info.bytes_moved))
-
-
 def _kind(info: StepInfo) -> Kind:
-    if info.kind == "kernel" and not info.shape and info.dtype[:1] != "f":
-        return Kind.BOOKKEEPING
-    kinds = {"repeat": Kind.LOOP, "recurrence": Kind.LOOP, "branch": Kind.BRANCH, "python": Kind.PYTHON}
-    return (kinds | {"gemm": Kind.LIBRARY, "call": Kind.LIBRARY}).get(info.kind, Kind.KERNEL)
+    is_integer_scalar = info.kind == "kernel" and not info.shape and info.dtype[:1] != "f"
+    return Kind.BOOKKEEPING if is_integer_scalar else _KINDS.get(info.kind, Kind.KERNEL)
 
 
-def kernel_name(operations: Sequence[Operation]) -> str:
-    """`2 exp, sum and 9 more`: the costliest operations, and those that shape the result."""
-    costs: Counter[str] = Counter()
-    counts = Counter(operation.name.partition("[")[0] for operation in operations if operation.name not in _CHECKS)
-    if not counts:
-        return "check sizes" if operations else "copy an array"
-    for operation in operations:
-        name = operation.name.partition("[")[0]
-        costs[name] += math.ceil(operation.cost) + _COSTLY * name.startswith(_RESULTS)
-    notable = [name for name in counts if costs[name] >= _COSTLY * counts[name]]
-    chosen = sorted(counts if len(counts) <= 3 or not notable else notable, key=lambda name: -costs[name])[:3]
-    names = [name if counts[name] == 1 else f"{counts[name]} {name}" for name in counts if name in chosen]
-    rest = counts.total() - sum(counts[name] for name in chosen)
-    return ", ".join(names) + (f" and {rest} more" if rest else "")
+def _goes_to_blas(m: int, k: int, n: int) -> bool:
+    return m * k * n > (gemm._HUGE_WORK if jit.host_machine().vector_bytes == 32 else gemm._SMALL_WORK)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from croton.compile.function import Function
 from croton.compile.profiled.meter import Meter
+from croton.compile.profiled.samples import Samples
 from croton.profiling.merge import merge
 from croton.profiling.record import Profile, Trial
-
-if TYPE_CHECKING:
-    from croton.compile.function import Function
 
 _meters: weakref.WeakKeyDictionary[Function, tuple[Meter, weakref.WeakSet[Window]]] = weakref.WeakKeyDictionary()
 
@@ -27,8 +25,15 @@ class Window:
         self._banked: list[Profile] = []
         self._bank()
         self._open.add(self)
+        self._take_new_samples()
         self._meter.start()
-        self._kept = self._meter.keep_calls() if keep_calls else []
+
+    def _take_new_samples(self) -> None:
+        self._samples = Samples(self._meter.build, self._keep_calls)
+        self._tell_meter()
+
+    def _tell_meter(self) -> None:
+        self._meter.listeners = [window._samples.note for window in self._open]
 
     def _bank(self) -> None:
         if self._open and (reading := self._meter.read()).calls:
@@ -37,13 +42,14 @@ class Window:
         self._meter.reset()
 
     def reset(self) -> None:
-        if self in self._open:
-            self._bank()
+        self._bank()
         self._banked = []
+        self._take_new_samples()
 
     def close(self) -> None:
         self._bank()
         self._open.discard(self)
+        self._tell_meter()
         if not self._open:
             self._meter.stop()
 
@@ -53,22 +59,29 @@ class Window:
         readings = [reading for reading in readings if reading.calls]
         if not readings and not self._compiled_now:
             return None
-        profile = _joined(readings) if readings else meter.blank()
-        if not self._compiled_now:
-            return replace(profile)
-        phases = dict(meter.build.seconds)
-        hit = meter.build.cache_hit if "cache" in phases else None
-        return replace(profile, compile_seconds=sum(phases.values()), compile_phases=phases, cache_hit=hit)
+        profile = replace(_joined(readings) if readings else meter.blank())
+        profile.argument_fingerprints = list(self._samples.fingerprints)
+        if self._compiled_now:
+            profile.compile_phases = dict(meter.build.seconds)
+            profile.compile_seconds = sum(profile.compile_phases.values())
+            profile.cache_hit = meter.build.cache_hit if "cache" in profile.compile_phases else None
+        return profile
 
     def examined(self) -> Profile | None:
-        return self.measured()
+        from croton.compile.profiled.observations import observe
+        from croton.compile.profiled.peaks import cpu_peaks
+
+        profile, native = self.measured(), self._meter.native
+        if profile and profile.calls and native:
+            profile.cpu_peaks = cpu_peaks()
+            observe(self._meter.build, native.table, self._samples, profile, native.input_shapes())
+        return profile
 
     def trials(self) -> list[Trial]:
-        return []
+        from croton.compile.profiled.trials import try_settings
+
+        return try_settings(self._meter.build, self._meter.device, self._samples.kept)
 
 
 def _joined(readings: list[Profile]) -> Profile:
-    if len(readings) == 1:
-        return readings[0]
-    fingerprints = [fingerprint for reading in readings for fingerprint in reading.argument_fingerprints]
-    return replace(merge(readings, readings[0].name), argument_fingerprints=fingerprints[:64])
+    return readings[0] if len(readings) == 1 else merge(readings, readings[0].name)

@@ -8,6 +8,7 @@ from croton.profiling.findings.finding import Case, Finding
 from croton.profiling.words import counted, duration, listed, share
 
 _CLOCK_TICKS = (1 / 64, 0.01, 0.001)  # of Python's time.time() on Windows
+_NOTICEABLE_COMPILE = 2.0  # seconds
 
 
 def call_overhead(case: Case) -> Finding | None:
@@ -55,6 +56,8 @@ def compile_dominates(case: Case) -> Finding | None:
     profile = case.profile
     seconds = profile.compile_seconds or 0.0
     if not profile.calls or profile.cache_hit or not seconds > 10 * case.run > 0:
+        return None
+    if not profile.foreign and seconds < _NOTICEABLE_COMPILE:
         return None
     evidence = f"Compiling took {duration(seconds)}, for {duration(case.run)} of running."
     if profile.compile_phases:

@@ -15,14 +15,16 @@ from croton.profiling.record import Kind, Step, Where, walk
 from croton.profiling.words import counted, duration, label, place, share
 
 _CONSTANT_MATRIX = re.compile(r"\[\[([01. \[\]]{5,200})\]\]")
+_SMALL_STEP = 2e-6
 _MOST_COMPARED = 16  # of the functions that share one computation
 
 
 def scan_dominates(case: Case) -> Finding | None:
     """A loop that takes most of the time, and does little in each iteration."""
-    loops = heaviest_first(step for step in case.profile.steps if step.kind is Kind.LOOP)
+    loops = heaviest_first(_outermost_loops(case.profile.steps))
     if case.profile.foreign:
         return _foreign_scan(case, loops)
+    loops = [loop for loop in loops if _has_small_steps(loop)]
     seconds = seconds_of(loops)
     inside = [step for step in walk(loops) if not step.bodies]
     in_python = seconds_of(step for step in inside if step.where is Where.PYTHON)
@@ -47,6 +49,20 @@ def scan_dominates(case: Case) -> Finding | None:
         seconds - attainable if measured else 0.5 * (seconds - in_python),
         "if the same work ran at half of this machine's peak" if measured else "if that halves the loop's time",
     )
+
+
+def _outermost_loops(steps: list[Step]) -> Iterator[Step]:
+    for step in steps:
+        if step.kind is Kind.LOOP:
+            yield step
+        else:
+            yield from _outermost_loops([inner for body in step.bodies for inner in body.steps])
+
+
+def _has_small_steps(loop: Step) -> bool:
+    """A loop of scalars has no steps: it runs in registers, as fast as a recurrence can."""
+    runs = sum(step.calls for step in walk([loop]) if not step.bodies)
+    return loop.seconds < _SMALL_STEP * runs
 
 
 def _foreign_scan(case: Case, loops: list[Step]) -> Finding | None:

@@ -21,7 +21,9 @@ from croton.profiling.words import counted, duration, label, percent, place, pri
 _MOST_SECTIONS = 8
 _MOST_STEPS = 10
 _MOST_INNER_STEPS = 5
-_PIPED_WIDTH = 110
+_MOST_DEPTH = 2
+_PIPED_WIDTH = 120
+_SOURCE_WIDTH = 80
 
 
 def write_report(profiles: Sequence[Profile], file: IO[str] | None = None) -> None:
@@ -147,9 +149,10 @@ def _finding(number: int, finding: Finding) -> Iterator[RenderableType]:
 
 def _source(profile: Profile) -> Iterator[RenderableType]:
     total = analysis.step_seconds(profile)
-    for file, rows in verdict.annotated_source(profile).items():
+    for file, rows in verdict.annotated_source(profile, least=0.01).items():
         table = _table(">share", ">time", ">in gradient", ">line", "")
         table.columns[-1].header = _text(file)
+        indent = min((len(row.text) - len(row.text.lstrip()) for row in rows if row.text.strip()), default=0)
         for row in rows:
             if time := row.time:
                 mark = "~" if time.estimated else ""
@@ -158,7 +161,10 @@ def _source(profile: Profile) -> Iterator[RenderableType]:
                 cells = mark + share(time.seconds, total), mark + duration(time.seconds), gradient
             else:
                 style, cells = "dim", ("", "", "")
-            _add(table, *(_text(cell, style) for cell in (*cells, str(row.number), shorten(row.text, 140))))
+            _add(
+                table,
+                *(_text(cell, style) for cell in (*cells, str(row.number), shorten(row.text[indent:], _SOURCE_WIDTH))),
+            )
         yield from (table, "")
 
 
@@ -179,7 +185,8 @@ def _add_steps(table: Table, steps: list[Step], profile: Profile, depth: int) ->
             name.append(printable("  " + ", ".join(remarks)), "dim")
         percentage = percent(step.seconds, total) if depth else analysis.percent_of(step, total)
         _add(table, f"{percentage:.1f}%", verdict.step_time(step), f"{step.calls:,}", verdict.step_place(step), name)
-        if inner := [inner for body in step.bodies for inner in body.steps]:
+        inner = [inner for body in step.bodies for inner in body.steps]
+        if inner and (step.printed or (depth < _MOST_DEPTH and step.seconds >= 0.02 * total)):
             _add_steps(table, inner, profile, depth + 1)
     rest = (analysis.seconds_of(steps) if depth else total) - analysis.seconds_of(shown)
     if rest >= 0.0005 * total > 0:

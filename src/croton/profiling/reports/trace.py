@@ -17,11 +17,12 @@ _AVERAGE = "average call (laid out from totals)"
 def trace_report(profiles: Sequence[Profile]) -> str:
     """A process for each profile and a thread for each lane. Without a recorded timeline, one average call."""
     events: list[dict[str, Any]] = []
+    zero = min((event.start for profile in profiles for event in profile.timeline), default=0.0)
     for process, profile in enumerate(profiles, 1):
         events.append({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": profile.name}})
         steps = {step.id: step for step in walk(profile.steps)}
         lanes: dict[str, int] = {}
-        timeline = profile.timeline or list(_average_call(profile))
+        timeline = [replace(e, start=e.start - zero) for e in profile.timeline] or list(_average_call(profile))
         for event in sorted(timeline, key=lambda event: (event.start, -event.seconds)):
             if event.lane not in lanes:
                 lanes[event.lane] = thread = len(lanes) + 1

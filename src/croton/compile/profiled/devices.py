@@ -1,0 +1,2 @@
+def device_names() -> list[str]:
+    return []

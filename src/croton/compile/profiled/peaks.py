@@ -1,0 +1,73 @@
+"""The best that this machine does with Croton's own code: measured once, then read from the cache."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from croton import tensor
+from croton.backends import store
+from croton.backends.cpu import jit
+from croton.backends.cpu.runtime.link import thread_count
+from croton.compile.function import Function
+from croton.compile.signature import make_signature
+from croton.config import config
+from croton.graph.origins import current_origin
+from croton.profiling.record import Bandwidth, Peaks
+
+_CACHED_BYTES = (1 << 15, 1 << 18, 1 << 22, 1 << 24)
+_UNCACHED_BYTES = 1 << 27
+_MATRIX_SIDE = 384
+_SECONDS_EACH = 0.02
+
+
+def cpu_peaks() -> Peaks:
+    """For the number of threads now in force."""
+    return _peaks(thread_count())
+
+
+@functools.cache
+def _peaks(threads: int) -> Peaks:
+    key = f"peaks {jit.host_machine()} {threads}"
+    if saved := store.read(key):
+        fields = json.loads(saved)
+        return Peaks(**fields | {"cached": [Bandwidth(**level) for level in fields["cached"]]})
+    with config.change_flags(compute_test_value="off", dump=False):
+        peaks = _measure(threads)
+    store.write(key, json.dumps(asdict(peaks)).encode())
+    return peaks
+
+
+def _measure(threads: int) -> Peaks:
+    x, ones = tensor.dvector(), np.ones(_UNCACHED_BYTES // 8)
+    total = _unwatched([x], x.sum())
+    *cached, uncached = (
+        Bandwidth(size, size / _least_seconds(total, ones[: size // 8]) / 1e9)
+        for size in (*_CACHED_BYTES, _UNCACHED_BYTES)
+    )
+    gflops = []
+    for dtype in ("float64", "float32"):
+        a, matrix = tensor.matrix(dtype=dtype), np.ones((_MATRIX_SIDE, _MATRIX_SIDE), dtype)
+        gflops.append(2 * _MATRIX_SIDE**3 / _least_seconds(_unwatched([a], tensor.dot(a, a)), matrix) / 1e9)
+    return Peaks(gflops[0], uncached.gbytes_per_second, threads, gflops[1], cached=cached)
+
+
+def _unwatched(inputs: list[Any], output: Any) -> Function:
+    """A function that no `record` block hears of."""
+    signature = make_signature(inputs, output, None, None, True, None, "raise")
+    return Function(signature, "FAST_RUN", "cpu", None, current_origin())
+
+
+def _least_seconds(function: Callable[..., Any], argument: Any) -> float:
+    times: list[float] = []
+    while len(times) < 5 or sum(times) < _SECONDS_EACH and len(times) < 500:
+        start = perf_counter()
+        function(argument)
+        times.append(perf_counter() - start)
+    return min(times)

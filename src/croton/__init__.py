@@ -1,9 +1,10 @@
 """Croton: symbolic tensors, differentiated and compiled to native code."""
 
-from croton import gradient, ifelse, printing, tensor
+from croton import extending, gradient, ifelse, printing, tensor
 from croton.cloning import clone
 from croton.compile import In, Out, function
 from croton.config import config
+from croton.extending import Apply, Op, OpFromGraph, as_op
 from croton.gradient import Lop, Rop, grad
 from croton.printing import debugprint, pp
 from croton.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
@@ -11,9 +12,9 @@ from croton.tensor.sharedvar import shared
 from croton.version import __version__
 
 __all__ = [
-    "In", "Lop", "OrderedUpdates", "Out", "Rop", "__version__", "clone", "config", "debugprint", "foldl", "foldr",
-    "function", "grad", "gradient", "ifelse", "map", "pp", "printing", "reduce", "scan", "scan_checkpoints", "shared",
-    "tensor", "until",
+    "Apply", "In", "Lop", "Op", "OpFromGraph", "OrderedUpdates", "Out", "Rop", "__version__", "as_op", "clone",
+    "config", "debugprint", "extending", "foldl", "foldr", "function", "grad", "gradient", "ifelse", "map", "pp",
+    "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until",
 ]  # fmt: skip
 
 # `tensor` offers these too, but may not import the module that defines them.

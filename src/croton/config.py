@@ -53,18 +53,20 @@ FLAGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "base_compiledir": (_default_cache(), lambda path: os.path.expanduser(os.fspath(path))),
     "cache_megabytes": (512, count),
     "profile": (False, boolean),
+    "profile_memory": (False, boolean),
     "dump": (False, boolean),
     "on_unused_input": ("raise", one_of("raise", "warn", "ignore")),
     "compute_test_value": ("off", one_of("off", "ignore", "warn", "raise")),
+    "warn_float64": ("ignore", one_of("ignore", "warn", "raise")),
 }
 
 _watchers: dict[str, Callable[[], None]] = {}
 
 
 def split_flags(text: str) -> dict[str, str]:
-    """The `name=value` pairs of a flag string. Stray commas and spaces are fine."""
+    """The `name=value` pairs of a flag string. Stray commas and spaces are fine, and quotes protect a comma."""
     pairs = {}
-    for item in filter(str.strip, text.split(",")):
+    for item in filter(str.strip, re.findall(r"""(?:[^,'"]|'[^']*'|"[^"]*"|['"])+""", text)):
         name, equals, value = item.partition("=")
         if equals:
             pairs[name.strip()] = value.strip().strip("'\"")
@@ -90,9 +92,11 @@ class Config:
     base_compiledir: str
     cache_megabytes: int
     profile: bool
+    profile_memory: bool
     dump: bool
     on_unused_input: str
     compute_test_value: str
+    warn_float64: str
 
     def __init__(self, text: str = "") -> None:
         self.__dict__.update({name: default for name, (default, _) in FLAGS.items()})

@@ -1,16 +1,19 @@
-"""Graphs as text: `debugprint` draws a tree, and `pp` writes a formula."""
+"""Graphs as text: `debugprint` draws a tree, and `pp` writes a formula. `Print` shows values as they pass."""
 
 from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from croton.compile import Function
 from croton.compile.build import Build
+from croton.drawing import pydotprint
+from croton.extending import Op
 from croton.graph.leaves import Size
 from croton.graph.traverse import toposort
+from croton.graph.types import Array
 from croton.graph.variables import Apply, Variable
 from croton.ops.checks import After
 from croton.ops.elementwise import Map
@@ -19,9 +22,9 @@ from croton.ops.loop import Parameter
 from croton.ops.reductions import Reduce
 from croton.ops.slices import Slice, key_of
 from croton.ops.transpose import Transpose
-from croton.tensor.conversion import TensorLike, as_tensor_variable
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 
-__all__ = ["debugprint", "pp", "pprint"]
+__all__ = ["Print", "debugprint", "pp", "pprint", "pydotprint"]
 
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "pow": "**",
@@ -30,6 +33,39 @@ _INFIX = {
 _PREFIX = {"neg": "-", "invert": "~"}
 _DEEPEST_INDENT = 40
 _MOST_REPEATED = 24  # the operations in an expression that `pp` will write out twice
+
+
+class Print(Op):
+    """`Print(message)(x)` is `x`, printed whenever it is computed.
+
+    `attrs` names the array's attributes or methods to show. `global_fn(op, array)` replaces the printing.
+    """
+
+    __props__ = ("message", "attrs", "global_fn")
+
+    def __init__(
+        self, message: str = "", attrs: Sequence[str] = ("__str__",), global_fn: Callable[..., Any] | None = None
+    ) -> None:
+        self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
+
+    def make_node(self, *inputs: Any) -> Apply:
+        (x,) = map(as_tensor_variable, inputs)
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: Sequence[list[Any]]) -> None:
+        output_storage[0][0] = value = inputs[0]
+        if self.global_fn is not None:
+            self.global_fn(self, value)
+            return
+        for name in self.attrs:
+            shown = getattr(value, name)
+            print(self.message, name, "=", shown() if callable(shown) else shown)
+
+    def grad(self, inputs: Sequence[Tensor], output_grads: Sequence[Tensor]) -> Sequence[Tensor]:
+        return output_grads
+
+    def __str__(self) -> str:
+        return "Print"
 
 
 def debugprint(

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 import itertools
+import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
+from croton.config import config
 from croton.graph.origins import current_origin
 from croton.graph.storage import Storage
 from croton.graph.types import Array, TensorType
 from croton.graph.value import NO_SCOPES, Value, free_scopes
 
 _serials = itertools.count()
+_warned: dict[Any, Any] = {}  # so that each line gets one warning
 
 
 def next_serial() -> int:
@@ -36,6 +39,8 @@ class Variable(Value):
         self.tag = SimpleNamespace()
         self.serial = next(_serials)
         self.origin = current_origin()
+        if config.warn_float64 != "ignore" and type.dtype == "float64":
+            _report_float64(self)
 
     @property
     def dtype(self) -> str:  # type: ignore[override]
@@ -51,7 +56,11 @@ class Variable(Value):
 
     @property
     def op(self) -> Any:
-        return self.owner and self.owner.op
+        return self.owner and self.owner.primitive
+
+    @op.setter
+    def op(self, op: Any) -> None:
+        """A user's subclass may note the Op that is about to make it. `owner` will say the same."""
 
     @property
     def inputs(self) -> Sequence[Any]:  # type: ignore[override]
@@ -70,6 +79,15 @@ class Variable(Value):
 
     def __repr__(self) -> str:
         return self.name or (f"{self.op}.{self.index}" if self.owner else f"<{self.type}>")
+
+
+def _report_float64(variable: Variable) -> None:
+    if isinstance(variable, Constant):
+        return
+    message = f"A float64 variable is made here, and the flag warn_float64 is set:\n{variable.origin}"
+    if config.warn_float64 == "raise":
+        raise TypeError(message)
+    warnings.warn_explicit(message, UserWarning, variable.origin.file, variable.origin.line, registry=_warned)
 
 
 class Constant(Variable):
@@ -92,14 +110,15 @@ class SharedVariable(Variable):
 
 
 class Apply:
-    """An Op applied to variables."""
+    """An Op applied to variables. If `op` is a user's, `primitive` stands for it in the compiler."""
 
     def __init__(self, op: Any, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self.op, self.inputs, self.outputs = op, list(inputs), list(outputs)
         for variable in (*self.inputs, *self.outputs):
             if not isinstance(variable, Variable):
                 raise TypeError(f"{op} takes and makes symbolic variables, but was given {variable!r}.")
-        free = op.scopes(free_scopes(self.inputs))
+        self.primitive = op._primitive_for(self) if hasattr(op, "_primitive_for") else op
+        free = self.primitive.scopes(free_scopes(self.inputs))
         for index, output in enumerate(self.outputs):
             output.owner, output.index = self, index
             if free:

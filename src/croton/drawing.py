@@ -1,0 +1,74 @@
+"""Graphs as pictures, by way of Graphviz."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from croton.compile import Function
+from croton.graph.traverse import toposort
+from croton.graph.variables import Apply, SharedVariable, Variable
+
+
+def pydotprint(
+    fct: Any,
+    outfile: str | os.PathLike[str] | None = None,
+    compact: bool = True,
+    format: str = "png",
+    *,
+    max_label_size: int = 70,
+    var_with_name_simple: bool = False,
+    print_output_file: bool = True,
+    return_image: bool = False,
+    **styles: Any,
+) -> bytes | None:
+    """Draw the graph of a variable, a list of them or a function, as it was written.
+
+    The format "dot" is Graphviz's text. Any other needs its program, `dot`. Theano's other options are ignored.
+    """
+    roots = fct._build.signature.results if isinstance(fct, Function) else fct.outputs if type(fct) is Apply else fct
+    roots = list(roots) if isinstance(roots, list | tuple) else [roots]
+    if not all(isinstance(x, Variable) for x in roots):
+        raise TypeError(f"pydotprint takes variables or a compiled function, not {fct!r}.")
+    text = "\n".join(["digraph {", *_statements(roots, max_label_size, not var_with_name_simple), "}\n"]).encode()
+    image = text if format == "dot" else _rendered(text, format)
+    if return_image:
+        return image
+    path = os.fspath(outfile or "graph")
+    path += "" if path.endswith(f".{format}") else f".{format}"
+    with open(path, "wb") as file:
+        file.write(image)
+    if print_output_file:
+        print(f"The picture is in {path}")
+    return None
+
+
+def _statements(roots: Sequence[Variable], longest: int, with_types: bool) -> Iterator[str]:
+    numbers, results = {x: number for number, x in enumerate(toposort(roots))}, set(roots)
+    for x, number in numbers.items():
+        lines = [f"{x.name} = {x.op}" if x.name else str(x.op)] if x.owner else [" ".join(repr(x).split())]
+        lines += [str(x.type)] if with_types else []
+        label = "\\n".join(line[:longest].replace("\\", "\\\\").replace('"', '\\"') for line in lines)
+        if x in results or isinstance(x, SharedVariable):
+            colour = "lightskyblue" if x in results else "khaki"
+        else:
+            colour = "palegreen" if x.owner is None and x.known is None else "white"
+        shape = "ellipse" if x.owner else "box"
+        yield f'  v{number} [label="{label}", shape={shape}, style=filled, fillcolor={colour}];'
+        for position, operand in enumerate(x.inputs):
+            yield f"  v{numbers[operand]} -> v{number}" + (f" [label={position}];" if len(x.inputs) > 1 else ";")
+
+
+def _rendered(text: bytes, format: str) -> bytes:
+    import subprocess
+
+    try:
+        done = subprocess.run(["dot", f"-T{format}"], input=text, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise RuntimeError(
+            f"A {format} picture needs Graphviz's program `dot`. Install it, or pass format='dot'."
+        ) from None
+    if done.returncode:
+        raise ValueError(f"Graphviz could not draw this graph as {format}: {done.stderr.decode(errors='replace')}")
+    return done.stdout

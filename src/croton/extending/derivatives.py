@@ -1,0 +1,71 @@
+"""What passes to and from a gradient rule that the user wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from croton.config import config
+from croton.gradient import DisconnectedType
+from croton.graph.variables import Variable
+from croton.ops.elementwise import cast
+from croton.ops.views import with_pattern
+from croton.tensor.conversion import Tensor, as_tensor_variable
+
+
+class NullTypeGradError(TypeError):
+    """A gradient passes through an input for which an Op has none."""
+
+
+class NullType:
+    """The `.type` of a gradient that does not exist. Calling it makes one."""
+
+    def __init__(self, why_null: str = "This gradient does not exist.") -> None:
+        self.why_null = why_null
+
+    def __call__(self) -> _Null:
+        return _Null(self)
+
+
+class _Null(NamedTuple):
+    type: NullType
+
+
+def grad_not_implemented(op: Any, x_pos: int, x: Any, comment: str = "") -> Any:
+    """For an Op's `grad` to return where it has not been written. It raises only if that gradient is needed."""
+    return NullType(f"The gradient of {op} for input {x_pos} ({x}) is not implemented. {comment}".rstrip())()
+
+
+def grad_undefined(op: Any, x_pos: int, x: Any, comment: str = "") -> Any:
+    """For an Op's `grad` to return where there is no derivative. It raises only if that gradient is needed."""
+    return NullType(f"The gradient of {op} for input {x_pos} ({x}) is undefined. {comment}".rstrip())()
+
+
+def with_type_of(model: Variable, x: Tensor) -> Tensor:
+    return with_pattern(cast(x, model.dtype), model.broadcastable)
+
+
+def checked_gradients(op: Any, returned: Any, inputs: Sequence[Tensor], positions: Sequence[int]) -> list[Tensor]:
+    """The adjoints at `positions`, from what a rule returned for all of the inputs. None is zero."""
+    if not isinstance(returned, list | tuple) or len(returned) != len(inputs):
+        raise ValueError(
+            f"The gradient of {op} must be a list with an entry for each of its {len(inputs)} input(s), "
+            f"but is {returned!r}."
+        )
+    return [_checked(op, returned[k], inputs[k], k) for k in positions]
+
+
+def _checked(op: Any, gradient: Any, x: Tensor, position: int) -> Tensor:
+    kind = getattr(gradient, "type", None)
+    if isinstance(kind, DisconnectedType):
+        return None
+    if isinstance(kind, NullType):
+        raise NullTypeGradError(kind.why_null)
+    if gradient is None:
+        raise TypeError(f"The gradient of {op} for input {position} is None. Return grad_undefined(...) or zeros.")
+    gradient = as_tensor_variable(gradient)
+    if gradient.ndim != x.ndim:
+        raise ValueError(
+            f"The gradient of {op} for input {position} has {gradient.ndim} dimension(s), but the input has {x.ndim}."
+        )
+    return with_pattern(gradient if gradient.dtype[0] == "f" else cast(gradient, config.floatX), x.broadcastable)

@@ -1,0 +1,135 @@
+"""Operations written in Python."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from croton.config import config
+from croton.extending.callback import Callback
+from croton.extending.derivatives import grad_not_implemented
+from croton.graph import op as primitives
+from croton.graph.errors import label
+from croton.graph.evaluate import compute_test_values
+from croton.graph.types import Array, TensorType
+from croton.graph.variables import Apply, Variable
+from croton.ops.views import with_pattern
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+
+
+class Op:
+    """Subclass this for an operation that compiled functions call back in Python.
+
+    Give it `itypes` and `otypes`, or `make_node`; `perform`; and for a gradient, `grad` or `L_op`. It may also have
+    `infer_shape(node, shapes)` and `connection_pattern(node)`. Two Ops are equal, and share their work, if the
+    attributes named in `__props__` are.
+    """
+
+    __props__: tuple[str, ...] | None = None
+    itypes: Sequence[TensorType] | None = None
+    otypes: Sequence[TensorType] | None = None
+    default_output: int | None = None
+
+    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+        node = self.make_node(*inputs, **options)
+        if not isinstance(node, Apply):
+            raise TypeError(f"{self}.make_node must return Apply(self, inputs, outputs), not {node!r}.")
+        if config.compute_test_value != "off":
+            compute_test_values(node)
+        outputs = list(node.outputs) if self.default_output is None else [node.outputs[self.default_output]]
+        return outputs if return_list or len(outputs) != 1 else outputs[0]
+
+    def make_node(self, *inputs: Any) -> Apply:
+        """This Op applied to variables, with new variables for its outputs."""
+        if self.itypes is None or self.otypes is None:
+            raise NotImplementedError(f"{self} needs either itypes and otypes, or a make_node method.")
+        return Apply(self, fitted_inputs(self, inputs, self.itypes), [type_() for type_ in self.otypes])
+
+    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: Sequence[list[Any]]) -> None:
+        """Compute output k from the input arrays, and assign it to `output_storage[k][0]`."""
+        raise NotImplementedError(f"{self} has no perform method, and Croton does not run c_code or make_thunk.")
+
+    def grad(self, inputs: Sequence[Tensor], output_grads: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The gradient for each input, given that for each output. An unused output's has a `DisconnectedType`."""
+        return [grad_not_implemented(self, k, x, "Give it a grad method.") for k, x in enumerate(inputs)]
+
+    def L_op(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], output_grads: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        """`grad`, for a rule that uses the outputs too."""
+        return self.grad(inputs, output_grads)
+
+    def _primitive_for(self, node: Apply) -> primitives.Op:
+        return Callback(self, node.inputs, node.outputs)
+
+    def _props(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in self.__props__ or ())
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or self.__props__ is None:
+            return self is other
+        return isinstance(other, Op) and type(self) is type(other) and self._props() == other._props()
+
+    def __hash__(self) -> int:
+        return object.__hash__(self) if self.__props__ is None else hash((type(self), self._props()))
+
+    def __str__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in zip(self.__props__ or (), self._props()))
+        return type(self).__name__ + (f"{{{listed}}}" if listed else "")
+
+
+def fitted_inputs(op: Any, inputs: Sequence[TensorLike], types: Sequence[TensorType]) -> list[Tensor]:
+    """The inputs as variables of the given types."""
+    if len(inputs) != len(types):
+        raise TypeError(f"{op} takes {len(types)} input(s), but was given {len(inputs)}.")
+    fitted = []
+    for position, (x, type_) in enumerate(zip(inputs, types)):
+        variable = as_tensor_variable(x)
+        if not isinstance(x, Variable) and variable.known is not None and variable.ndim == type_.ndim:
+            variable = as_tensor_variable(type_.filter(x))
+        if (variable.dtype, variable.ndim) != (type_.dtype, type_.ndim):
+            raise TypeError(f"Input {position} of {op} must be a {type_}, but {label(variable)} is a {variable.type}.")
+        fitted.append(with_pattern(variable, type_.broadcastable))
+    return fitted
+
+
+class FunctionOp(Op):
+    """What `as_op` makes."""
+
+    __props__ = ("function",)
+
+    def __init__(self, function: Callable[..., Any], itypes: Any, otypes: Any, infer_shape: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.infer_shape = function, infer_shape
+        self.itypes, self.otypes = _types(itypes, "itypes"), _types(otypes, "otypes")
+
+    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: Sequence[list[Any]]) -> None:
+        returned = self.function(*inputs)
+        several = isinstance(returned, list | tuple) and (len(output_storage) > 1 or len(returned) == 1)
+        results = returned if several else [returned]
+        if len(results) != len(output_storage):
+            raise ValueError(f"{self} must return {len(output_storage)} array(s), but returned {len(results)}.")
+        for cell, result in zip(output_storage, results):
+            cell[0] = result
+
+    def __str__(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # As a decorator, this Op has taken the function's name, under which pickle would look for the function.
+        home = sys.modules.get(getattr(self.function, "__module__", ""))
+        return str(self) if getattr(home, str(self), None) is self else super().__reduce_ex__(protocol)
+
+
+def _types(given: Any, role: str) -> list[TensorType]:
+    types = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(type_, TensorType) for type_ in types):
+        raise TypeError(f"{role} must be a list of types such as tensor.dvector, not {given!r}.")
+    return types
+
+
+def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[[Callable[..., Any]], Op]:
+    """Decorate a function of arrays to make it an Op. It has no gradient."""
+    return lambda function: FunctionOp(function, itypes, otypes, infer_shape)

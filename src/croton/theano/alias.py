@@ -1,0 +1,90 @@
+"""The import hook that makes the modules listed in `paths`."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from croton.theano.absent import Unsupported, advice_for, unsupported_part
+from croton.theano.paths import PATHS
+
+
+class LegacyModule(ModuleType):
+    """A module of Theano's. Its submodules need no import, and a name that it lacks gets advice."""
+
+    def __getattr__(self, name: str) -> Any:
+        path = f"{self.__name__}.{name}"
+        if name.startswith("__"):
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        if path in PATHS:
+            return import_module(path)
+        if unsupported_part(path):
+            return Unsupported(path)
+        # `from theano import x` would hide an AttributeError's message, so it gets the error that it would raise.
+        frame = sys._getframe(1)
+        importing = frame.f_code.co_code[frame.f_lasti] == _import_from_opcode()
+        raise (ImportError if importing else AttributeError)(_lacking(path, list(vars(self))))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `scan`, `var` and `sort` each name a function and a module. Importing the module must not hide the function.
+        if not (isinstance(value, LegacyModule) and name in vars(self)):
+            super().__setattr__(name, value)
+
+
+def _import_from_opcode() -> int:
+    from opcode import opmap
+
+    return opmap["IMPORT_FROM"]
+
+
+def _lacking(path: str, neighbours: Sequence[str]) -> str:
+    parent, _, name = path.rpartition(".")
+    advice = advice_for(path)
+    if advice is None:
+        nearest = difflib.get_close_matches(name, neighbours, n=1, cutoff=0.75)
+        advice = f"Did you mean {parent}.{nearest[0]}?" if nearest else f"dir({parent}) lists what is there."
+    return f"Croton, which stands in for Theano here, has no {path}. {advice}"
+
+
+def _contents(source: str) -> dict[str, Any]:
+    """The names that one entry of `PATHS` stands for."""
+    home, _, listed = source.partition(":")
+    module = import_module(f"croton.{home}".rstrip("."))
+    pairs = [word.partition("=") for word in listed.split() or module.__all__]
+    found = {legacy: getattr(module, own or legacy) for legacy, _, own in pairs}
+    return {name: value for name, value in found.items() if not isinstance(value, ModuleType)}  # those have paths
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "theano":
+            return None
+        if name in PATHS or unsupported_part(name):
+            return ModuleSpec(name, self, origin="croton", is_package=True)  # type: ignore[arg-type]
+        parent = name.rpartition(".")[0]
+        siblings = [other.rpartition(".")[2] for other in PATHS if other.rpartition(".")[0] == parent]
+        raise ModuleNotFoundError(_lacking(name, siblings), name=name)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return LegacyModule(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ == "theano":
+            import_module("croton.theano.flags").config.read_environment()
+            import_module("croton.theano.graph").add_legacy_attributes()
+        for source in PATHS.get(module.__name__, ()):
+            vars(module).update(_contents(source))
+        module.__file__ = __file__
+
+
+def install() -> None:
+    """Put the hook ahead of any real Theano that is installed."""
+    if not isinstance(sys.modules.get("theano"), LegacyModule | None):
+        raise ImportError("Theano itself has been imported already. Put `import croton.theano` before `import theano`.")
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())

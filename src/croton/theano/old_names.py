@@ -1,0 +1,91 @@
+"""Names that Python and NumPy have removed, and that programs of Theano's time use."""
+
+from __future__ import annotations
+
+import collections
+import collections.abc
+import importlib.util
+import math
+import sys
+import time
+import warnings
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+_COLLECTIONS = (
+    "Callable Container Hashable ItemsView Iterable Iterator KeysView Mapping MutableMapping MutableSequence "
+    "MutableSet Sequence Set Sized ValuesView"
+)
+
+
+class _Casts:
+    def __getitem__(self, dtype: Any) -> Any:
+        return lambda x: np.asarray(x).astype(dtype)
+
+
+class _ArgSpec(NamedTuple):
+    args: list[str]
+    varargs: str | None
+    keywords: str | None
+    defaults: tuple[Any, ...] | None
+
+
+class _Tester:
+    def __init__(self, *_: Any, **__: Any) -> None:
+        """Packages make one when they are imported."""
+
+    def test(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("NumPy no longer runs other packages' tests. Run them with pytest.")
+
+
+def _as_float_array(a: Any, dtype: Any = float) -> Any:
+    return np.asarray(a, dtype if np.issubdtype(dtype, np.inexact) else float)
+
+
+def _numpy_names() -> dict[str, Any]:
+    return {
+        "int": int, "float": float, "complex": complex, "object": object, "str": str, "unicode": str,
+        "float_": np.float64, "complex_": np.complex128, "string_": np.bytes_, "unicode_": np.str_, "bool8": np.bool_,
+        "Inf": np.inf, "Infinity": np.inf, "infty": np.inf, "PINF": np.inf, "NINF": -np.inf,
+        "NaN": np.nan, "NAN": np.nan,
+        "product": np.prod, "cumproduct": np.cumprod, "alltrue": np.all, "sometrue": np.any, "round_": np.round,
+        "trapz": np.trapezoid, "row_stack": np.vstack, "mat": np.asmatrix, "asfarray": _as_float_array,
+        "in1d": lambda a, b, *more, **named: np.isin(a, b, *more, **named).ravel(),
+        "asscalar": lambda a: a.item(), "cast": _Casts(), "math": math, "warnings": warnings,
+        "VisibleDeprecationWarning": np.exceptions.VisibleDeprecationWarning, "AxisError": np.exceptions.AxisError,
+    }  # fmt: skip
+
+
+def _distribution(name: str) -> SimpleNamespace:
+    from importlib.metadata import version
+
+    return SimpleNamespace(project_name=name, version=version(name))
+
+
+def _add_missing(module: ModuleType, names: dict[str, Any]) -> None:
+    vars(module).update({name: value for name, value in names.items() if name not in vars(module)})
+
+
+def _module(name: str, **contents: Any) -> ModuleType:
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
+    vars(module).update(contents)
+    return sys.modules.setdefault(name, module)
+
+
+def restore_old_names() -> None:
+    """Put the removed names back, for the rest of this process. A name that still exists is left as it is."""
+    import inspect
+
+    import numpy.testing
+
+    _add_missing(np, _numpy_names())
+    _add_missing(numpy.testing, {"Tester": _Tester})
+    _add_missing(time, {"clock": time.process_time})
+    _add_missing(collections, {name: getattr(collections.abc, name) for name in _COLLECTIONS.split()})
+    _add_missing(inspect, {"getargspec": lambda function: _ArgSpec(*inspect.getfullargspec(function)[:4])})
+    # Where NumPy still has this package, importing it fails beside today's setuptools.
+    _add_missing(np, {"distutils": _module("numpy.distutils")})
+    if "pkg_resources" not in sys.modules and importlib.util.find_spec("pkg_resources") is None:
+        _module("pkg_resources", get_distribution=_distribution)

@@ -1,0 +1,135 @@
+"""Each of Theano's modules, and where its names come from.
+
+"tensor.nnet" is all that `croton.tensor.nnet` exports. "scan:until" is one name, and "scan:stop=until" renames it.
+"""
+
+from __future__ import annotations
+
+_VARIABLES = "graph.variables:Apply Constant Variable"
+_WALKING = (
+    "theano.graph:ancestors inputs graph_inputs=inputs io_toposort variables vars_between=variables walk "
+    "applys_between=io_toposort"
+)
+_OP = (
+    "extending:Op PureOp=Op OpenMPOp=Op COp=Op ExternalCOp=Op",
+    "theano.graph:get_test_value get_debug_values get_test_values=get_debug_values",
+)
+_FUNCTION_GRAPH = ("theano.graph:FunctionGraph", "compile:MissingInputError")
+_GRAPH_ERRORS = ("theano.graph:MethodNotDefined TestValueError",)
+_SHARED = ("tensor.sharedvar:SharedVariable shared",)
+_FUNCTION = ("compile", "theano.modes:function Param", "compile:SymbolicInput=In SymbolicOutput=Out")
+_COMPILE_OPS = ("extending:as_op", "theano.graph:ViewOp view_op", "theano.tensor:Rebroadcast")
+_SCAN = ("scan", "cloning:clone")
+_SCALAR = (
+    "theano.scalar",
+    "tensor:abs_ add and_ arccos arcsin arctan arctan2 cast ceil clip constant cos cosh eq exp expm1 floor ge gt inv "
+    "le log log1p lt maximum minimum mul neg neq or_ pow sgn sin sinh sqr sqrt sub switch tan tanh true_div "
+    "as_scalar=as_tensor_variable identity=tensor_copy",
+)
+_SCALAR_SCIPY = (
+    "theano.scalar:Erf Erfc Erfcx Erfinv Gamma GammaLn Psi TriGamma",
+    "tensor:erf erfc erfcinv erfcx erfinv gamma gammainc gammaincc gammaln i0 i1 iv j0 j1 jv psi tri_gamma",
+)
+_SUBTENSOR = "theano.tensor:advanced_inc_subtensor1 advanced_set_subtensor1 advanced_subtensor1"
+_TENSOR = (
+    "tensor",
+    _SUBTENSOR,
+    "tensor:Tensor=TensorType second=fill imag=zeros_like",
+    "extending:Apply DisconnectedType Elemwise Op grad_not_implemented grad_undefined",
+    "printing:pprint",
+    "theano.graph:ShapeError",
+    "theano.tensor:DimShuffle Rebroadcast real conj=real scalar_from_tensor=real tensor_from_scalar=real all_dtypes "
+    "complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes uint_dtypes tensor3s "
+    "ftensor3s dtensor3s tensor4s ftensor4s dtensor4s",
+)
+_NNET = (
+    "tensor.nnet",
+    "tensor.nnet:ultra_fast_sigmoid=sigmoid softmax_op=softmax softmax_graph=softmax logsoftmax_op=logsoftmax "
+    "crossentropy_categorical_1hot=categorical_crossentropy",
+    "theano.tensor:softmax_with_bias crossentropy_softmax_1hot crossentropy_softmax_1hot_with_bias",
+)
+_NO_GPU = "theano.absent:cuda_available=unavailable cuda_enabled=unavailable pygpu_activated=unavailable"
+_NO_CUDNN = ("theano.absent:dnn_available=never dnn_present=never",)
+
+_UNDER_THEANO: dict[str, tuple[str, ...]] = {
+    "compat": ("theano.compat",),
+    "compat.python2x": ("theano.compat",),
+    "compile": (*_FUNCTION, *_SHARED, *_COMPILE_OPS, "theano.modes", "extending:OpFromGraph"),
+    "compile.builders": ("extending:OpFromGraph",),
+    "compile.debugmode": ("theano.modes:DebugMode",),
+    "compile.function": _FUNCTION,
+    "compile.function.types": _FUNCTION,
+    "compile.function_module": _FUNCTION,
+    "compile.io": _FUNCTION,
+    "compile.mode": ("theano.modes",),
+    "compile.nanguardmode": ("theano.modes:NanGuardMode",),
+    "compile.ops": _COMPILE_OPS,
+    "compile.sharedvalue": _SHARED,
+    "configdefaults": ("theano.flags",),
+    "configparser": ("theano.flags",),
+    "gof": (_VARIABLES, *_OP, *_FUNCTION_GRAPH, *_GRAPH_ERRORS),
+    "gof.fg": _FUNCTION_GRAPH,
+    "gof.graph": (_VARIABLES, _WALKING),
+    "gof.op": _OP,
+    "gof.utils": _GRAPH_ERRORS,
+    "gpuarray": (_NO_GPU,),
+    "gpuarray.dnn": _NO_CUDNN,
+    "gradient": (
+        "gradient",
+        "gradient:consider_constant=zero_grad",
+        "extending:NullType NullTypeGradError grad_not_implemented grad_undefined",
+        "theano.tensor:disconnected_type",
+    ),
+    "graph": (),
+    "graph.basic": (_VARIABLES, _WALKING),
+    "graph.fg": _FUNCTION_GRAPH,
+    "graph.op": _OP,
+    "graph.utils": _GRAPH_ERRORS,
+    "ifelse": ("ifelse",),
+    "printing": ("printing", "theano.tensor:Node=pydot_node"),
+    "sandbox": (),
+    "sandbox.cuda": (_NO_GPU,),
+    "sandbox.cuda.dnn": _NO_CUDNN,
+    "sandbox.gpuarray": (_NO_GPU,),
+    "sandbox.linalg": ("tensor.nlinalg", "tensor.slinalg"),
+    "sandbox.linalg.ops": ("tensor.nlinalg", "tensor.slinalg"),
+    "sandbox.softsign": ("tensor.nnet:softsign",),
+    "scalar": (*_SCALAR, *_SCALAR_SCIPY),
+    "scalar.basic": _SCALAR,
+    "scalar.basic_scipy": _SCALAR_SCIPY,
+    "scan": _SCAN,
+    "scan.utils": _SCAN,
+    "scan_module": _SCAN,
+    "scan_module.scan_utils": _SCAN,
+    "sparse": (),
+    "tensor": _TENSOR,
+    "tensor.basic": _TENSOR,
+    "tensor.elemwise": ("extending:Elemwise", "theano.tensor:DimShuffle"),
+    "tensor.extra_ops": ("tensor.extra_ops", "theano.tensor:cpu_contiguous=real"),
+    "tensor.nlinalg": ("tensor.nlinalg", "tensor:alloc_diag=diag"),
+    "tensor.nnet": _NNET,
+    "tensor.nnet.nnet": _NNET,
+    "tensor.nnet.sigm": ("tensor.nnet:hard_sigmoid sigmoid softplus ultra_fast_sigmoid=sigmoid",),
+    "tensor.opt": ("tensor.opt:Assert assert_op assert_=assert_op",),
+    "tensor.sharedvar": ("tensor.sharedvar", "tensor.sharedvar:ScalarSharedVariable=TensorSharedVariable"),
+    "tensor.slinalg": ("tensor.slinalg",),
+    "tensor.subtensor": ("tensor:inc_subtensor set_subtensor take", _SUBTENSOR),
+    "tensor.type": ("tensor:TensorType",),
+    "tensor.var": ("tensor:AsTensorError TensorConstant TensorVariable",),
+    "tensor.xlogx": ("theano.tensor:xlogx xlogy0",),
+    "updates": ("scan:OrderedUpdates",),
+    "version": ("theano.tensor:version full_version=version short_version=version",),
+}
+
+PATHS = {f"theano.{path}": sources for path, sources in _UNDER_THEANO.items()} | {
+    "theano": (
+        ":In Lop OrderedUpdates Out Rop clone foldl foldr grad map pp pprint=pp reduce scan scan_checkpoints shared",
+        _VARIABLES,
+        "extending:Op OpFromGraph as_op",
+        "tensor:dot get_scalar_constant_value",
+        "theano.flags",
+        "theano.graph:FunctionGraph",
+        "theano.modes:Mode Param function",
+        "theano.tensor:__version__=version _asarray=asarray sparse_grad=real",
+    )
+}

@@ -1,0 +1,260 @@
+"""Cholesky factors, linear systems and determinants: plain loops for small matrices, and LAPACK for the rest.
+
+Our matrices lie by rows, so Fortran sees the transpose of each. Its flags are chosen to match, and nothing is transposed.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from numpy.linalg import LinAlgError
+
+from croton.backends.cpu.ir import Cell, Value, byte_size
+from croton.backends.cpu.library import NativeCall
+from croton.backends.cpu.routines.support import (
+    Scratch,
+    call_helper,
+    check_fortran_sizes,
+    clear,
+    copy,
+    count,
+    fill,
+    fortran,
+    lapack,
+    matrix_at,
+    release_gil_for,
+    scratch,
+    smaller,
+)
+from croton.ops.linalg import NOT_POSITIVE_DEFINITE, SINGULAR, TriangularSolve
+
+# The largest orders at which our loops beat OpenBLAS on AVX2.
+_SMALL_CHOLESKY = 16
+_SMALL_ELIMINATION = 8
+_SMALL_TRIANGLE = 32
+_SMALL_TRIANGLE_FOR_VECTOR = 8
+_SIDES = 8  # right-hand sides that are solved together, one in each lane
+
+
+@contextmanager
+def _each_matrix(call: NativeCall) -> Iterator[list[Value]]:
+    """Loop over the stack, with the start of each operand's and each result's entry."""
+    f, stack, last = call.function, call.arguments[0].shape[:-2], call.arguments[-1]
+    release_gil_for(call, *last.shape, call.arguments[0].shape[-1])
+    # An empty result needs no work, however long its stack is.
+    with f.when(count(f, call.results[0].shape) > 0), f.loop(0, count(f, stack)) as index:
+        yield [matrix_at(x, index, len(stack)) for x in (*call.arguments, *call.results)]
+
+
+def _give_up(call: NativeCall, result: Value, message: str, memory: Scratch | None = None) -> None:
+    if call.op.on_error == "raise":
+        (memory or call).fail(LinAlgError, message)
+    else:
+        fill(result, count(call.function, call.results[0].shape[-2:]), math.nan, call.results[0].dtype)
+
+
+def cholesky(call: NativeCall) -> None:
+    f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
+    with _each_matrix(call) as (a, factor):
+        positive = Cell(f.constant(True, "bool"))
+        clear(factor, n * n, dtype)
+        with f.choose(n <= _SMALL_CHOLESKY) as sides:
+            for is_small in sides:
+                if is_small:
+                    _small_cholesky(a, factor, n, dtype)
+                else:
+                    with f.loop(0, n) as i:
+                        copy(factor.at(i * n, dtype), a.at(i * n, dtype), i + 1, dtype)
+                    positive.set(lapack(f, "potrf", dtype, "U", n, factor, n).eq(0))
+        with f.loop(0, n) as i:  # not every LAPACK reports a NaN
+            positive.set(positive.get() & (factor.at(i * n + i, dtype).load(dtype) > 0))
+        with f.when(~positive.get(), rare=True):
+            _give_up(call, factor, NOT_POSITIVE_DEFINITE)
+
+
+def _small_cholesky(a: Value, factor: Value, n: Value, dtype: str) -> None:
+    """A column at a time, since a column's elements do not wait for each other."""
+    f = n.function
+    with f.loop(0, n) as j:
+        pivot_row, root = factor.at(j * n, dtype), Cell(f.constant(0, dtype))
+        with f.loop(j, n) as i:
+            row, rest = factor.at(i * n, dtype), Cell(a.at(i * n + j, dtype).load(dtype))
+            with f.loop(0, j) as k:
+                rest.set(f.fmuladd(-row.at(k, dtype).load(dtype), pivot_row.at(k, dtype).load(dtype), rest.get()))
+            with f.choose(i.eq(j)) as sides:
+                for on_diagonal in sides:
+                    if on_diagonal:
+                        root.set(f.intrinsic("sqrt", rest.get()))
+                    row.at(j, dtype).store(root.get() if on_diagonal else rest.get() / root.get())
+
+
+def _has_zero_on_diagonal(a: Value, n: Value, dtype: str) -> Value:
+    found = Cell(n.function.constant(False, "bool"))
+    with n.function.loop(0, n) as i:
+        found.set(found.get() | a.at(i * n + i, dtype).load(dtype).eq(0))
+    return found.get()
+
+
+def triangular_solve(call: NativeCall) -> None:
+    f, op, (_, shape, dtype) = call.function, call.op, call.results[0]
+    rows, columns = shape[-2:]
+    n, m = (columns, rows) if op.on_right else (rows, columns)
+    with _each_matrix(call) as (a, b, x):
+        check_fortran_sizes(call, m)
+        copy(x, b, n * m, dtype)
+        _substitute(op, a, x, n, m, dtype)
+        if not op.unit_diagonal:
+            with f.when(_has_zero_on_diagonal(a, n, dtype), rare=True):
+                _give_up(call, x, SINGULAR)
+
+
+def _substitute(op: TriangularSolve, a: Value, x: Value, n: Value, m: Value, dtype: str) -> None:
+    """Solve in place for the `m` right-hand sides of length `n` in `x`."""
+    f, one = n.function, n.function.constant(1)
+    by_columns = op.transposed != op.on_right
+    triangle, diagonal = "U" if op.lower else "L", "U" if op.unit_diagonal else "N"
+    with f.choose(n <= m.eq(1).select(f.constant(_SMALL_TRIANGLE_FOR_VECTOR), _SMALL_TRIANGLE)) as sides:
+        for is_small in sides:
+            if is_small:
+                first, (down, across) = a, (one, n) if by_columns else (n, one)
+                start, (along, beside) = x, (one, n) if op.on_right else (m, one)
+                if op.lower == by_columns:  # an upper triangle, read from its far corner, is a lower one
+                    first, start = a.at(n * n - 1, dtype), x.at((n - 1) * along, dtype)
+                    down, across, along = -down, -across, -along
+                arguments = [n, m, first, down, across, start, along, beside, f.constant(op.unit_diagonal, "bool")]
+                call_helper(f"substitute_{dtype}", arguments, functools.partial(_write_substitution, dtype))
+                continue
+            with f.when(m.eq(1)):
+                fortran(f, "blas_trsv", dtype, triangle, "N" if by_columns else "T", diagonal, n, a, n, x, 1)
+            with f.when(m > 1):
+                side, height, width = ("L", n, m) if op.on_right else ("R", m, n)
+                flags = side, triangle, "T" if op.transposed else "N", diagonal
+                fortran(f, "blas_trsm", dtype, *flags, height, width, f.constant(1, dtype), a, n, x, height)
+
+
+def _write_substitution(dtype: str, *parameters: Value) -> None:
+    """Forward substitution at any strides. Spare lanes repeat the last right-hand side."""
+    n, m, a, down, across, x, along, beside, unit_diagonal = parameters
+    f = n.function
+    solved = f.stack(f"[{_SMALL_TRIANGLE * _SIDES * byte_size(dtype)} x i8], align 64")
+    with f.loop(0, m, _SIDES) as first:
+        adjacent = beside.eq(1) & (first + _SIDES <= m)
+        offsets = [smaller(first + lane, m - 1) * beside for lane in range(_SIDES)]
+        with f.loop(0, n) as i:
+            row, x_row, rest = a.at(i * down, dtype), x.at(i * along, dtype), Cell(f.constant(0, dtype, _SIDES))
+            with f.when(adjacent):
+                rest.set(x_row.at(first, dtype).load(dtype, _SIDES))
+            with f.when(~adjacent):
+                for lane, offset in enumerate(offsets):
+                    rest.set(rest.get().with_lane(lane, x_row.at(offset, dtype).load(dtype)))
+            with f.loop(0, i) as j:
+                earlier = solved.at(j * _SIDES, dtype).load(dtype, _SIDES)
+                rest.set(f.fmuladd(earlier, -row.at(j * across, dtype).load(dtype), rest.get()))
+            value = rest.get() / unit_diagonal.select(1.0, row.at(i * across, dtype).load(dtype))
+            solved.at(i * _SIDES, dtype).store(value)
+            with f.when(adjacent):
+                x_row.at(first, dtype).store(value)
+            with f.when(~adjacent):
+                for lane, offset in enumerate(offsets):
+                    x_row.at(offset, dtype).store(value.lane(lane))
+
+
+def _exchange(first: Value, second: Value, length: Value, stride: Value | int, dtype: str) -> None:
+    with first.function.when(first.ne(second)), first.function.loop(0, length) as k:
+        here, there = first.at(k * stride, dtype), second.at(k * stride, dtype)
+        values = here.load(dtype), there.load(dtype)
+        here.store(values[1])
+        there.store(values[0])
+
+
+def _write_elimination(dtype: str, n: Value, lu: Value, pivots: Value) -> None:
+    """LAPACK's `getrf`, in place. As we see it, columns are exchanged, and the upper triangle has the unit diagonal."""
+    f = n.function
+    with f.when(n > _SMALL_ELIMINATION):
+        lapack(f, "getrf", dtype, n, n, lu, n, pivots)
+        f.ret()
+    with f.loop(0, n) as j:
+        row, best, largest = lu.at(j * n, dtype), Cell(j), Cell(f.constant(0, dtype))
+        with f.loop(j, n) as k:
+            size = f.intrinsic("fabs", row.at(k, dtype).load(dtype))
+            is_better = (size > largest.get()) | size.ne(size)
+            best.set(is_better.select(k, best.get()))
+            largest.set(is_better.select(size, largest.get()))
+        pivots.at(j, "int32").store((best.get() + 1).to("int32"))
+        _exchange(lu.at(j, dtype), lu.at(best.get(), dtype), n, n, dtype)
+        pivot = row.at(j, dtype).load(dtype)
+        with f.when(pivot.ne(0)), f.loop(j + 1, n) as k:
+            ratio = row.at(k, dtype).load(dtype) / pivot
+            row.at(k, dtype).store(ratio)
+            with f.loop(j + 1, n) as i:
+                place = lu.at(i * n + k, dtype)
+                place.store(f.fmuladd(-ratio, lu.at(i * n + j, dtype).load(dtype), place.load(dtype)))
+
+
+@contextmanager
+def _each_factored(call: NativeCall) -> Iterator[tuple[Scratch, Value, list[Value]]]:
+    """Loop over the stack, with the first operand's factors, their pivots, and the other arrays' entries."""
+    n, dtype = call.arguments[0].shape[-1], call.arguments[0].dtype
+    with _each_matrix(call) as (a, *others), scratch(call, dtype, n + 1, n) as lu:
+        pivots = lu.pointer.at(n * n, dtype)
+        copy(lu.pointer, a, n * n, dtype)
+        call_helper(f"eliminate_{dtype}", [n, lu.pointer, pivots], functools.partial(_write_elimination, dtype))
+        yield lu, pivots, others
+
+
+def _solve_factored(call: NativeCall, lu: Scratch, pivots: Value, x: Value, transposed: bool) -> None:
+    f, (n, m), dtype = call.function, call.results[0].shape[-2:], call.results[0].dtype
+
+    def exchange_rows() -> None:
+        with f.loop(0, n) as step:
+            j = step if transposed else n - 1 - step
+            other = pivots.at(j, "int32").load("int32").to("int64") - 1
+            _exchange(x.at(j * m, dtype), x.at(other * m, dtype), m, 1, dtype)
+
+    if transposed:
+        exchange_rows()
+    for lower in (not transposed, transposed):
+        _substitute(TriangularSolve(lower, transposed, unit_diagonal=not lower), lu.pointer, x, n, m, dtype)
+    if not transposed:
+        exchange_rows()
+    with f.when(_has_zero_on_diagonal(lu.pointer, n, dtype), rare=True):
+        _give_up(call, x, SINGULAR, lu)
+
+
+def solve(call: NativeCall) -> None:
+    (n, m), dtype = call.results[0].shape[-2:], call.results[0].dtype
+    check_fortran_sizes(call, m)
+    with _each_factored(call) as (lu, pivots, (b, x)):
+        copy(x, b, n * m, dtype)
+        _solve_factored(call, lu, pivots, x, call.op.transposed)
+
+
+def inverse(call: NativeCall) -> None:
+    f, n, dtype = call.function, call.results[0].shape[-1], call.results[0].dtype
+    with _each_factored(call) as (lu, pivots, (x,)):
+        clear(x, n * n, dtype)
+        with f.loop(0, n) as i:
+            x.at(i * n + i, dtype).store(f.constant(1, dtype))
+        _solve_factored(call, lu, pivots, x, transposed=False)
+
+
+def determinant(call: NativeCall) -> None:
+    f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
+    with _each_factored(call) as (lu, pivots, results):
+        # The size is kept as a fraction and a power of two, so that no partial product leaves the range.
+        fraction, power, exponent = Cell(f.constant(1, "float64")), Cell(f.constant(0, "int32")), f.stack("i32")
+        with f.loop(0, n) as i:
+            pivot = lu.pointer.at(i * n + i, dtype).load(dtype).to("float64")
+            pivot = pivots.at(i, "int32").load("int32").to("int64").eq(i + 1).select(pivot, -pivot)
+            fraction.set(f.call("frexp", "float64", [fraction.get() * pivot, exponent]))
+            power.set(power.get() + exponent.load("int32"))
+        value = fraction.get() + 0.0  # never minus zero
+        if call.op.logarithm:
+            size = f.call("log", "float64", [f.intrinsic("fabs", value * 2)])
+            results[0].store((value > 0).select(1.0, (value < 0).select(-1.0, value)).to(dtype))
+            results[1].store((size + (power.get() - 1).to("float64") * math.log(2)).to(dtype))
+        else:
+            results[0].store(f.call("ldexp", "float64", [value, power.get()]).to(dtype))

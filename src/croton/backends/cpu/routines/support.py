@@ -1,0 +1,126 @@
+"""What the native routines share: memory, helper functions, and calls to Fortran."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from croton.backends.cpu.frame import null
+from croton.backends.cpu.ir import Cell, Function, Value, byte_size
+from croton.backends.cpu.library import NativeArray, NativeCall
+
+_STACK_BYTES = 4096
+_LEAST_WORK_WITHOUT_GIL = 1 << 19
+_MOST_BYTES = 2.0**60
+
+
+def count(f: Function, sizes: Sequence[Value]) -> Value:
+    return functools.reduce(operator.mul, sizes) if sizes else f.constant(1)
+
+
+def smaller(a: Value, b: Value | int) -> Value:
+    return a.function.intrinsic("smin", a, b)
+
+
+def larger(a: Value, b: Value | int) -> Value:
+    return a.function.intrinsic("smax", a, b)
+
+
+def copy(target: Value, source: Value, length: Value, dtype: str) -> None:
+    target.function.call("memcpy", "ptr", [target, source, length * byte_size(dtype)])
+
+
+def clear(target: Value, length: Value, dtype: str) -> None:
+    f = target.function
+    f.call("memset", "ptr", [target, f.constant(0, "int32"), length * byte_size(dtype)])
+
+
+def fill(target: Value, length: Value, number: float, dtype: str) -> None:
+    with target.function.loop(0, length) as k:
+        target.at(k, dtype).store(target.function.constant(number, dtype))
+
+
+def release_gil_for(call: NativeCall, *factors: Value) -> None:
+    """Let other threads run if the work, a product of sizes, is long."""
+    with call.function.when(count(call.function, factors) > _LEAST_WORK_WITHOUT_GIL):
+        call.release_gil()
+
+
+def call_helper(name: str, arguments: Sequence[Value], write_body: Callable[..., None]) -> None:
+    """Call a function that the module holds once. `write_body` takes its parameters, and `name` must determine it."""
+    caller = arguments[0].function
+    if not caller.module.defines(name):
+        helper = Function(caller.module, "void", [x.dtype for x in arguments])
+        write_body(*helper.parameters)
+        helper.ret()
+        caller.module.define(name, helper)
+    caller.call(name, "void", arguments)
+
+
+class Scratch:
+    """Working memory for the product of some sizes in elements, on the stack if it is small."""
+
+    def __init__(self, call: NativeCall, dtype: str, sizes: Sequence[Value], outer: Scratch | None = None) -> None:
+        f = call.function
+        self._call, self._outer = call, outer
+        self._stack = f.stack(f"[{_STACK_BYTES} x i8], align 64")
+        # In floating point, where the product cannot wrap.
+        estimate = count(f, [size.to("float64") for size in sizes]) * byte_size(dtype)
+        place = Cell(self._stack)
+        with f.when(estimate > _STACK_BYTES):
+            wanted = (estimate < _MOST_BYTES).select(count(f, sizes) * byte_size(dtype), int(_MOST_BYTES))
+            place.set(f.call("malloc", "ptr", [wanted]))
+        self.pointer = place.get()
+        with f.when(self.pointer.eq(null(f)), rare=True):
+            self.fail(MemoryError, f"There is not enough memory for the working space of {call.op}.")
+
+    def free(self) -> None:
+        with self._call.function.when(self.pointer.ne(self._stack)):
+            self._call.function.call("free", "void", [self.pointer])
+
+    def fail(self, error: type[Exception], message: str) -> None:
+        """Stop the program, giving back this memory and that of `outer`."""
+        self.free()
+        (self._outer or self._call).fail(error, message)
+
+
+@contextmanager
+def scratch(call: NativeCall, dtype: str, *sizes: Value, outer: Scratch | None = None) -> Iterator[Scratch]:
+    memory = Scratch(call, dtype, sizes, outer)
+    yield memory
+    memory.free()
+
+
+def matrix_at(array: NativeArray, index: Value, stack_ndim: int) -> Value:
+    """Where one entry of a stack starts."""
+    return array.pointer.at(index * count(index.function, array.shape[stack_ndim:]), array.dtype)
+
+
+def check_fortran_sizes(call: NativeCall, *sizes: Value) -> None:
+    with call.function.when(functools.reduce(operator.or_, sizes) >= 1 << 31, rare=True):
+        call.fail(ValueError, "LAPACK cannot take a matrix with 2**31 rows or columns, or more.")
+
+
+def fortran(f: Function, name: str, dtype: str, *arguments: Value | str | int) -> None:
+    """Call "blas_trsm", say, for a dtype. Everything goes by reference: a str as a letter, an integer in 32 bits."""
+
+    def by_reference(x: Value | str | int) -> Value:
+        if not isinstance(x, Value):
+            x = f.constant(ord(x), "int8") if isinstance(x, str) else f.constant(x, "int32")
+        if x.dtype == "ptr":
+            return x
+        x = x.to("int32") if x.dtype == "int64" else x
+        place = f.stack(x.type)
+        place.store(x)
+        return place
+
+    f.call(name.replace("_", "_s" if dtype == "float32" else "_d"), "void", list(map(by_reference, arguments)))
+
+
+def lapack(f: Function, name: str, dtype: str, *arguments: Value | str | int) -> Value:
+    """Call a LAPACK routine, and give its `info`."""
+    info = f.stack("i32")
+    fortran(f, f"lapack_{name}", dtype, *arguments, info)
+    return info.load("int32")

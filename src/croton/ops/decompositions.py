@@ -1,0 +1,189 @@
+"""Eigenvalues, singular values and QR. A matrix that holds an infinity or a NaN gives results that are all NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.nodes import Node
+from croton.graph.op import Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.checks import Identity
+from croton.ops.linalg import (
+    MatrixRoutine,
+    above_diagonal,
+    check_square,
+    is_square,
+    onto_lower_triangle,
+    product,
+    swapped,
+)
+from croton.ops.transpose import insert_axes
+from croton.ops.views import full_like, with_pattern
+
+
+def as_row(vector: V) -> V:
+    return insert_axes(vector, [vector.ndim - 1])
+
+
+def as_column(vector: V) -> V:
+    return insert_axes(vector, [vector.ndim])
+
+
+class _Decomposition(MatrixRoutine):
+    needs_square = False
+
+    @property
+    def axes(self) -> Sequence[str]:
+        """Each result's own axes: m for the matrix's rows, n for its columns, and k for the fewer of the two."""
+        raise NotImplementedError
+
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
+        (a,) = inputs
+        return [TensorType(a.dtype, [*a.broadcastable[:-2], *[False] * len(axes)]) for axes in self.axes]
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        *stack, m, n = inputs[0].shape
+        sizes = {"m": m, "n": n, "k": scalar.minimum(m, n)}
+        needs = [is_square(inputs[0])] if self.needs_square else []
+        return [Sizes([*stack, *(sizes[name] for name in axes)], needs) for axes in self.axes]
+
+    def _of_finite(self, function: Callable[[Array], Any], a: Array) -> list[Array]:
+        if self.needs_square:
+            check_square(a)
+        finite = np.isfinite(a).all((-2, -1), keepdims=True)
+        parts = function(np.where(finite, a, 0))
+        return [np.where(finite if x.ndim == a.ndim else finite[..., 0], x.real, np.nan) for x in parts]
+
+
+@dataclass(frozen=True)
+class Eigh(_Decomposition):
+    """A symmetric matrix's eigenvalues, ascending, and its eigenvectors as columns. One triangle is read."""
+
+    lower: bool = True
+
+    routine = "decompositions.eigh"
+    needs_square = True
+    axes = ("n", "nn")
+
+    def __str__(self) -> str:
+        return "eigh"
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        triangle = (np.tril if self.lower else np.triu)(arrays[0])
+        return self._of_finite(lambda a: np.linalg.eigh(a, "L" if self.lower else "U"), triangle)
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        (of_values, of_vectors), (values, vectors) = given, outputs
+        scaled = None if of_values is None else scalar.mul(vectors, as_row(of_values))
+        if of_vectors is not None:
+            gaps = scalar.sub(as_row(values), as_column(values))
+            turns = scalar.div(product(swapped(vectors), of_vectors), gaps)
+            turned = product(vectors, scalar.where(scalar.eq(above_diagonal(vectors), 0), 0, turns))
+            scaled = turned if scaled is None else scalar.add(scaled, turned)
+        triangle = onto_lower_triangle(product(scaled, swapped(vectors)))
+        return [triangle if self.lower else swapped(triangle)]
+
+
+@dataclass(frozen=True)
+class Eig(_Decomposition):
+    """The real parts of a square matrix's eigenvalues, and of its eigenvectors as columns."""
+
+    routine = "decompositions.eig"
+    needs_square = True
+    axes = ("n", "nn")
+
+    def __str__(self) -> str:
+        return "eig"
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        return self._of_finite(np.linalg.eig, arrays[0])
+
+
+@dataclass(frozen=True)
+class SVD(_Decomposition):
+    """U, the singular values in descending order, and V'. Without `compute_uv`, the values alone."""
+
+    full_matrices: bool = True
+    compute_uv: bool = True
+
+    routine = "decompositions.svd"
+
+    def __str__(self) -> str:
+        return "svd"
+
+    @property
+    def axes(self) -> Sequence[str]:
+        return ("k",) if not self.compute_uv else ("mm", "k", "nn") if self.full_matrices else ("mk", "k", "kn")
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        if self.compute_uv:
+            return self._of_finite(lambda a: np.linalg.svd(a, self.full_matrices), arrays[0])
+        return self._of_finite(lambda a: [np.linalg.svd(a, compute_uv=False)], arrays[0])
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        of_u, of_s, of_vt = given if self.compute_uv else (None, given[0], None)
+        u, s, vt = outputs if self == SVD(False) else SVD(False).apply(outputs[0].inputs)
+        if of_u is None and of_vt is None:
+            return [product(scalar.mul(u, as_row(of_s)), vt)]
+        if self.full_matrices:
+            raise NotImplementedError("Singular vectors have a derivative only with full_matrices=False.")
+        # Townsend, "Differentiating the singular value decomposition" (2016).
+        of_u, of_s, of_vt = (full_like(y, 0) if g is None else g for g, y in zip(given, outputs))
+        row, column = as_row(s), as_column(s)
+        left, right = product(swapped(u), of_u), product(of_vt, swapped(vt))
+        turns = scalar.add(
+            scalar.mul(scalar.sub(left, swapped(left)), row), scalar.mul(column, scalar.sub(swapped(right), right))
+        )
+        turns = scalar.div(turns, scalar.mul(scalar.sub(row, column), scalar.add(row, column)))
+        inner = scalar.where(scalar.eq(above_diagonal(left), 0), as_row(of_s), turns)
+        beyond_u = scalar.div(scalar.sub(of_u, product(u, left)), row)
+        beyond_v = scalar.div(scalar.sub(of_vt, product(right, vt)), column)
+        return [scalar.add(product(scalar.add(product(u, inner), beyond_u), vt), product(u, beyond_v))]
+
+
+@dataclass(frozen=True)
+class QR(_Decomposition):
+    """Q with orthonormal columns, and the upper triangular R. If `complete`, Q is square."""
+
+    complete: bool = False
+
+    routine = "decompositions.qr"
+
+    def __str__(self) -> str:
+        return "qr"
+
+    @property
+    def axes(self) -> Sequence[str]:
+        return ("mm", "mn") if self.complete else ("mk", "kn")
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        return self._of_finite(lambda a: np.linalg.qr(a, "complete" if self.complete else "reduced"), arrays[0])
+
+
+@dataclass(frozen=True)
+class PseudoInverseOf(Identity):
+    """Its first operand, differentiated as the pseudo-inverse of its second, so even at repeated singular values."""
+
+    is_wrapper = False
+
+    def __str__(self) -> str:
+        return "pinv"
+
+    def fold(self, x: Node, a: Node) -> Node:
+        return x
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (1,)
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        a, x, xt, gt = output.inputs[1], output, swapped(output), swapped(adjoint)
+        beyond_columns = product(scalar.sub(gt, product(a, product(x, gt))), product(x, xt))
+        beyond_rows = product(xt, product(x, scalar.sub(gt, product(gt, product(x, a)))))
+        total: V = scalar.sub(scalar.add(beyond_columns, beyond_rows), product(xt, adjoint, xt))
+        return with_pattern(total, a.broadcastable)

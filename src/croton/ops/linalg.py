@@ -1,0 +1,297 @@
+"""Cholesky factors, linear systems and determinants. Axes before the last two hold a stack of matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from croton.graph.leaves import constant, shape_of
+from croton.graph.nodes import Node
+from croton.graph.op import Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.agreement import check_same, same
+from croton.ops.checks import Require
+from croton.ops.elementwise import cast
+from croton.ops.external import External
+from croton.ops.reductions import dot
+from croton.ops.transpose import Transpose, insert_axes, transpose
+from croton.ops.views import broadcast_like, element_count, iota, reshape, stacked, with_pattern
+
+# What a matrix that cannot be factored or inverted gives: a LinAlgError, or a result that is all NaN.
+OnError: TypeAlias = Literal["raise", "nan"]
+
+NOT_POSITIVE_DEFINITE = "The matrix is not positive definite, or holds a NaN, so it has no Cholesky factor."
+SINGULAR = "The matrix is singular."
+_SQUARE = Require(ValueError, "The matrix must be square, but has {} rows and {} columns.")
+
+
+def swapped(x: V) -> V:
+    """Each matrix of a stack, transposed."""
+    return transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def product(a: Any, *others: Any) -> Any:
+    """The product of matrices, or of stacks that have one shape."""
+    stack, pattern = shape_of(a)[:-2], a.broadcastable[:-2]
+    for b in others:
+        if a.ndim <= 3:
+            a = dot(a, b)
+        else:
+            flat = dot(*[reshape(x, [element_count(stack), *shape_of(x)[-2:]], [False] * 3) for x in (a, b)])
+            a = reshape(flat, [*stack, *shape_of(flat)[1:]], [*pattern, False, False])
+    return a
+
+
+def above_diagonal(x: Value) -> Any:
+    """How far each element of a square matrix is above the diagonal."""
+    along = iota(shape_of(x)[-1])
+    return scalar.sub(insert_axes(along, [0]), insert_axes(along, [1]))
+
+
+def identity_like(x: V) -> V:
+    return broadcast_like(cast(scalar.eq(above_diagonal(x), 0), x.dtype), x)  # type: ignore[no-any-return]
+
+
+def onto_lower_triangle(adjoint: V) -> V:
+    """The adjoint of a symmetric matrix, as that of the lower triangle from which it was read."""
+    above = above_diagonal(adjoint)
+    both = scalar.where(scalar.eq(above, 0), adjoint, scalar.add(adjoint, swapped(adjoint)))
+    return scalar.where(scalar.le(above, 0), both, 0)  # type: ignore[no-any-return]
+
+
+def is_square(a: Node) -> Node:
+    rows, columns = a.shape[-2:]
+    return _SQUARE(constant(True) if rows is columns else scalar.eq(rows, columns), rows, columns)
+
+
+def check_square(a: Array) -> None:
+    _SQUARE.evaluate(np.asarray(a.shape[-2] == a.shape[-1]), *map(np.asarray, a.shape[-2:]))
+
+
+def _failed(on_error: OnError, message: str) -> float:
+    if on_error == "raise":
+        raise np.linalg.LinAlgError(message)
+    return np.nan
+
+
+class MatrixRoutine(External):
+    """A routine on each matrix of a stack. Its operands have one float dtype, and stacks of one shape."""
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        results = self.apply([stacked(x, flag, count) for x, flag in zip(inputs, batched)])
+        return results[0] if len(results) == 1 else None
+
+    def derivatives(
+        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
+    ) -> list[V | None]:
+        if all(adjoint is None for adjoint in adjoints):
+            return [None] * len(positions)
+        inputs = outputs[0].inputs
+        found = self.adjoints([None if g is None else cast(g, y.dtype) for g, y in zip(adjoints, outputs)], outputs)
+        return [None if found[k] is None else with_pattern(found[k], inputs[k].broadcastable) for k in positions]
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        """The adjoint of each operand."""
+        raise NotImplementedError(f"Croton has no derivative of {self}.")
+
+
+@dataclass(frozen=True)
+class Cholesky(MatrixRoutine):
+    """The lower triangular L with L L' = A. Only A's lower triangle is read."""
+
+    on_error: OnError = "raise"
+
+    routine = "linalg.cholesky"
+
+    def __str__(self) -> str:
+        return "cholesky"
+
+    def result_type(self, a: Value) -> TensorType:
+        return a.type
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return [Sizes(inputs[0].shape, [is_square(inputs[0])])]
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        (a,) = arrays
+        check_square(a)
+        factors = np.empty_like(a)
+        for k in np.ndindex(a.shape[:-2]):
+            try:
+                factors[k] = np.linalg.cholesky(a[k])
+            except np.linalg.LinAlgError:
+                factors[k] = np.nan
+            if not np.all(np.diagonal(factors[k]) > 0):
+                factors[k] = _failed(self.on_error, NOT_POSITIVE_DEFINITE)
+        return [factors]
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        # Murray, "Differentiation of the Cholesky decomposition" (2016), equation 10.
+        (g,), (factor,) = given, outputs
+        above = above_diagonal(factor)
+        inner = product(swapped(factor), scalar.where(scalar.le(above, 0), g, 0))
+        inner = scalar.where(scalar.lt(above, 0), inner, scalar.where(scalar.eq(above, 0), scalar.mul(inner, 0.5), 0))
+        half = TriangularSolve(lower=True, on_right=True, on_error="nan")(factor, inner)
+        return [onto_lower_triangle(TriangularSolve(lower=True, transposed=True, on_error="nan")(factor, half))]
+
+
+def _is_swapped(x: Node) -> bool:
+    return type(x.op) is Transpose and None not in x.op.order[-2:] and bool(x.op.order[-2] > x.op.order[-1])
+
+
+class _System(MatrixRoutine):
+    """The X with A X = B, or X A = B `on_right`. It has B's shape. With `transposed`, A' stands for A."""
+
+    transposed: bool
+    on_right: bool = False
+    on_error: OnError
+
+    def result_type(self, a: Value, b: Value) -> TensorType:
+        return b.type
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        a, b = inputs
+        stack = [same(*pair) for pair in zip(a.shape[:-2], b.shape[:-2], strict=True)]
+        return [Sizes(b.shape, [is_square(a), same(a.shape[-1], b.shape[-1 if self.on_right else -2]), *stack])]
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        a, b = arrays
+        check_square(a)
+        x = np.array(b)
+        columns = np.swapaxes(x, -1, -2) if self.on_right else x
+        for pair in zip(a.shape[:-1], columns.shape):
+            check_same(*pair)
+        for k in np.ndindex(a.shape[:-2]) if x.size else ():
+            solution = self._solve_one(a[k], columns[k], self.transposed != self.on_right)
+            columns[k] = _failed(self.on_error, SINGULAR) if solution is None else solution
+        return [x]
+
+    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Any:
+        """None says that the matrix is singular."""
+        raise NotImplementedError
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        (g,), (x,) = given, outputs
+        of_b = replace(self, transposed=not self.transposed)(x.inputs[0], g)  # type: ignore[type-var]
+        left, right = (swapped(x), swapped(of_b)) if self.on_right else (of_b, x)
+        left, right = (right, left) if self.transposed else (left, right)
+        return [scalar.neg(product(left, swapped(right))), of_b]
+
+
+@dataclass(frozen=True)
+class TriangularSolve(_System):
+    """Only one triangle of A is read, and with `unit_diagonal` not its diagonal."""
+
+    lower: bool
+    transposed: bool = False
+    on_right: bool = False
+    unit_diagonal: bool = False
+    on_error: OnError = "raise"
+
+    routine = "linalg.triangular_solve"
+
+    def __str__(self) -> str:
+        return "solve_triangular"
+
+    def fold(self, a: Node, b: Node) -> Node | None:
+        """A transposed operand is read where it lies."""
+        if _is_swapped(a):
+            return replace(self, lower=not self.lower, transposed=not self.transposed)(swapped(a), b)
+        if _is_swapped(b):
+            return swapped(replace(self, on_right=not self.on_right, transposed=not self.transposed)(a, swapped(b)))
+        return None
+
+    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Any:
+        from scipy.linalg import solve_triangular
+
+        if not self.unit_diagonal and not np.all(np.diagonal(a)):
+            return None
+        return solve_triangular(a, b, int(transposed), self.lower, self.unit_diagonal, check_finite=False)
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        of_a, of_b = super().adjoints(given, outputs)
+        inwards = scalar.mul(above_diagonal(of_a), -1 if self.lower else 1)
+        return [scalar.where(scalar.ge(inwards, int(self.unit_diagonal)), of_a, 0), of_b]
+
+
+@dataclass(frozen=True)
+class Solve(_System):
+    """By elimination with partial pivoting."""
+
+    transposed: bool = False
+    on_error: OnError = "raise"
+
+    routine = "linalg.solve"
+
+    def __str__(self) -> str:
+        return "solve"
+
+    def fold(self, a: Node, b: Node) -> Node | None:
+        return replace(self, transposed=not self.transposed)(swapped(a), b) if _is_swapped(a) else None
+
+    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Any:
+        try:
+            return np.linalg.solve(a.T if transposed else a, b)
+        except np.linalg.LinAlgError:
+            return None
+
+
+@dataclass(frozen=True)
+class Inverse(MatrixRoutine):
+    """Not a solve against the identity, whose derivative would factor the matrix again."""
+
+    on_error: OnError = "raise"
+
+    routine = "linalg.inverse"
+
+    def __str__(self) -> str:
+        return "matrix_inverse"
+
+    def result_type(self, a: Value) -> TensorType:
+        return a.type
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return [Sizes(inputs[0].shape, [is_square(inputs[0])])]
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        (a,) = arrays
+        return Solve(on_error=self.on_error).compute(a, np.broadcast_to(np.eye(*a.shape[-2:], dtype=a.dtype), a.shape))
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        flipped = swapped(outputs[0])
+        return [scalar.neg(product(flipped, given[0], flipped))]
+
+
+@dataclass(frozen=True)
+class Determinant(MatrixRoutine):
+    """The determinant, or with `logarithm` two results: its sign, and the log of its size."""
+
+    logarithm: bool = False
+
+    routine = "linalg.determinant"
+
+    def __str__(self) -> str:
+        return "slogdet" if self.logarithm else "det"
+
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
+        return [TensorType(inputs[0].dtype, inputs[0].broadcastable[:-2])] * (1 + self.logarithm)
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return [Sizes(inputs[0].shape[:-2], [is_square(inputs[0])])] * (1 + self.logarithm)
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        check_square(arrays[0])
+        sign, size = np.linalg.slogdet(arrays[0])
+        return [np.where(np.isnan(size), size, sign), size] if self.logarithm else [np.linalg.det(arrays[0])]
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        g, y = given[-1], outputs[-1]
+        if g is None:
+            return [None]
+        scale = insert_axes(g if self.logarithm else scalar.mul(g, y), [y.ndim, y.ndim + 1])
+        return [scalar.mul(scale, swapped(Inverse("nan")(y.inputs[0])))]

@@ -1,0 +1,139 @@
+"""Linear algebra with NumPy's names. Axes before the last two hold stacks of matrices."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from croton.graph.errors import label
+from croton.graph.leaves import shape_of
+from croton.ops import decompositions, linalg, scalar, views
+from croton.ops.decompositions import as_row
+from croton.ops.linalg import product, swapped
+from croton.ops.transpose import insert_axes, transpose
+from croton.tensor import reductions, slinalg
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, several_axes, whole_number
+from croton.tensor.diagonals import diag, trace
+from croton.tensor.diagonals import diagonal as extract_diag
+from croton.tensor.matrices import error_choice, largest_or_zero, matrices
+from croton.tensor.products import dot
+
+__all__ = [
+    "det", "diag", "eig", "eigh", "extract_diag", "matrix_dot", "matrix_inverse", "matrix_power", "norm", "pinv", "qr",
+    "slogdet", "svd", "tensorinv", "tensorsolve", "trace",
+]  # fmt: skip
+
+
+def matrix_inverse(x: TensorLike, on_error: str = "raise") -> Tensor:
+    """The inverse. A singular matrix raises a LinAlgError, or with `on_error="nan"` gives NaNs."""
+    return linalg.Inverse(error_choice(on_error))(matrices(x, "matrix_inverse"))
+
+
+def det(x: TensorLike) -> Tensor:
+    """The determinant. Its gradient at a singular matrix is NaN."""
+    return linalg.Determinant()(matrices(x, "det"))
+
+
+def slogdet(x: TensorLike) -> list[Tensor]:
+    """The determinant's sign, and the log of its absolute value."""
+    return list(linalg.Determinant(logarithm=True).apply([matrices(x, "slogdet")]))
+
+
+def eigh(a: TensorLike, UPLO: str = "L") -> list[Tensor]:
+    """A symmetric matrix's ascending eigenvalues, and its eigenvectors as columns. `UPLO` names the triangle read."""
+    if UPLO not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
+    return list(decompositions.Eigh(UPLO == "L").apply([matrices(a, "eigh")]))
+
+
+def eig(a: TensorLike) -> list[Tensor]:
+    """The real parts of the eigenvalues and of the eigenvectors. They have no gradient."""
+    return list(decompositions.Eig().apply([matrices(a, "eig")]))
+
+
+def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """u, s and vt with `a == u * s @ vt`, or s alone. u and vt have gradients unless `full_matrices`."""
+    results = decompositions.SVD(bool(full_matrices), bool(compute_uv)).apply([matrices(a, "svd")])
+    return list(results) if compute_uv else results[0]
+
+
+def qr(a: TensorLike, mode: str = "reduced") -> Any:
+    """q and r with `a == q @ r`, or r alone for the mode "r". They have no gradient."""
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"The mode of qr must be 'reduced', 'complete' or 'r', not {mode!r}.")
+    q, r = decompositions.QR(mode == "complete").apply([matrices(a, "qr")])
+    return r if mode == "r" else [q, r]
+
+
+def pinv(a: TensorLike, rcond: float | None = None) -> Tensor:
+    """The pseudo-inverse. Singular values up to `rcond` times the largest (by default, rounding errors) count as 0."""
+    a = matrices(a, "pinv")
+    u, s, vt = svd(a, full_matrices=False)
+    rcond = 4.5 * float(np.finfo(a.dtype).eps) if rcond is None else float(rcond)
+    negligible = scalar.le(s, insert_axes(scalar.mul(largest_or_zero(s), rcond), [s.ndim - 1]))
+    inverse = product(scalar.mul(swapped(vt), as_row(scalar.where(negligible, 0, scalar.div(1, s)))), swapped(u))
+    return decompositions.PseudoInverseOf()(inverse, a)
+
+
+def matrix_dot(*args: TensorLike) -> Tensor:
+    """The `dot` of all the arguments, from left to right."""
+    return functools.reduce(dot, args)
+
+
+def matrix_power(M: TensorLike, n: int) -> Tensor:
+    """A square matrix to a fixed whole power, which may be zero or negative."""
+    exponent, base = whole_number(n, "The power of a matrix"), as_tensor_variable(M)
+    matrices(base, "matrix_power")
+    if exponent <= 0:
+        return matrix_power(matrix_inverse(base), -exponent) if exponent else linalg.identity_like(base)
+    result = base
+    for bit in bin(exponent)[3:]:
+        result = product(result, result, base) if bit == "1" else product(result, result)
+    return result
+
+
+def norm(x: TensorLike, ord: Any = None) -> Tensor:
+    """The norm of a vector or a matrix, with NumPy's choices of `ord`."""
+    x = as_tensor_variable(x)
+    if x.ndim not in (1, 2):
+        raise ValueError(f"norm needs a vector or a matrix, but {label(x)} is a {x.type}.")
+    order, sizes = float(ord) if ord in ("inf", "-inf") else ord, scalar.absolute(x)
+    if order is None or order == (2 if x.ndim == 1 else "fro"):
+        return scalar.sqrt(reductions.sum(scalar.square(scalar.mul(x, 1.0))))
+    if x.ndim == 2 and order == "nuc":
+        return reductions.sum(svd(x, compute_uv=False))
+    if isinstance(order, str) or (x.ndim == 2 and abs(order) not in (1, 2, math.inf)):
+        raise ValueError(f"A {'vector' if x.ndim == 1 else 'matrix'} has no norm of order {ord!r}.")
+    extreme = reductions.max if order > 0 else reductions.min
+    if x.ndim == 2:
+        return extreme(svd(x, compute_uv=False) if abs(order) == 2 else reductions.sum(sizes, int(abs(order) > 1)))
+    if math.isinf(order):
+        return extreme(sizes)
+    if order in (0, 1):
+        return reductions.sum(sizes if order else scalar.ne(x, 0))
+    return scalar.power(reductions.sum(scalar.power(sizes, float(order))), 1 / order)
+
+
+def _as_matrix(a: Tensor, split: int) -> Tensor:
+    sizes = shape_of(a)
+    return views.reshape(a, [views.element_count(sizes[:split]), views.element_count(sizes[split:])], (False, False))
+
+
+def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
+    """The inverse with respect to `tensordot(..., ind)`."""
+    a = as_tensor_variable(a)
+    if not 0 < ind < a.ndim:
+        raise ValueError(f"ind must be between 1 and {a.ndim - 1} for {label(a)}, not {ind}.")
+    return views.reshape(matrix_inverse(_as_matrix(a, ind)), shape_of(a)[ind:] + shape_of(a)[:ind])
+
+
+def tensorsolve(a: TensorLike, b: TensorLike, axes: Any = None) -> Tensor:
+    """The x with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` have been moved to the end."""
+    a, b = as_tensor_variable(a), as_tensor_variable(b)
+    if axes is not None:
+        moved = several_axes(axes, a.ndim)
+        a = transpose(a, [*(axis for axis in range(a.ndim) if axis not in moved), *(axis % a.ndim for axis in axes)])
+    return views.reshape(slinalg.solve(_as_matrix(a, b.ndim), views.reshape(b, [-1])), shape_of(a)[b.ndim :])

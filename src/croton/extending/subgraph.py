@@ -127,7 +127,7 @@ class _Routed(Identity):
 
 
 class _OwnGradient(Op):
-    """Gathers the adjoints of all of a subgraph's results for its rule. Its inputs are the operands, then the results."""
+    """Gathers the adjoints of a subgraph's results for its rule. Its inputs are the operands, then the results."""
 
     foldable = False
 

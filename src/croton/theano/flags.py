@@ -7,8 +7,8 @@ import difflib
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import ContextDecorator
 from typing import Any
 
 from croton.config import FLAGS, boolean, one_of, split_flags
@@ -19,9 +19,12 @@ __all__ = ["change_flags", "config"]
 
 _MODE_NAMES = {"Mode": "FAST_RUN", "ProfileMode": "FAST_RUN", "DEBUG_MODE": "DebugMode"}
 _QUICK_OPTIMIZERS = ("fast_compile", "merge", "None", "o1")
-_optimizer = one_of("fast_run", "stabilize", "unsafe", "o2", "o3", "o4", *_QUICK_OPTIMIZERS)
-_linker = one_of("cvm", "cvm_nogc", "vm", "vm_nogc", "c", "c|py", "c|py_nogc", "c&py", "py")
-_CHOOSING_A_MODE = {"optimizer": ("fast_run", _optimizer), "linker": ("cvm", _linker)}
+_CHOICES = {
+    "optimizer": one_of("fast_run", "stabilize", "unsafe", "o2", "o3", "o4", *_QUICK_OPTIMIZERS),
+    "linker": one_of("cvm", "cvm_nogc", "vm", "vm_nogc", "c", "c|py", "c|py_nogc", "c&py", "py"),
+}
+# The flags that only Theano had.
+_DEFAULTS = {"optimizer": "fast_run"} | {name: flag.default for name, flag in OBSOLETE.items()}
 
 
 def mode_name(mode: Any) -> str:
@@ -29,18 +32,16 @@ def mode_name(mode: Any) -> str:
     return _MODE_NAMES.get(str(mode), str(mode))
 
 
-def mode_for(linker: Any, optimizer: Any) -> str:
-    """The mode that does what a linker and an optimizer did."""
-    if _checked("linker", linker) == "py":
-        return "REFERENCE"
+def mode_for(optimizer: Any) -> str:
+    """The mode that does what one of Theano's optimizers did."""
     return "FAST_COMPILE" if _checked("optimizer", optimizer) in _QUICK_OPTIMIZERS else "FAST_RUN"
 
 
 def _checked(name: str, value: Any) -> Any:
-    """The value of a flag that only Theano had."""
-    default, parse = _CHOOSING_A_MODE.get(name) or (OBSOLETE[name].default, None)
     try:
-        return parse(value) if parse else boolean(value) if isinstance(default, bool) else value
+        if name in _CHOICES:
+            return _CHOICES[name](value)
+        return boolean(value) if isinstance(_DEFAULTS[name], bool) else value
     except ValueError as error:
         raise ValueError(f"The flag {name} cannot be {value!r}: {error}.") from None
 
@@ -51,12 +52,8 @@ def _dotted(name: str) -> str:
 
 
 def _unknown(name: str) -> str:
-    nearest = difflib.get_close_matches(name, [*FLAGS, *OBSOLETE, *_CHOOSING_A_MODE], n=1)
+    nearest = difflib.get_close_matches(name, [*FLAGS, *_DEFAULTS], n=1)
     return f"There is no flag {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
-
-
-def _is_known(name: str) -> bool:
-    return name in FLAGS or name in OBSOLETE or name in _CHOOSING_A_MODE
 
 
 def _from_files() -> dict[str, str]:
@@ -83,11 +80,7 @@ def _given_flags() -> dict[str, str]:
 
 def obsolete_flags() -> dict[str, str]:
     """The flags in `THEANO_FLAGS` and `.theanorc` that do nothing here, each with the reason."""
-    given = _given_flags()
-    found = {name: OBSOLETE[name].reason for name in given if name in OBSOLETE}
-    if given.get("linker", "py") != "py":
-        found["linker"] = "A function is one native routine, so nothing is left to link."
-    return found
+    return {name: OBSOLETE[name].reason for name in _given_flags() if name in OBSOLETE}
 
 
 class LegacyConfig:
@@ -100,20 +93,20 @@ class LegacyConfig:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         name = self._prefix + _dotted(attribute)
-        if name in FLAGS and name not in OBSOLETE:
+        if name in FLAGS:
             return getattr(own, name)
-        if _is_known(name):
-            return self._remembered.get(name, (_CHOOSING_A_MODE.get(name) or OBSOLETE[name])[0])
+        if name in _DEFAULTS:
+            return self._remembered.get(name, _DEFAULTS[name])
         if any(flag.startswith(f"{name}.") for flag in OBSOLETE):
             return LegacyConfig(f"{name}.", self._remembered)
         raise AttributeError(_unknown(name))
 
     def __setattr__(self, attribute: str, value: Any) -> None:
         name = self._prefix + _dotted(attribute)
-        if name in OBSOLETE or name in _CHOOSING_A_MODE:
+        if name in _DEFAULTS:
             self._remembered[name] = _checked(name, value)
-            if name in _CHOOSING_A_MODE and own.mode not in ("NanGuardMode", "DebugMode"):
-                own.mode = mode_for(self.linker, self.optimizer)
+            if name == "optimizer" and own.mode in ("FAST_RUN", "FAST_COMPILE"):
+                own.mode = mode_for(value)
         elif name in FLAGS:
             setattr(own, name, _translated(name, value))
         else:
@@ -122,31 +115,17 @@ class LegacyConfig:
     def read_environment(self) -> None:
         """Take up Theano's settings, except for flags that `CROTON_FLAGS` or the program has set."""
         chosen = {name for name, (default, _) in FLAGS.items() if getattr(own, name) != default}
-        kept = {name: getattr(own, name) for name in chosen.union(split_flags(os.environ.get("CROTON_FLAGS", "")))
-                if name in FLAGS}  # fmt: skip
-        given = _given_flags()
-        # A mode outranks a linker and an optimizer, unless it is the one that stands for them.
-        for name, value in sorted(given.items(), key=lambda item: item[0] == "mode"):
-            if not _is_known(name):
+        chosen.update(split_flags(os.environ.get("CROTON_FLAGS", "")))
+        chosen.update(["optimizer"] if "mode" in chosen else [])
+        # A mode outranks an optimizer, unless it is "Mode", which stands for the optimizer.
+        for name, value in sorted(_given_flags().items(), key=lambda item: item[0] == "mode"):
+            if name not in FLAGS and name not in _DEFAULTS:
                 warnings.warn(f"{_unknown(name)} It is ignored.", stacklevel=2)
-            elif name not in kept and (name, value) != ("mode", "Mode"):
+            elif name not in chosen and (name, value) != ("mode", "Mode"):
                 setattr(self, name, value)
-        if "mode" in kept:
-            own.mode = kept["mode"]
 
-    @contextmanager
-    def change_flags(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> Iterator[None]:
-        """Set flags inside a `with` block or a decorated function."""
-        changes = {_dotted(name): value for name, value in {**(flags or {}), **more}.items()}
-        before = {name: getattr(self, name) for name in changes}
-        before |= {"mode": own.mode} if changes.keys() & _CHOOSING_A_MODE.keys() else {}
-        try:
-            for name, value in changes.items():
-                setattr(self, name, value)
-            yield
-        finally:
-            for name in sorted(before, key=lambda name: name == "mode"):
-                setattr(self, name, before[name])
+    def change_flags(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> change_flags:
+        return change_flags(flags, **more)
 
     def __repr__(self) -> str:
         return repr(own)
@@ -161,4 +140,31 @@ def _translated(name: str, value: Any) -> Any:
 
 
 config = LegacyConfig()
-change_flags = config.change_flags
+
+
+class change_flags(ContextDecorator):
+    """Set flags inside a `with` block or a decorated function.
+
+    PyMC3 pickles these, drops some without leaving them and leaves others twice, so a generator will not do.
+    """
+
+    def __init__(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        self._changes = {_dotted(name): value for name, value in {**(flags or {}), **more}.items()}
+
+    def _recreate_cm(self) -> change_flags:
+        return change_flags(self._changes)
+
+    def __enter__(self) -> None:
+        self._before = {name: getattr(config, name) for name in self._changes}
+        if "optimizer" in self._before:
+            self._before["mode"] = self._before.pop("mode", own.mode)  # last, since an optimizer sets the mode
+        try:
+            for name, value in self._changes.items():
+                setattr(config, name, value)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        for name, value in self._before.items():
+            setattr(config, name, value)

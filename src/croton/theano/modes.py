@@ -13,11 +13,11 @@ __all__ = ["FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "get_default_mode", 
 
 
 class Mode:
-    """A linker and an optimizer, which together stand for one of Croton's modes."""
+    """One of Croton's modes, chosen by Theano's optimizer. The linker no longer matters."""
 
     def __init__(self, linker: Any = None, optimizer: Any = "default") -> None:
         optimizer = flags.config.optimizer if optimizer == "default" else optimizer
-        self._name = flags.mode_for(linker or flags.config.linker, optimizer)
+        self._name = flags.mode_for(optimizer)
 
     def __str__(self) -> str:
         return self._name

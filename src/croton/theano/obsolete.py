@@ -21,6 +21,7 @@ _BY_REASON: dict[str, dict[str, Any]] = {
     "Buffers are planned when a function is compiled, and reused from call to call.": {
         "allow_gc": True, "scan.allow_gc": False, "scan.allow_output_prealloc": True, "vm.lazy": None,
     },
+    "A function is one native routine, so nothing is left to link.": {"linker": "cvm"},
     "Croton takes GPU memory as it needs it.": _all(0, "lib.cnmem gpuarray.preallocate"),
     "Croton finds BLAS and LAPACK through SciPy.": {"blas.ldflags": "", "blas.check_openmp": True},
     "Croton has its own vector exp, log and tanh.": {"lib.amdlibm": False, "lib.amblibm": False},

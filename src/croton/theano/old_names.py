@@ -1,4 +1,4 @@
-"""Names that Python and NumPy have removed, and that programs of Theano's time use."""
+"""Names that Python, NumPy and SciPy have removed, and that programs of Theano's time use."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import math
 import sys
 import time
 import warnings
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
@@ -68,8 +70,29 @@ def _add_missing(module: ModuleType, names: dict[str, Any]) -> None:
     vars(module).update({name: value for name, value in names.items() if name not in vars(module)})
 
 
+# These take long to import, so each gets its names when a program asks for it.
+_ON_IMPORT: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "numpy.testing": lambda module: {"Tester": _Tester},
+    "scipy.signal": lambda module: {"gaussian": module.windows.gaussian},
+}
+
+
+class _AfterImport:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _ON_IMPORT else None
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_add(module: ModuleType) -> None:
+                execute(module)
+                _add_missing(module, _ON_IMPORT[name](module))
+
+            spec.loader.exec_module = execute_and_add  # type: ignore[method-assign]
+        return spec
+
+
 def _module(name: str, **contents: Any) -> ModuleType:
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
+    module = importlib.util.module_from_spec(ModuleSpec(name, None))
     vars(module).update(contents)
     return sys.modules.setdefault(name, module)
 
@@ -77,15 +100,18 @@ def _module(name: str, **contents: Any) -> ModuleType:
 def restore_old_names() -> None:
     """Put the removed names back, for the rest of this process. A name that still exists is left as it is."""
     import inspect
-
-    import numpy.testing
+    import pkgutil
 
     _add_missing(np, _numpy_names())
-    _add_missing(numpy.testing, {"Tester": _Tester})
+    for name, names_for in _ON_IMPORT.items():
+        if name in sys.modules:
+            _add_missing(sys.modules[name], names_for(sys.modules[name]))
+    if not any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _AfterImport())
     _add_missing(time, {"clock": time.process_time})
     _add_missing(collections, {name: getattr(collections.abc, name) for name in _COLLECTIONS.split()})
     _add_missing(inspect, {"getargspec": lambda function: _ArgSpec(*inspect.getfullargspec(function)[:4])})
     # Where NumPy still has this package, importing it fails beside today's setuptools.
     _add_missing(np, {"distutils": _module("numpy.distutils")})
     if "pkg_resources" not in sys.modules and importlib.util.find_spec("pkg_resources") is None:
-        _module("pkg_resources", get_distribution=_distribution)
+        _module("pkg_resources", get_distribution=_distribution, resource_string=pkgutil.get_data)

@@ -11,6 +11,8 @@ from croton.graph.types import Array
 
 
 class DeviceCopy(Protocol):
+    shape: tuple[int, ...]
+
     def to_host(self) -> Array: ...
 
 
@@ -30,10 +32,21 @@ class Storage:
         self.copies: list[Any] = [native_layout(value), None]
         self.turn = ctypes.c_int64(0)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Known without a transfer."""
+        host, copy = self.copies
+        return tuple((copy if host is None else host).shape)
+
     def get(self) -> Array:
-        if self.copies[0] is None:
-            self.copies[0] = self.copies[1].to_host()
-        host: Array = self.copies[0]
+        host: Array
+        host, copy = self.copies
+        while host is None:
+            host = copy.to_host()
+            if self.copies[1] is copy:
+                self.copies[0] = host
+            else:  # another thread changed the value, perhaps in place, while it was coming down
+                host, copy = self.copies
         return host
 
     def set(self, value: Array) -> None:
@@ -41,6 +54,16 @@ class Storage:
 
     def set_on_device(self, copy: DeviceCopy) -> None:
         self.copies[:] = None, copy
+
+    def add_device_copy(self, host: Array, copy: DeviceCopy) -> None:
+        """Keep an uploaded copy of `host`, unless the value has changed since."""
+        if self.copies[0] is host:
+            self.copies[1] = copy
+
+    def take_turn(self, epoch: int) -> bool:
+        """Whether the turn was free. Python cannot switch threads inside the one statement that reads and writes it."""
+        before, self.turn.value = self.turn.value, epoch
+        return before != epoch
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.get(),)

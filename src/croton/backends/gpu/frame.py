@@ -1,0 +1,252 @@
+"""The state of one call: where each value is, and every transfer, launch and wait that changes that.
+
+The *pack* is one piece of device memory. It holds the status, the scalars that kernels compute and the small results,
+so that whichever of them are ready come down in one read.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.backends.description import Failure, Site
+from croton.backends.gpu.counting import TO_DEVICE, TO_HOST, Counts, Recorder, Transfer
+from croton.backends.gpu.device import Device, Region, aligned
+from croton.backends.gpu.printer import MASK_BITS, Entry, Source
+from croton.backends.gpu.words import from_word
+from croton.graph.types import Array
+from croton.schedule.expressions import Poly
+from croton.schedule.program import Buffer, Slot, Step, Tensor
+
+STATUS_BYTES = 32
+SMALL_BYTES = 1 << 16  # up to about this size, a transfer's time is mostly the time to start it
+
+
+class Cell:
+    """The contents of a buffer: valid in `host`, in `region`, in both, or not yet written."""
+
+    __slots__ = ("bring", "host", "is_output", "region", "size")
+
+    def __init__(self, size: int = 0, host: Array | None = None, region: Region | None = None) -> None:
+        self.size, self.host, self.region = size, host, region
+        self.bring: Callable[[Frame], Region] | None = None  # how an input or a constant gets to the device
+        self.is_output = False
+
+
+class Cells(dict[Buffer, Cell]):
+    def __missing__(self, buffer: Buffer) -> Cell:
+        if buffer.memory is not None and buffer.memory is not buffer:
+            cell = self[buffer.memory]
+        else:
+            cell = Cell()
+        self[buffer] = cell
+        return cell
+
+
+class Frame:
+    def __init__(self, source: Source, counts: Counts, recorder: Recorder | None, words: dict[Slot, int]) -> None:
+        self.device: Device = source.device
+        self.counts, self.recorder, self._sites = counts, recorder, source.sites
+        self.step: Step | None = None  # the one that is running
+        self.cells = Cells()
+        self.words = words  # the scalars that are on the host
+        self.positions: dict[Slot, int] = {}  # and where the others are in the pack
+        self.unchecked = False  # whether a kernel may have failed since the status was read
+        self.postponed: list[Callable[[], None]] | None = None  # if set, work is listed here and not started
+        self.pack: Region
+        self._used = self._words_end = STATUS_BYTES
+        self._room_for_results = SMALL_BYTES
+        self._users: Counter[int] = Counter()
+        self._free: list[int] = []
+
+    def issue(self, transfer: Transfer | None, action: Callable[..., Any], *arguments: Any) -> None:
+        """Give the device a transfer, or work of its own."""
+        step = self.step
+
+        def start() -> None:
+            self.counts.note(transfer)
+            if self.recorder is None:
+                action(*arguments)
+            else:
+                self.recorder.issue(step, transfer, action, arguments)
+
+        if transfer is None and self.postponed is not None:
+            self.postponed.append(start)
+        else:
+            start()
+
+    def wait(self) -> None:
+        self.counts.synchronisations += 1
+        if self.recorder is None:
+            self.device.wait()
+        else:
+            self.recorder.wait()
+
+    def allocate(self, size: int) -> Region:
+        try:
+            return self.device.allocate(size)
+        except MemoryError:
+            message = f"The device {self.device.name} has not enough free memory for an array of {{:,}} bytes."
+            origins = self.step.operations[0].origins if self.step and self.step.operations else ()
+            raise Failure(Site(MemoryError, message, origins), [size]) from None
+
+    def upload(self, array: Array, reason: str) -> Region:
+        region = self.allocate(array.nbytes)
+        if array.size:
+            self.issue(Transfer(TO_DEVICE, array.nbytes, reason), self.device.upload, region, array)
+        return region
+
+    def duplicate(self, region: Region, size: int, capacity: int = 0) -> Region:
+        copy = self.allocate(max(size, capacity))
+        self.copy(copy, region, size)
+        return copy
+
+    def copy(self, target: Region, source: Region, size: int) -> None:
+        if size:
+            self.issue(None, self.device.copy, target, source, size)
+
+    # Arrays
+
+    def room_in_pack(self, size: int) -> Region | None:
+        size = aligned(size)
+        if size > self._room_for_results:
+            return None
+        self._room_for_results -= size
+        self._used += size
+        return Region(self.pack.memory, self._used - size, size)
+
+    def region(self, cell: Cell) -> Region:
+        """A buffer's memory on the device, with its contents if it has any."""
+        if cell.region is None:
+            if cell.bring is not None:
+                cell.region = cell.bring(self)
+            elif cell.host is not None:
+                cell.region = self.upload(cell.host, "a value from the CPU is used on the device")
+            else:
+                cell.region = (cell.is_output and self.room_in_pack(cell.size)) or self.allocate(cell.size)
+        return cell.region
+
+    def region_to_write(self, cell: Cell) -> Region:
+        region, cell.host = self.region(cell), None
+        return region
+
+    # Scalars
+
+    def new_position(self) -> int:
+        if self._free:
+            return self._free.pop()
+        self._used = self._words_end = self._used + 8
+        return self._used // 8 - 1
+
+    def word_region(self, position: int) -> Region:
+        return Region(self.pack.memory, 8 * position, 8)
+
+    def set_word(self, slot: Slot, word: int) -> None:
+        self.words[slot] = word
+        if slot in self.positions:
+            self._release(self.positions.pop(slot))
+
+    def set_position(self, slot: Slot, position: int) -> None:
+        """Slots may share a position, so copying a scalar costs the device nothing."""
+        self._users[position] += 1
+        self.set_word(slot, 0)
+        del self.words[slot]
+        self.positions[slot] = position
+
+    def _release(self, position: int) -> None:
+        self._users[position] -= 1
+        if not self._users[position]:
+            self._free.append(position)
+
+    def word(self, slot: Slot, reason: str = "a size was computed on the device") -> int:
+        if slot in self.positions:
+            self.fetch([], reason)
+        return self.words[slot]
+
+    def poly(self, poly: Poly) -> int:
+        """The value of a polynomial in slots."""
+        total = 0
+        for atoms, number in poly.terms.items():
+            for atom in atoms:
+                number *= self.word(atom.detail)
+            total += number
+        return total
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        return tuple([self.word(size) for size in tensor.shape])
+
+    def host_array(self, tensor: Tensor) -> Array:
+        """A value that has been fetched."""
+        place = tensor.place
+        if isinstance(place, Slot):
+            scalar: Array = from_word(self.words[place], place.dtype)
+            return scalar
+        shape, host = self.shape(tensor), self.cells[place].host
+        if host is None:
+            assert not math.prod(shape)
+            return np.empty(shape, place.dtype)
+        return host.reshape(-1).view(place.dtype).reshape(shape)
+
+    def fetch(self, cells: Iterable[Cell], reason: str) -> None:
+        """Bring down some buffers, with every scalar and the status, in one wait. Raise if a kernel has failed."""
+        wanted = {cell: cell.region for cell in cells if cell.host is None and cell.region and cell.size}
+        packed = {cell: region for cell, region in wanted.items() if region.memory is self.pack.memory}
+        reads_pack = bool(packed or self.positions or self.unchecked)
+        if not wanted and not reads_pack:
+            return
+        for cell, region in wanted.items():
+            if cell not in packed and (reads_pack or len(wanted) > 1) and (room := self.room_in_pack(cell.size)):
+                self.copy(room, region, cell.size)
+                packed[cell] = room
+        arrays = {cell: self._download(cell.size, wanted[cell], reason) for cell in wanted if cell not in packed}
+        end = max([self._words_end, *(region.offset + region.size for region in packed.values())])
+        pack = self._download(end, self.pack, reason) if reads_pack or packed else None
+        self.wait()
+        if pack is not None:
+            self._read_words(pack.view("int64"))
+            arrays |= {cell: pack[at.offset : at.offset + cell.size].copy() for cell, at in packed.items()}
+        for cell, array in arrays.items():
+            cell.host = array
+
+    def _download(self, size: int, region: Region, reason: str) -> Array:
+        array = np.empty(size, "uint8")
+        self.issue(Transfer(TO_HOST, size, reason), self.device.download, array, region)
+        return array
+
+    def _read_words(self, words: Array) -> None:
+        if site := int(words[0]):
+            raise Failure(self._sites[site - 1], words[1:3].tolist())
+        self.unchecked = False
+        for slot, position in list(self.positions.items()):
+            self.set_word(slot, int(words[position]))
+
+    # Kernels
+
+    def launch(self, entry: Entry, groups: int, extras: Sequence[int] = ()) -> None:
+        memories, words = [self.pack.memory], []
+        for buffer in entry.buffers:
+            cell = self.cells[buffer]
+            region = self.region_to_write(cell) if buffer in entry.written else cell.region or self.region(cell)
+            memories.append(region.memory)
+            words.append(region.offset)
+        masks = [0] * -(-len(entry.reads) // MASK_BITS)
+        for k, slot in enumerate(entry.reads):
+            if slot in self.positions:
+                masks[k // MASK_BITS] |= 1 << k % MASK_BITS
+                words.append(self.positions[slot])
+            else:
+                words.append(self.words.get(slot, 0))
+        # A scalar is always written to a fresh position, which no thread of this launch reads.
+        fresh = [self.new_position() for _ in entry.writes]
+        words += [*masks, *fresh, *entry.constants, *extras]
+        if entry.spilled:
+            table = self.upload(np.array(words, "int64"), "a kernel has more numbers than its parameters can hold")
+            memories, words = [*memories, table.memory], []
+        self.issue(None, self.device.launch, entry.kernel, groups, memories, words)
+        self.unchecked |= entry.can_fail
+        for slot, position in zip(entry.writes, fresh):
+            self.set_position(slot, position)

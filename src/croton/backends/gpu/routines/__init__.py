@@ -1,0 +1,17 @@
+"""Device forms of External Ops. An Op that has none here runs on the CPU, between transfers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from croton.backends.gpu.nests import Action
+from croton.backends.gpu.printer import Source
+from croton.backends.gpu.routines.cumulative import prepare_running_sum
+from croton.backends.gpu.routines.random import prepare_mrg_uniform
+from croton.schedule.program import Call
+
+# By the Op's `routine`.
+ROUTINES: dict[str | None, Callable[[Source, Call], Action]] = {
+    "cumulative.sum": prepare_running_sum,
+    "random.mrg_uniform": prepare_mrg_uniform,
+}

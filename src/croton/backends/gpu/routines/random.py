@@ -1,0 +1,37 @@
+"""MRG31k3p on the device: a thread for each stream, and the same numbers as on the CPU."""
+
+from __future__ import annotations
+
+from croton.backends.gpu.device import GROUP
+from croton.backends.gpu.dialects import C_TYPES, literal
+from croton.backends.gpu.frame import Frame
+from croton.backends.gpu.nests import Action
+from croton.backends.gpu.printer import Printer, Source
+from croton.ops.random import MODULI, MULTIPLIERS, STATE_WORDS, UNIT
+from croton.schedule.program import Buffer, Call
+
+
+def prepare_mrg_uniform(source: Source, step: Call) -> Action:
+    (state, _), (following, numbers), out = step.arguments, step.results, Printer(source, ["streams", "count"])
+    assert isinstance(state.place, Buffer) and isinstance(following.place, Buffer) and isinstance(numbers.place, Buffer)
+    old, new, drawn = out.buffer(state.place), out.buffer(following.place, True), out.buffer(numbers.place, True)
+    dtype, words = numbers.place.dtype, range(STATE_WORDS)
+    out.add("const i64 stream = BLOCK * GROUP + THREAD;", "if (stream >= streams) return;")
+    out.add(*[f"i64 x{k} = {old}[stream * {STATE_WORDS} + {k}];" for k in words])
+    out.add("for (i64 k = stream; k < count; k += streams) {")
+    for first, modulus, multipliers in zip((0, 3), MODULI, MULTIPLIERS):
+        total = " + ".join(f"x{first + k} * {multiplier}" for k, multiplier in enumerate(multipliers))
+        out.add(
+            f"const i64 r{first} = ({total}) % {modulus};", f"x{first + 2} = x{first + 1}; x{first + 1} = x{first};"
+        )
+        out.add(f"x{first} = r{first} < 0 ? r{first} + {modulus} : r{first};")
+    combined = f"({C_TYPES[dtype]})(x0 - x3 + (x0 > x3 ? 0 : {MODULI[0]}))"
+    out.add(f"{drawn}[k] = {combined} * {literal(UNIT[dtype], dtype)};", "}")
+    out.add(*[f"{new}[stream * {STATE_WORDS} + {k}] = (i32)x{k};" for k in words])
+    entry = out.finish("mrg_uniform")
+
+    def run(frame: Frame) -> None:
+        streams, (count,) = frame.shape(state)[0], frame.shape(numbers)
+        frame.launch(entry, -(-streams // GROUP), [streams, count])
+
+    return run

@@ -1,0 +1,5 @@
+"""Running a function on a GPU."""
+
+from croton.compile.device.runner import DeviceRunner
+
+__all__ = ["DeviceRunner"]

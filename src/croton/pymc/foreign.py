@@ -1,0 +1,173 @@
+"""The parts of a PyTensor graph that stay in Python: Ops with no rule, and values that are not real arrays.
+
+Note [Objects travel by handle]
+Our graphs carry only numbers. A random generator, a sparse matrix or a complex array is kept in a list that lasts for one
+call, and the graph carries its position there as an int64 scalar. So it passes through loops and branches like any value.
+"""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op as TheirOp
+
+from croton.graph import leaves
+from croton.graph.nodes import Node
+from croton.graph.op import Sizes
+from croton.graph.traverse import toposort
+from croton.graph.types import DTYPES, Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops.external import External
+from croton.ops.sizes import as_size
+from croton.tensor.conversion import Tensor
+
+_HANDLE = leaves.SIZE_TYPE
+_DENSE_TYPES = ("TensorType", "ScalarType", "XTensorType")
+
+
+@dataclass(eq=False)
+class Held:
+    """A constant that is not a real array, such as None or a sparse matrix."""
+
+    value: Any
+
+
+class _Objects(threading.local):
+    kept: list[Any]
+
+
+_objects = _Objects()
+
+
+def is_numeric(variable: Any) -> bool:
+    """Whether one of PyTensor's variables is a dense array of a dtype that we have."""
+    return type(variable.type).__name__ in _DENSE_TYPES and variable.type.dtype in DTYPES
+
+
+def static_shape(variable: Any) -> tuple[int | None, ...]:
+    return tuple(getattr(variable.type, "shape", ())) if is_numeric(variable) else ()
+
+
+def type_for(variable: Any) -> TensorType:
+    if not is_numeric(variable):
+        return _HANDLE
+    return TensorType(variable.type.dtype, [size == 1 for size in static_shape(variable)])
+
+
+def _encoded(variable: Any, value: Any) -> Any:
+    if is_numeric(variable):
+        return value
+    _objects.kept.append(value)
+    return np.int64(len(_objects.kept) - 1)
+
+
+def _decoded(variable: Any, array: Array) -> Any:
+    if not is_numeric(variable):
+        return _objects.kept[int(array)]
+    return array[()] if type(variable.type).__name__ == "ScalarType" else array
+
+
+@contextmanager
+def one_call() -> Iterator[None]:
+    """The span for which handles are valid."""
+    outer, _objects.kept = getattr(_objects, "kept", []), []
+    try:
+        yield
+    finally:
+        _objects.kept = outer
+
+
+def with_objects(call: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[Any]]:
+    """`call`, taking and giving values of the kinds of PyTensor's variables. See Note [Objects travel by handle]."""
+
+    def wrapped(*values: Any) -> list[Any]:
+        with one_call():
+            return list(map(_decoded, outputs, call(*map(_encoded, inputs, values))))
+
+    return wrapped
+
+
+class _Thunk:
+    """One node's own implementation, made when it first runs. PyTensor's Ops are not re-entrant, so calls take turns."""
+
+    def __init__(self, node: Any) -> None:
+        self.node = Apply(node.op, [x.type() for x in node.inputs], [x.type() for x in node.outputs])
+        self._turn = threading.RLock()
+        self._cells: dict[Any, list[Any]] = {x: [None] for x in (*self.node.inputs, *self.node.outputs)}
+        self._run: Any = None
+
+    def __call__(self, values: Sequence[Any]) -> list[Any]:
+        node, cells = self.node, self._cells
+        with self._turn:
+            if self._run is None:
+                language = None if type(node.op).perform is TheirOp.perform else "py"
+                self._run = node.op.make_thunk(node, cells, {x: [x.owner is None] for x in cells}, [], impl=language)
+            for variable, value in zip(node.inputs, values):
+                cells[variable][0] = value
+            try:
+                self._run()
+                return [cells[x][0] for x in node.outputs]
+            finally:
+                for cell in cells.values():
+                    cell[0] = None
+
+
+@dataclass(frozen=True)
+class Perform(External):
+    """One of PyTensor's Ops, called back. Its operands are those not in `held`, then any sizes of the last result."""
+
+    op: Any
+    input_types: tuple[Any, ...]
+    held: tuple[Held | None, ...]
+    node: Any = field(compare=False, repr=False)
+    thunk: _Thunk = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return str(self.op)
+
+    @property
+    def carries_objects(self) -> bool:
+        travelling = [x for x, held in zip(self.node.inputs, self.held) if held is None]
+        return not all(map(is_numeric, (*travelling, *self.node.outputs)))
+
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
+        return [type_for(x) for x in self.node.outputs]
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        shapes: list[Sequence[Any]] = [
+            [None if size is None else leaves.constant(int(size), "int64") for size in static_shape(x)]
+            for x in self.node.outputs
+        ]
+        if promised := inputs[self.held.count(None) :]:
+            shapes[-1] = [fixed or as_size(size) for fixed, size in zip(shapes[-1], promised)]
+        return [Sizes(shape) for shape in shapes]
+
+    def compute(self, *arrays: Array) -> Sequence[Any]:
+        given = iter(arrays)
+        values = [held.value if held else _decoded(x, next(given)) for x, held in zip(self.node.inputs, self.held)]
+        for positions in self.op.destroy_map.values():
+            values[positions[0]] = copy.deepcopy(values[positions[0]])
+        return list(map(_encoded, self.node.outputs, self.thunk(values)))
+
+    def derivatives(
+        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
+    ) -> list[V | None]:
+        raise NotImplementedError(f"Only PyTensor knows the derivative of {self}.")
+
+
+def performed(node: Any, operands: Sequence[Any], last_sizes: Sequence[Tensor] | None = None) -> list[Tensor]:
+    held = tuple(x if isinstance(x, Held) else None for x in operands)
+    op = Perform(node.op, tuple(x.type for x in node.inputs), held, node, _Thunk(node))
+    return list(op.apply([*(x for x in operands if not isinstance(x, Held)), *(last_sizes or ())]))
+
+
+def python_ops(outputs: Iterable[Tensor]) -> list[Perform]:
+    """The Ops behind our variables that run in Python."""
+    return list(dict.fromkeys(x.op for x in toposort(outputs) if type(x.op) is Perform))

@@ -1,0 +1,74 @@
+"""The PyTensor mode "CROTON"."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from pytensor.compile import mode as modes
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.basic import JITLinker
+
+from croton.compile import function
+from croton.pymc import rules  # noqa: F401
+from croton.pymc.foreign import Held, is_numeric, python_ops, static_shape, type_for, with_objects
+from croton.pymc.translate import Translator, with_sizes
+
+
+def compile_graph(inputs: Sequence[Any], outputs: Sequence[Any], **options: Any) -> Callable[..., list[Any]]:
+    """PyTensor's variables as a callable, which takes and gives their kinds of value. `options` are `function`'s."""
+    arguments = [type_for(x)(x.name) for x in inputs]
+    translator = Translator({x: with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)})
+    results = translator.translate(outputs)
+    if held := {k: x for k, x in enumerate(results) if isinstance(x, Held)}:
+        rest = compile_graph(inputs, [x for k, x in enumerate(outputs) if k not in held], **options)
+        return lambda *values: _with_held(rest(*values), held)
+    compiled = function(arguments, results, on_unused_input="ignore", **options)
+    is_plain = all(map(is_numeric, inputs)) and all(is_numeric(x) and hasattr(x.type, "shape") for x in outputs)
+    if is_plain and not any(op.carries_objects for op in python_ops(results)):
+        return compiled.__call__
+    return with_objects(compiled, inputs, outputs)
+
+
+def _with_held(results: list[Any], held: dict[int, Held]) -> list[Any]:
+    for position, x in held.items():
+        results.insert(position, x.value)
+    return results
+
+
+class CrotonLinker(JITLinker):  # type: ignore[misc]
+    """Compiles a whole graph to one native routine. Our own passes simplify it, so it asks for none of PyTensor's."""
+
+    required_rewrites = ()
+    # These do harm or make Ops that only other back ends have, even if the user asks for "fast_run".
+    incompatible_rewrites = (
+        "cxx_only", "BlasOpt", "fusion", "inplace", "local_careduce_fusion", "minimum_compile", "random_make_inplace",
+        "scan", "local_uint_constant_indices",
+    )  # fmt: skip
+
+    def fgraph_convert(self, fgraph: Any, **_: Any) -> Any:
+        return fgraph
+
+    def jit_compile(self, fgraph: Any) -> Callable[..., list[Any]]:
+        return compile_graph(fgraph.inputs, fgraph.outputs, name=getattr(fgraph, "name", None))
+
+    def create_thunk_inputs(self, storage_map: Any) -> list[Any]:
+        return [storage_map[x] for x in self.fgraph.inputs]
+
+    def create_jitable_thunk(
+        self, compute_map: Any, order: Any, input_storage: Any, output_storage: Any, storage_map: Any
+    ) -> tuple[list[Any], list[Any], Any]:
+        """The thunk hands its results straight back, and leaves errors as they are, with the user's line."""
+        call, cells, content = self.jit_compile(self.fgraph), self.create_thunk_inputs(storage_map), itemgetter(0)
+
+        def thunk() -> list[Any]:
+            return call(*map(content, cells))
+
+        vars(thunk).update(inputs=cells, outputs=output_storage, lazy=False, need_update_inputs=True)
+        return [thunk], order[-1:], call
+
+
+MODE = modes.Mode(CrotonLinker(), RewriteDatabaseQuery(include=[]))
+modes.register_linker("croton", CrotonLinker())
+modes.register_mode("CROTON", MODE)

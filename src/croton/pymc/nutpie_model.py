@@ -1,0 +1,176 @@
+"""A density in the forms that nutpie takes: as C pointers through a private class, or else as Python functions."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from croton.backends.cpu.ir import Cell, Value
+from croton.backends.cpu.pointer import CFunction, Target
+from croton.compile import function
+from croton.compile.pointer import c_function
+from croton.graph.types import Array
+from croton.pymc.density import Density
+from croton.pymc.foreign import one_call, python_ops
+
+# nutpie's statuses. It treats each as a divergence.
+_FAILED, _GRADIENT_NOT_FINITE, _DENSITY_NOT_FINITE = 1, 3, 4
+
+
+def _end_to_end(start: Value, shapes: Sequence[tuple[int, ...]]) -> list[Target]:
+    counts = [math.prod(shape) for shape in shapes]
+    return [(start.at(offset, "float64"), count) for offset, count in zip(accumulate(counts, initial=0), counts)]
+
+
+def _flat(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([np.ravel(x) for x in arrays], dtype="float64")
+
+
+class NutpieModel:
+    """`start` gives a starting point for a seed, and `point` is one."""
+
+    def __init__(
+        self, model: Any, start: Callable[[Any], list[Array]], point: list[Array], var_names: Sequence[str] | None
+    ) -> None:
+        density, self._model, self._start = Density(model, point), model, start
+        outputs, recorded = density.value_and_gradient(), density.recorded(var_names)
+        self._shapes, self._size = density.shapes, sum(map(math.prod, density.shapes))
+        self._carries_objects = any(op.carries_objects for op in python_ops([*outputs, *recorded.values()]))
+        options: dict[str, Any] = {"on_unused_input": "ignore", "device": "cpu", "mode": "FAST_RUN", "profile": False}
+        self.logp = function(density.inputs, outputs, name="logp", **options)
+        self._expand = function(density.inputs, list(recorded.values()), name="draw", **options)
+        # A first call from Python raises the errors that nutpie would only count as divergences.
+        self._call(self.logp, _flat(point))
+        self._recorded = {name: x.shape for name, x in zip(recorded, self._call(self._expand, _flat(point)))}
+
+    def _call(self, compiled: Any, flat: Array) -> list[Array]:
+        ends = accumulate(map(math.prod, self._shapes[:-1]))
+        arguments = [part.reshape(shape) for part, shape in zip(np.split(flat, list(ends)), self._shapes)]
+        with one_call():
+            results: list[Array] = compiled(*arguments)
+        return results
+
+    def compiled(self) -> Any:
+        if self._carries_objects:  # they live in Python, as the Ops that make them run there
+            return self._through_python()
+        try:
+            return self._through_pointers()
+        except (ImportError, AttributeError, TypeError) as error:
+            warnings.warn(
+                f"This nutpie's private CompiledPyMCModel is not the one that Croton knows ({error}). "
+                "Using nutpie's public from_pyfunc instead, which is slower: its chains share the GIL.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+            return self._through_python()
+
+    def _labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The dims of each recorded variable, and the coordinates of each dim."""
+        import pandas as pd
+
+        model = self._model
+        coords = {
+            name: pd.RangeIndex(int(model.dim_lengths[name].eval())) if labels is None else pd.Index(labels)
+            for name, labels in model.coords.items()
+        }
+        coords["unconstrained_parameter"] = pd.Index(
+            "_".join([x.name, ".".join(map(str, place))]) if place else x.name
+            for x, shape in zip(model.value_vars, self._shapes)
+            for place in np.ndindex(shape)
+        )
+        dims = {
+            name: tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(names))
+            for name, names in model.named_vars_to_dims.items()
+            if name in self._recorded
+        }
+        return dims, coords
+
+    def _transformed_names(self) -> list[str]:
+        return [x.name for x in self._model.value_vars if x.name != self._model.values_to_rvs[x].name]
+
+    def _through_pointers(self) -> Any:
+        from nutpie.compile_pymc import CompiledPyMCModel
+
+        (dims, coords), shapes = self._labels(), list(self._recorded.values())
+        ends = list(accumulate(map(math.prod, shapes), initial=0))
+        fields = {
+            "compiled_logp_func": c_function(self.logp, "int64", ["int64", *["ptr"] * 4], self._write_logp),
+            "compiled_expand_func": c_function(self._expand, "int64", ["int64"] * 2 + ["ptr"] * 3, self._write_expand),
+            "initial_point_func": lambda seed: _flat(self._start(seed)),
+            "shared_data": {},
+            "user_data": np.zeros(1),
+            "n_expanded": ends[-1],
+            "shape_info": (list(self._recorded), list(map(slice, ends, ends[1:])), shapes),
+            "logp_func": self.logp,
+            "expand_func": self._expand,
+            "_n_dim": self._size,
+            "_shapes": self._recorded,
+            "_coords": coords,
+            "dims": dims,
+        }
+        newer = {"shared_var_keys": {}, "reparameterized_names": self._transformed_names()}
+        names = {field.name for field in dataclasses.fields(CompiledPyMCModel)}
+        compiled = CompiledPyMCModel(**fields, **{name: value for name, value in newer.items() if name in names})
+        compiled._make_model(np.zeros(self._size))  # so that a change in what it expects shows here
+        return compiled
+
+    def _write_logp(self, c: CFunction) -> None:
+        f = c.function
+        count, values, gradient, density, _ = f.parameters
+        with f.when(count.ne(self._size), rare=True):
+            f.ret(f.constant(-1))
+        targets = [(density, 1), *_end_to_end(gradient, self._shapes)]
+        c.run(values, self._shapes, targets, lambda: f.ret(f.constant(_FAILED)))
+        # x - x is 0 for a finite x, and NaN otherwise.
+        wide, whole = Cell(f.constant(0, "float64", 8)), self._size & -8
+        with f.loop(0, whole, 8) as k:
+            slopes = gradient.at(k, "float64").load("float64", 8)
+            wide.set(wide.get() + (slopes - slopes))
+        rest = [gradient.at(k, "float64").load("float64") for k in range(whole, self._size)]
+        for status, numbers in (
+            (_GRADIENT_NOT_FINITE, [wide.get(), *rest]),
+            (_DENSITY_NOT_FINITE, [density.load("float64")]),
+        ):
+            for x in numbers:
+                with f.when((x - x).ne(0).any(), rare=True):
+                    f.ret(f.constant(status))
+        f.ret(f.constant(0))
+
+    def _write_expand(self, c: CFunction) -> None:
+        f, shapes = c.function, list(self._recorded.values())
+        count, room, values, draw, _ = f.parameters
+        with f.when(count.ne(self._size) | room.ne(sum(map(math.prod, shapes))), rare=True):
+            f.ret(f.constant(-1))
+        c.run(values, self._shapes, _end_to_end(draw, shapes), lambda: f.ret(f.constant(-2)))
+        f.ret(f.constant(0))
+
+    def _through_python(self) -> Any:
+        from nutpie.compiled_pyfunc import from_pyfunc
+
+        def logp(flat: Array) -> tuple[float, Array]:
+            density, *slopes = self._call(self.logp, flat)
+            return float(density), _flat(slopes)
+
+        def expand(flat: Array) -> dict[str, Array]:
+            return dict(zip(self._recorded, self._call(self._expand, flat)))
+
+        (dims, coords), takes = self._labels(), inspect.signature(from_pyfunc).parameters
+        return from_pyfunc(
+            self._size,
+            lambda: logp,
+            lambda *seeds: expand,
+            [np.dtype("float64")] * len(self._recorded),
+            list(self._recorded.values()),
+            list(self._recorded),
+            coords=coords,
+            dims=dims,
+            make_initial_point_fn=lambda seed: _flat(self._start(seed)),
+            **({"reparameterized_names": self._transformed_names()} if "reparameterized_names" in takes else {}),
+        )

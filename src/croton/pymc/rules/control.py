@@ -1,0 +1,167 @@
+"""Checks, gradient marks, inner graphs, branches and loops."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.rewriting.utils import rewrite_graph
+
+from croton.graph import leaves
+from croton.graph.nodes import Node
+from croton.graph.value import V
+from croton.ops import scalar, views
+from croton.ops.branch import ifelse
+from croton.ops.checks import GradientMark, Identity, require
+from croton.ops.elementwise import cast
+from croton.ops.loop import LoopParts, Scope, new_scope
+from croton.ops.slices import WHOLE, SliceUpdate, sliced
+from croton.ops.transpose import insert_axes
+from croton.pymc.foreign import Held, is_numeric
+from croton.pymc.translate import Translator, Unsupported, rule
+from croton.tensor.conversion import Tensor
+
+_SHORTENED = "A scan's buffer has {} rows where its steps need {}. Croton runs scans without PyTensor's scan rewrites."
+
+
+@dataclass(frozen=True)
+class OwnGradient(Identity):
+    """A value whose gradient was given in PyTensor's terms, so that only PyTensor may differentiate it."""
+
+    def __str__(self) -> str:
+        return "own_gradient"
+
+    def fold(self, x: Node) -> Node:
+        return x
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        raise NotImplementedError("Only PyTensor knows this gradient.")
+
+
+@rule(
+    *("TypeCastingOp", "DeepCopyOp", "TensorFromScalar", "ScalarFromTensor", "CpuContiguous", "SpecifyAssumptions"),
+    takes_objects=True,
+)
+def _unchanged(t: Translator, node: Any, x: Any, *others: Any) -> Any:
+    kind = type(node.op).__name__
+    if kind in ("ZeroGrad", "DisconnectedGrad"):
+        return GradientMark("zero")(x)
+    return OwnGradient()(x) if kind in ("UndefinedGrad", "GradClip", "GradScale") else x
+
+
+@rule("CheckAndRaise", takes_objects=True)
+def _check(t: Translator, node: Any, x: Any, *conditions: Tensor) -> Tensor:
+    op = node.op
+    if isinstance(x, Held):
+        raise Unsupported
+    is_parameter_check = hasattr(op, "can_be_replaced_by_ninf")
+    for condition in conditions:
+        if (condition.known is not None and condition.known) or (is_parameter_check and t.checks == "ignore"):
+            continue
+        if is_parameter_check and op.can_be_replaced_by_ninf and t.checks == "-inf":
+            x = scalar.where(condition, x, -math.inf)
+        else:
+            x = require(x, condition, op.exc_type, op.msg.replace("{", "{{").replace("}", "}}"))
+    return x
+
+
+@rule("OpFromGraph", takes_objects=True)
+def _inline(t: Translator, node: Any, *operands: Any) -> list[Any]:
+    op = node.op
+    results = t.inner(op.inner_inputs, operands, op.inner_outputs)
+    overrides = [getattr(op, name, None) for name in ("pullback_overrides", "lop_overrides", "grad_overrides")]
+    is_users = not type(op).__module__.startswith(("pytensor.", "pymc."))
+    has_method = is_users and not {"pullback", "L_op", "grad"}.isdisjoint(vars(type(op)))
+    if has_method or any(override not in (None, "default") for override in overrides):
+        return [OwnGradient()(x) if is_numeric(y) else x for x, y in zip(results, node.outputs)]
+    return results
+
+
+@rule("XOp", takes_objects=True)
+def _with_named_axes(t: Translator, node: Any, *operands: Any) -> list[Any]:
+    """PyTensor's own rewrites turn an Op on named axes into plain ones."""
+    inputs = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
+    lowered = rewrite_graph(
+        Apply(node.op, inputs, [x.type() for x in node.outputs]).outputs, include=("lower_xtensor",)
+    )
+    return t.inner(inputs, operands, lowered)
+
+
+@rule("IfElse", takes_objects=True)
+def _branch(t: Translator, node: Any, condition: Tensor, *sides: Any) -> list[Tensor]:
+    if any(isinstance(x, Held) for x in sides):
+        raise Unsupported
+    return [ifelse(condition, a, b) for a, b in zip(sides, sides[len(node.outputs) :])]
+
+
+class _Window:
+    """The rows of one of a scan's buffers that a step can reach, as carries. Each step moves it on by a row."""
+
+    def __init__(self, scope: Scope, slots: Any, buffer: Tensor, reads: Sequence[int], writes: Sequence[int]) -> None:
+        first = min(*reads, *writes)
+        self.buffer, self.reads, self.writes = buffer, [k - first for k in reads], [k - first for k in writes]
+        self.width = max(*self.reads, *self.writes)
+        self.start = _leading_rows(buffer, self.width)
+        self.carries = [scope.carry(next(slots), sliced(self.start, [k])) for k in range(self.width)]
+
+    def written(self, rows: Sequence[Tensor], values: Any) -> list[Tensor]:
+        """The rows once a step has put the next of `values` at each of its taps."""
+        new = {tap: cast(next(values), self.buffer.dtype) for tap in self.writes}
+        return [new[k] if k in new else rows[k] for k in range(self.width + 1)]
+
+
+def _leading_rows(buffer: Tensor, count: int) -> Tensor:
+    """A scan's buffer is mostly an empty array with its first rows set. Then the array need not be made."""
+    op = buffer.op
+    if type(op) is SliceUpdate and op.mode == "set" and op.cuts == ((None, count, None), *[WHOLE] * (buffer.ndim - 1)):
+        blank, rows = buffer.inputs
+        return views.broadcast(rows, [count, *leaves.shape_of(blank)[1:]], [count == 1, *buffer.broadcastable[1:]])
+    return sliced(buffer, [slice(count)])
+
+
+def _has_length(x: Tensor, length: Tensor, needed: Tensor) -> Tensor:
+    return require(x, scalar.eq(length, needed), ValueError, _SHORTENED, length, needed)
+
+
+@rule("Scan", takes_objects=True)
+def _scan(t: Translator, node: Any, steps: Tensor, *operands: Any) -> list[Tensor]:
+    op, info, scope, slots, rest = node.op, node.op.info, new_scope(), itertools.count(), iter(operands)
+    steps = views.as_index(steps)
+    sequences = [scope.element(sliced(next(rest), [slice(steps)])) for _ in range(info.n_seqs)]
+    # A gradient's buffer is read and written at several rows. An output's has only its newest row written.
+    sums = [_Window(scope, slots, next(rest), *taps) for taps in zip(info.mit_mot_in_slices, info.mit_mot_out_slices)]
+    traces = [_Window(scope, slots, next(rest), taps, [0]) for taps in info.mit_sot_in_slices + info.sit_sot_in_slices]
+    starts = list(itertools.islice(rest, info.n_untraced_sit_sot))
+    lengths, invariants = list(itertools.islice(rest, info.n_nit_sot)), list(rest)
+    if any(isinstance(x, Held) for x in starts) or (info.as_while and sums):
+        raise Unsupported
+    states = [scope.carry(next(slots), x) for x in starts]
+
+    rows = [[*w.carries, scope.element(sliced(w.buffer, [slice(w.width, scalar.add(steps, w.width))]))] for w in sums]
+    rows += [w.carries for w in traces]
+    taps = [own[k] for w, own in zip(sums + traces, rows) for k in w.reads]
+    results = iter(t.inner(op.inner_inputs, [*sequences, *taps, *states, *invariants], op.inner_outputs))
+    after = [w.written(own, results) for w, own in zip(sums + traces, rows)]
+    outs = [own[0] for own in after[: len(sums)]] + [own[-1] for own in after[len(sums) :]]
+    outs += itertools.islice(results, info.n_nit_sot)
+    carries = [carry for w in sums + traces for carry in w.carries] + states
+    nexts = [row for own in after for row in own[1:]] + list(itertools.islice(results, len(states)))
+    parts = LoopParts(scope, steps, carries, nexts, outs, [x for x in invariants if getattr(x, "owner", None)])
+    parts.stop, parts.name = cast(next(results), "bool") if info.as_while else None, op.name
+    parts.truncate_gradient = None if op.truncate_gradient == -1 else op.truncate_gradient
+    loop = parts.apply()
+
+    histories, lasts, outputs = iter(loop.histories), iter(loop.lasts), []
+    for w in sums:
+        tail = [insert_axes(next(lasts), [0]) for _ in w.carries]
+        beyond = sliced(w.buffer, [slice(scalar.add(steps, w.width), None)])
+        outputs.append(views.concatenate([next(histories), *tail, beyond], 0))
+    for w in traces:
+        whole = views.concatenate([w.start, next(histories)], 0)
+        outputs.append(_has_length(whole, leaves.shape_of(w.buffer)[0], scalar.add(steps, w.width)))
+    outputs += [_has_length(history, length, steps) for history, length in zip(histories, lengths)]
+    return [*outputs, *loop.lasts[len(carries) - len(states) :]]

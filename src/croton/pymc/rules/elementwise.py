@@ -1,0 +1,258 @@
+"""Scalar Ops, alone or under Elemwise. One rule serves both, since our scalar functions take arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from croton.graph import leaves
+from croton.graph.traverse import toposort
+from croton.graph.types import DTYPES
+from croton.ops import linalg, scalar, views
+from croton.ops.checks import GradientMark
+from croton.ops.elementwise import CAST, ScalarFunction, cast, function_of
+from croton.ops.loop import LoopParts, new_scope
+from croton.ops.reductions import reduce
+from croton.ops.transpose import Transpose, pad_left
+from croton.pymc.translate import Translator, Unsupported, known_name, rule
+from croton.tensor import elementwise as front
+from croton.tensor.conversion import Tensor
+
+_MOST_SELECTIONS = 8
+
+
+def plain(x: Tensor) -> Tensor:
+    """The scalar that PyTensor padded to the rank of its neighbours, or else `x`."""
+    if x.known is not None and x.ndim and all(x.broadcastable):
+        return leaves.constant(x.known.reshape(()))
+    if type(x.op) is Transpose and all(x.broadcastable) and (inner := plain(x.inputs[0])).ndim == 0:
+        return inner
+    return x
+
+
+def folded(x: Tensor) -> Tensor:
+    """A function of constant scalars as a constant, so that shapes and bounds stay known."""
+    if x.ndim or function_of(x) is None or any(operand.known is None for operand in x.inputs):
+        return x
+    return x.op.fold(*x.inputs) or x
+
+
+def filled(value: Tensor, *models: Tensor) -> Tensor:
+    """`value`, broadcast against the models."""
+    for model in models:
+        if all(model.broadcastable):
+            continue
+        value = value if value.ndim == 0 else pad_left(value, model.ndim)
+        pattern = value.broadcastable or (True,) * model.ndim
+        if any(ours and not theirs for ours, theirs in zip(pattern, model.broadcastable)):
+            own = leaves.shape_of(value) or [1] * model.ndim
+            sizes = [theirs if unit else ours for ours, theirs, unit in zip(own, leaves.shape_of(model), pattern)]
+            value = views.broadcast(value, sizes, [a and b for a, b in zip(pattern, model.broadcastable)])
+    return value
+
+
+def is_number(x: Tensor, number: float) -> bool:
+    """Whether every element is this constant."""
+    while type(x.op) in (views.Broadcast, Transpose) or function_of(x) is CAST:
+        x = x.inputs[0]
+    return x.known is not None and x.known.size == 1 and x.known.item() == number
+
+
+def _inside_selections(x: Tensor, change: Callable[[Tensor], Tensor], depth: int = _MOST_SELECTIONS) -> Tensor:
+    """`change(x)`, where a zero that a switch selected stays zero.
+
+    PyTensor's gradients count on this: the side of a switch that was not selected may have a derivative of inf or NaN.
+    """
+    if function_of(x) is scalar.where and depth:
+        condition, a, b = x.inputs
+        if is_number(a, 0):
+            return scalar.where(condition, a, _inside_selections(plain(b), change, depth - 1))
+        if is_number(b, 0):
+            return scalar.where(condition, _inside_selections(plain(a), change, depth - 1), b)
+    return change(x)
+
+
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    return _inside_selections(a, lambda left: _inside_selections(b, lambda right: scalar.mul(left, right)))
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    return _inside_selections(a, lambda above: scalar.div(above, b))
+
+
+def _subtract(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim == 0 and is_number(a, 1) and function_of(b) in (scalar.erf, scalar.erfc):
+        return (scalar.erfc if function_of(b) is scalar.erf else scalar.erf)(b.inputs[0])
+    return scalar.sub(a, b)
+
+
+def log_add_exp(*terms: Tensor) -> Tensor:
+    top = functools.reduce(scalar.maximum, terms)
+    shift = GradientMark("zero")(scalar.where(scalar.isinf(top), 0, top))
+    return scalar.add(
+        scalar.log(functools.reduce(scalar.add, [scalar.exp(scalar.sub(x, shift)) for x in terms])), shift
+    )
+
+
+def _logarithm(x: Tensor) -> Tensor:
+    """With the stable forms that PyMC's densities expect of PyTensor, and that our own passes lack."""
+    function, inner = function_of(x), [plain(y) for y in x.inputs]
+    if function is scalar.exp:
+        return inner[0]
+    if function in (scalar.add, scalar.sub) and all(function_of(y) is scalar.exp for y in inner):
+        a, b = (y.inputs[0] for y in inner)
+        if function is scalar.add:
+            return log_add_exp(a, b)
+        both_vanish = scalar.and_(scalar.eq(a, -math.inf), scalar.eq(b, -math.inf))
+        return scalar.where(both_vanish, -math.inf, scalar.add(a, scalar.log1mexp(scalar.sub(b, a))))
+    if function in (scalar.i0, scalar.iv):
+        scaled = scalar.i0e if function is scalar.i0 else scalar.ive
+        return scalar.add(scalar.log(scaled(*inner)), scalar.absolute(inner[-1]))
+    determinant = inner[0] if function is scalar.absolute else x
+    if determinant.op == linalg.Determinant():
+        sign, size = linalg.Determinant(logarithm=True).apply(determinant.inputs)
+        return size if function is scalar.absolute else scalar.where(scalar.lt(sign, 0), math.nan, size)
+    return scalar.log(x)
+
+
+def _polygamma(order: Tensor, x: Tensor) -> Tensor:
+    following = scalar.add(order, 1)
+    size = scalar.mul(scalar.gamma(following), scalar.zeta(following, x))
+    return scalar.where(scalar.eq(order, 0), scalar.psi(x), scalar.where(scalar.mod(order, 2), size, scalar.neg(size)))
+
+
+def _variadic(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Scalars are combined first, so that a kernel does it once."""
+
+    def combine(*operands: Tensor) -> Tensor:
+        return functools.reduce(lambda a, b: folded(function(a, b)), sorted(operands, key=lambda x: x.ndim > 0))
+
+    return combine
+
+
+_SAME_NAME = (
+    "Ceil Floor Trunc Sign Log2 Log10 Log1p Exp Exp2 Expm1 Sqrt Cos ArcCos Sin ArcSin Tan ArcTan Cosh ArcCosh Sinh "
+    "ArcSinh Tanh ArcTanh ArcTan2 Mod Invert Erf Erfc Erfcx Erfinv Erfcinv Gamma GammaLn Psi J0 J1 Jv I0 I1 Iv Ive Kve "
+    "I0e I1e Sigmoid Softplus Log1mexp Owens_t GammaInc GammaIncC GammaIncInv GammaIncCInv BetaInc BetaIncInv Hyp2F1"
+)
+# These work in the dtype of their result.
+_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(scalar, name.lower()) for name in _SAME_NAME.split()},
+    **dict.fromkeys(("Identity", "Cast", "Real", "Conj"), lambda x: x),
+    "Add": _variadic(scalar.add),
+    "Mul": _variadic(_multiply),
+    "Maximum": _variadic(scalar.maximum),
+    "Minimum": _variadic(scalar.minimum),
+    "AND": _variadic(scalar.and_),
+    "OR": _variadic(scalar.or_),
+    "XOR": _variadic(scalar.xor),
+    "Sub": _subtract,
+    "TrueDiv": _divide,
+    "Neg": lambda x: _inside_selections(x, scalar.neg),
+    "IntDiv": scalar.floordiv,
+    "Pow": scalar.power,
+    "Abs": scalar.absolute,
+    "Sqr": scalar.square,
+    "Reciprocal": lambda x: scalar.div(1, x),
+    "RoundHalfToEven": scalar.round_even,
+    "RoundHalfAwayFromZero": scalar.round_away,
+    "Deg2Rad": front.deg2rad,
+    "Rad2Deg": front.rad2deg,
+    "Log": _logarithm,
+    "Clip": front.clip,
+    "TriGamma": front.tri_gamma,
+    "PolyGamma": _polygamma,
+    "NdtriExp": scalar.ndtri_exp,
+    "XlogX": lambda x: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(x))),
+    "XlogY0": lambda x, y: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(y))),
+}
+_OTHERS: dict[str, Callable[..., Tensor]] = {
+    "LT": front.lt,
+    "GT": front.gt,
+    "LE": front.le,
+    "GE": front.ge,
+    "EQ": front.eq,
+    "NEQ": front.neq,
+    "IsNan": scalar.isnan,
+    "IsInf": scalar.isinf,
+    "Switch": scalar.where,
+    "Second": lambda model, value: filled(value, model),
+}
+_NAMES = {*_ARITHMETIC, *_OTHERS, "Composite", "ScalarLoop"}
+
+
+@functools.cache
+def _name_of(kind: type) -> str | None:
+    return known_name(kind, _NAMES)
+
+
+def function_for(op: Any) -> ScalarFunction | None:
+    """Our function for an Op that a reduction may combine with."""
+    rows = {"Add": scalar.add, "Mul": scalar.mul, "Maximum": scalar.maximum, "Minimum": scalar.minimum}
+    return (rows | {"AND": scalar.and_, "OR": scalar.or_}).get(_name_of(op.__class__) or "")
+
+
+def _mapped(op: Any, outputs: Sequence[Any], operands: Sequence[Tensor]) -> list[Tensor]:
+    name, dtype = _name_of(op.__class__), outputs[0].type.dtype
+    if name is None or any(x.type.dtype not in DTYPES for x in outputs):
+        raise Unsupported
+    if name == "Composite":
+        return [filled(result, *operands) for result in _inner_results(op.fgraph, operands)]
+    if name == "ScalarLoop":
+        return _scalar_loop(op, *operands)
+    result = _OTHERS[name](*operands) if name in _OTHERS else _ARITHMETIC[name](*[cast(x, dtype) for x in operands])
+    return [cast(folded(result), dtype)]
+
+
+def _inner_results(graph: Any, operands: Sequence[Tensor]) -> list[Tensor]:
+    values = dict(zip(graph.inputs, operands, strict=True))
+    for x in toposort(graph.outputs, lambda x: () if x in values or x.owner is None else x.owner.inputs):
+        if x in values:
+            continue
+        if x.owner is None:
+            values[x] = leaves.constant(np.asarray(x.data, x.type.dtype))
+        else:
+            values.update(
+                zip(x.owner.outputs, _mapped(x.owner.op, x.owner.outputs, [values[y] for y in x.owner.inputs]))
+            )
+    return [values[x] for x in graph.outputs]
+
+
+def _scalar_loop(op: Any, steps: Tensor, *operands: Tensor) -> list[Tensor]:
+    """A loop for each element, as one loop over the array in which finished elements stand still."""
+    scope, count = new_scope(), len(op.fgraph.outputs) - op.is_while
+    starts = [filled(x, steps, *operands) for x in (*operands[:count], leaves.constant(False))]
+    *state, stopped = carries = [scope.carry(slot, x) for slot, x in enumerate(starts)]
+    results = _inner_results(op.fgraph, [*state, *operands[count:]])
+    active = scalar.and_(scalar.invert(stopped), scalar.lt(scope.counter(), steps))
+    nexts = [scalar.where(active, new, old) for new, old in zip([*results, stopped], carries)]
+    running = scalar.and_(active, scalar.invert(nexts[-1]))
+    stop = scalar.invert(reduce(scalar.or_, running, range(running.ndim)))
+    loop = LoopParts(scope, views.as_index(2**62), carries, nexts, [], [x for x in operands if x.owner], stop)
+    return list(loop.apply().lasts[: len(op.fgraph.outputs)])
+
+
+@rule("Elemwise", *_NAMES)
+def elementwise(t: Translator, node: Any, *operands: Tensor) -> list[Tensor]:
+    ndim = max((x.ndim for x in operands), default=0)
+    results = _mapped(getattr(node.op, "scalar_op", node.op), node.outputs, [plain(x) for x in operands])
+    return [pad_left(x, ndim) for x in results]
+
+
+@rule("LogAddExp")
+def _log_add_exp(t: Translator, node: Any, *operands: Tensor) -> Tensor:
+    return log_add_exp(*[cast(x, node.outputs[0].type.dtype) for x in operands])
+
+
+@rule("XLogY", "XLog1PY")
+def _weighted_logarithm(t: Translator, node: Any, x: Tensor, y: Tensor) -> Tensor:
+    """Zero where `x` is, yet with the logarithm as its slope there, as in PyTensor."""
+    dtype = node.outputs[0].type.dtype
+    a, b = cast(plain(x), dtype), cast(plain(y), dtype)
+    logarithm = _logarithm(b) if type(node.op).__name__ == "XLogY" else scalar.log1p(b)
+    undefined = scalar.and_(scalar.eq(a, 0), scalar.invert(front.isfinite(logarithm)))
+    return pad_left(scalar.where(undefined, 0, scalar.mul(a, logarithm)), node.outputs[0].type.ndim)

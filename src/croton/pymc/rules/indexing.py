@@ -1,0 +1,75 @@
+"""Reading and updating by index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytensor.tensor.subtensor import indices_from_subtensor
+
+from croton import tensor as T
+from croton.ops import scalar
+from croton.pymc.foreign import Held, is_numeric
+from croton.pymc.rules.elementwise import folded, plain
+from croton.pymc.translate import Translator, Unsupported, rule
+from croton.tensor.conversion import Tensor, vector_of
+from croton.tensor.indexing import indexed
+from croton.tensor.static import scalars_in
+
+
+def _key(t: Translator, node: Any, first: int, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """NumPy's form of the index that a node's inputs hold from `first` on."""
+    if not is_numeric(node.inputs[0]) or not is_numeric(node.outputs[0]):
+        raise Unsupported
+    values = dict(zip(node.inputs[first:], operands))
+
+    def ours(entry: Any) -> Any:
+        if isinstance(entry, slice):
+            return slice(*map(ours, (entry.start, entry.stop, entry.step)))
+        if not hasattr(entry, "owner"):
+            return entry if entry is None else int(entry)
+        if entry.owner and type(entry.owner.op).__name__ == "MakeSlice":
+            return slice(*map(ours, entry.owner.inputs))
+        value = values[entry] if entry in values else t.values[entry]
+        if isinstance(value, Held):
+            return ours(value.value)
+        if not is_numeric(entry) or (value.dtype == "bool" and not value.ndim):
+            raise Unsupported
+        return int(value.known) if value.known is not None and not value.ndim else value
+
+    layout = getattr(node.op, "idx_list", None)
+    return tuple(
+        map(ours, node.inputs[first:] if layout is None else indices_from_subtensor(node.inputs[first:], layout))
+    )
+
+
+def _is_fixed(entry: Any) -> bool:
+    bounds = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,)
+    return entry is not None and all(bound is None or type(bound) is int for bound in bounds)
+
+
+@rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", takes_objects=True)
+def _read(t: Translator, node: Any, x: Tensor, *indices: Any) -> Tensor:
+    key = _key(t, node, 1, indices)
+    is_short_list = x.ndim == 1 and x.dtype[0] != "f" and len(key) == 1 and _is_fixed(key[0])
+    if is_short_list and (items := scalars_in(x)) is not None:  # such as a shape
+        if isinstance(key[0], slice):
+            return vector_of([folded(item) for item in items[key[0]]], x.dtype)
+        if -len(items) <= key[0] < len(items):
+            return folded(items[key[0]])
+    return indexed(x, key)
+
+
+@rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", takes_objects=True)
+def _write(t: Translator, node: Any, x: Tensor, y: Tensor, *indices: Any) -> Tensor:
+    part, y = indexed(x, _key(t, node, 2, indices)), plain(y)
+    if node.op.set_instead_of_inc:
+        return T.set_subtensor(part, y)
+    if getattr(node.op, "ignore_duplicates", False):
+        return T.set_subtensor(part, scalar.add(part, y))
+    return T.inc_subtensor(part, y)
+
+
+@rule("Nonzero")
+def _nonzero(t: Translator, node: Any, x: Tensor) -> Any:
+    return T.nonzero(x)

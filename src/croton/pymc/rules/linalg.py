@@ -1,0 +1,152 @@
+"""Products and linear algebra, and Blockwise. A matrix that cannot be factored gives NaN, which samplers rely on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from croton import tensor as T
+from croton.graph import leaves
+from croton.ops import views
+from croton.ops.elementwise import cast
+from croton.ops.loop import LoopParts, new_scope
+from croton.ops.transpose import pad_left, transpose
+from croton.pymc.translate import Rule, Translator, Unsupported, rule, rule_for
+from croton.tensor import nlinalg, slinalg
+from croton.tensor.conversion import Tensor
+
+# The rules that take stacks of matrices as they are.
+_STACKED: set[Rule] = set()
+
+
+def _stacked(function: Rule) -> Rule:
+    _STACKED.add(function)
+    return function
+
+
+def _core(node: Any) -> Any:
+    return getattr(node.op, "core_op", node.op)
+
+
+def _floats(node: Any, *operands: Tensor) -> list[Tensor]:
+    return [cast(x, node.outputs[-1].type.dtype) for x in operands]
+
+
+@rule("Dot", "Dot22", "BatchedDot")
+@_stacked
+def _product(t: Translator, node: Any, a: Tensor, b: Tensor) -> Tensor:
+    if b.ndim > 2 and all(b.broadcastable[:-2]):
+        b = transpose(b, [b.ndim - 2, b.ndim - 1])
+    return T.matmul(*_floats(node, a, b))
+
+
+@rule("Cholesky")
+@_stacked
+def _cholesky(t: Translator, node: Any, a: Tensor) -> Tensor:
+    return slinalg.cholesky(*_floats(node, a), lower=_core(node).lower, on_error="nan")
+
+
+@rule("SolveTriangular")
+@_stacked
+def _solve_triangular(t: Translator, node: Any, a: Tensor, b: Tensor) -> Tensor:
+    op, (a, b) = _core(node), _floats(node, a, b)
+    return slinalg.solve_triangular(a, b, 0, op.lower, op.unit_diagonal, b_ndim=op.b_ndim, on_error="nan")
+
+
+@rule("CholeskySolve")
+@_stacked
+def _solve_by_factor(t: Translator, node: Any, factor: Tensor, b: Tensor) -> Tensor:
+    op, (factor, b) = _core(node), _floats(node, factor, b)
+    return slinalg.cho_solve((factor, op.lower), b, b_ndim=op.b_ndim, on_error="nan")
+
+
+@rule("Solve")
+@_stacked
+def _solve(t: Translator, node: Any, a: Tensor, b: Tensor) -> Tensor:
+    op, (a, b) = _core(node), _floats(node, a, b)
+    structure = {"gen": "gen", "sym": "sym", "her": "sym", "pos": "pos"}.get(op.assume_a)
+    if structure is None:
+        raise Unsupported
+    return slinalg.solve(a, b, assume_a=structure, lower=op.lower, b_ndim=op.b_ndim, on_error="nan")
+
+
+@rule("MatrixInverse")
+@_stacked
+def _inverse(t: Translator, node: Any, a: Tensor) -> Tensor:
+    return nlinalg.matrix_inverse(*_floats(node, a), on_error="nan")
+
+
+@rule("Det")
+@_stacked
+def _determinant(t: Translator, node: Any, a: Tensor) -> Tensor:
+    return nlinalg.det(*_floats(node, a))
+
+
+@rule("SLogDet")
+@_stacked
+def _log_determinant(t: Translator, node: Any, a: Tensor) -> list[Tensor]:
+    return nlinalg.slogdet(*_floats(node, a))
+
+
+@rule("Eigh")
+@_stacked
+def _eigh(t: Translator, node: Any, a: Tensor, *metric: Tensor) -> list[Tensor]:
+    if metric:
+        raise Unsupported
+    op = _core(node)
+    return nlinalg.eigh(*_floats(node, a), UPLO=op.UPLO if hasattr(op, "UPLO") else "UL"[op.lower])
+
+
+@rule("SVD")
+@_stacked
+def _svd(t: Translator, node: Any, a: Tensor) -> Any:
+    return nlinalg.svd(*_floats(node, a), full_matrices=_core(node).full_matrices, compute_uv=_core(node).compute_uv)
+
+
+@rule("Expm")
+@_stacked
+def _exponential(t: Translator, node: Any, a: Tensor) -> Tensor:
+    return slinalg.expm(*_floats(node, a))
+
+
+@rule("BlockDiagonal")
+def _block_diagonal(t: Translator, node: Any, *blocks: Tensor) -> Tensor:
+    zero, shapes = leaves.constant(0, node.outputs[0].type.dtype), [leaves.shape_of(x) for x in blocks]
+    rows = [
+        [x if k == j else views.broadcast(zero, [shapes[k][0], shape[1]]) for j, shape in enumerate(shapes)]
+        for k, x in enumerate(blocks)
+    ]
+    return views.concatenate([views.concatenate(row, 1) for row in rows], 0)
+
+
+@rule("Blockwise")
+def _blockwise(t: Translator, node: Any, *operands: Tensor) -> Any:
+    """An Op on each case of a batch. Where it does not take stacks, that is a loop, which our passes batch if they can."""
+    core_rule = rule_for(node.op.core_op)
+    if core_rule is None:
+        raise Unsupported
+    if core_rule in _STACKED:
+        return core_rule(t, node, *operands)
+    depth, scope = node.op.batch_ndim(node), new_scope()
+    units = [all(x.broadcastable[axis] for x in operands) for axis in range(depth)]
+    batch = [
+        next((leaves.Size(axis)(x) for x in operands if not x.broadcastable[axis]), views.as_index(1))
+        for axis in range(depth)
+    ]
+    cases = [
+        transpose(x, range(depth, x.ndim)) if all(x.broadcastable[:depth]) else scope.element(_rows(x, batch, units))
+        for x in operands
+    ]
+    core = node.op._create_dummy_core_node(node.inputs)
+    results = t.inner(core.inputs, cases, core.outputs)
+    if all(units):
+        return [pad_left(x, x.ndim + depth) for x in results]
+    histories = LoopParts(scope, views.element_count(batch), [], [], results).apply().histories
+    return [views.reshape(x, [*batch, *leaves.shape_of(x)[1:]], [*units, *x.broadcastable[1:]]) for x in histories]
+
+
+def _rows(x: Tensor, batch: Sequence[Tensor], units: Sequence[bool]) -> Tensor:
+    """An operand with one row for each case."""
+    sizes, pattern = leaves.shape_of(x)[len(batch) :], x.broadcastable[len(batch) :]
+    spread = views.broadcast(x, [*batch, *sizes], [*units, *pattern])
+    return views.reshape(spread, [views.element_count(batch), *sizes], [False, *pattern])

@@ -1,0 +1,87 @@
+"""Reductions, running totals and the softmax family."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from croton import tensor as T
+from croton.graph import leaves
+from croton.ops import scalar, views
+from croton.ops.branch import ifelse
+from croton.ops.checks import GradientMark
+from croton.ops.elementwise import ScalarFunction, cast
+from croton.ops.reductions import reduce
+from croton.ops.transpose import insert_axes, pad_left
+from croton.pymc.rules.elementwise import folded, function_for, plain
+from croton.pymc.translate import Translator, Unsupported, rule
+from croton.tensor.conversion import Tensor, several_axes
+from croton.tensor.static import scalars_in
+
+
+def _extreme_or(function: ScalarFunction, x: Tensor, axes: Sequence[int], if_empty: Any) -> Tensor:
+    result, sizes = reduce(function, x, axes), leaves.shape_of(x)
+    kept = [size for axis, size in enumerate(sizes) if axis not in axes]
+    empty = views.broadcast(leaves.constant(if_empty, x.dtype), kept, result.broadcastable)
+    return ifelse(scalar.gt(views.element_count([sizes[axis] for axis in axes]), 0), result, empty)
+
+
+@rule("CAReduce", "NonZeroDimsCAReduce")
+def _reduce(t: Translator, node: Any, x: Tensor) -> Tensor:
+    op, dtype = node.op, node.outputs[0].type.dtype
+    function, axes = function_for(op.scalar_op), several_axes(op.axis, x.ndim)
+    if function is None or (function in (scalar.and_, scalar.or_) and dtype != "bool"):
+        raise Unsupported
+    if dtype == "bool":
+        function = {scalar.maximum: scalar.or_, scalar.minimum: scalar.and_}.get(function, function)
+    working = x.dtype if dtype == "float32" and x.dtype == "float64" else dtype
+    if (number := plain(x)).ndim == 0:
+        return pad_left(number, x.ndim - len(axes))
+    # Checks, shapes and the terms of a density come as vectors made of scalars.
+    if axes and x.ndim == 1 and (items := scalars_in(x, depth=1)):
+        return functools.reduce(lambda a, b: folded(function(a, b)), [cast(item, working) for item in items])
+    if getattr(op, "initial", False) and axes:
+        return _extreme_or(function, x, axes, op.initial_value(dtype))
+    return reduce(function, cast(x, working), axes)
+
+
+@rule("Argmax")
+def _argmax(t: Translator, node: Any, x: Tensor) -> Tensor:
+    return T.argmax(x, node.op.axis)
+
+
+@rule("CumOp")
+def _running(t: Translator, node: Any, x: Tensor) -> Tensor:
+    return (T.cumsum if node.op.mode == "add" else T.cumprod)(cast(x, node.outputs[0].type.dtype), node.op.axis)
+
+
+def _floating(node: Any, x: Tensor) -> tuple[Tensor, list[int]]:
+    return cast(x, node.outputs[0].type.dtype), several_axes(node.op.axis, x.ndim)
+
+
+def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Our passes and `grad` put the stable form for this."""
+    return scalar.log(reduce(scalar.add, scalar.exp(x), axes))
+
+
+@rule("LogSumExp")
+def _log_total(t: Translator, node: Any, x: Tensor) -> Tensor:
+    x, axes = _floating(node, x)
+    return _log_sum_exp(x, axes) if axes else x
+
+
+@rule("Softmax", "LogSoftmax")
+def _softmax(t: Translator, node: Any, x: Tensor) -> Tensor:
+    x, axes = _floating(node, x)
+    shifted = scalar.sub(x, insert_axes(GradientMark("disconnected")(reduce(scalar.maximum, x, axes)), axes))
+    if type(node.op).__name__ == "LogSoftmax":
+        return scalar.sub(shifted, insert_axes(_log_sum_exp(shifted, axes), axes))
+    weights = scalar.exp(shifted)
+    return scalar.div(weights, insert_axes(reduce(scalar.add, weights, axes), axes))
+
+
+@rule("SoftmaxGrad")
+def _softmax_gradient(t: Translator, node: Any, adjoint: Tensor, shares: Tensor) -> Tensor:
+    weighted, axes = _floating(node, scalar.mul(adjoint, shares))
+    return scalar.sub(weighted, scalar.mul(shares, insert_axes(reduce(scalar.add, weighted, axes), axes)))

@@ -1,0 +1,154 @@
+"""`pm.sample`, with nutpie calling our native code."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.backends import arviz as conversion
+from pymc.exceptions import SamplingError
+from pymc.util import get_random_generator
+from threadpoolctl import threadpool_limits
+
+from croton.pymc.density import starting_points
+from croton.pymc.linker import MODE
+from croton.pymc.nutpie_model import NutpieModel
+
+_log = logging.getLogger("pymc")
+# Arguments that only PyMC's own samplers honour, with the values that ask for nothing.
+_PYMC_ONLY = {"step": None, "trace": None, "callback": None, "init": "auto", "return_inferencedata": True}
+# Arguments about processes, PyMC's own NUTS or its progress bar, which mean nothing to nutpie.
+_NO_EFFECT = ("mp_ctx", "n_init", "jitter_max_retries", "keep_warning_stat", "progressbar_theme")
+
+
+def sample(draws: int = 1000, *, model: Any = None, **options: Any) -> Any:
+    """Draw from a model's posterior. The arguments and the result are those of `pm.sample`.
+
+    The sampler is nutpie, whose chains run in parallel without the GIL. What nutpie cannot do, such as discrete variables
+    or a `step`, goes to PyMC's own samplers, compiled by Croton; the log says so.
+    """
+    model = pm.modelcontext(model)
+    if not model.free_RVs:
+        raise SamplingError("The model has no free variables, so there is nothing to sample.")
+    if options.get("backend") is not None or options.get("compile_kwargs"):
+        raise ValueError(
+            "croton.pymc.sample always compiles with Croton. For backend or compile_kwargs, use pm.sample."
+        )
+    sampler = options.pop("nuts_sampler", None)
+    if sampler not in (None, "nutpie", "pymc"):
+        raise ValueError(f"croton.pymc.sample has the samplers 'nutpie' and 'pymc', not {sampler!r}.")
+    with model, pytensor.config.change_flags(mode=MODE):
+        obstacle = _obstacle(model, options)
+        if obstacle and sampler == "nutpie":
+            raise ValueError(f"nutpie cannot sample this, since {obstacle}.")
+        if obstacle or sampler == "pymc":
+            if obstacle and not options.get("quiet"):
+                _log.info(f"Croton is using PyMC's own samplers, not nutpie, since {obstacle}.")
+            return pm.sample(draws, nuts_sampler="pymc", **options)
+        ignored = (*_PYMC_ONLY, *_NO_EFFECT, "backend", "compile_kwargs")
+        return _with_nutpie(model, draws, **{name: value for name, value in options.items() if name not in ignored})
+
+
+def _obstacle(model: Any, options: Mapping[str, Any]) -> str | None:
+    """Why nutpie cannot do this, if it cannot."""
+    if model.discrete_value_vars:
+        return f"{model.discrete_value_vars[0].name} is discrete"
+    for name, neutral in _PYMC_ONLY.items():
+        if options.get(name, neutral) is not neutral and options[name] != neutral:
+            return f"it does not take {name}"
+    if not isinstance(options.get("initvals") or {}, Mapping):
+        return "it does not take initvals for each chain"
+    return None
+
+
+def _with_nutpie(
+    model: Any,
+    draws: int,
+    *,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    random_seed: Any = None,
+    progressbar: Any = True,
+    quiet: bool = False,
+    var_names: Sequence[str] | None = None,
+    initvals: Mapping[Any, Any] | None = None,
+    discard_tuned_samples: bool = True,
+    compute_convergence_checks: bool = False,
+    idata_kwargs: Mapping[str, Any] | None = None,
+    blas_cores: Any = "auto",
+    nuts: Mapping[str, Any] | None = None,
+    nuts_sampler_kwargs: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Any:
+    import nutpie
+
+    settings, extras = {**(nuts_sampler_kwargs or {}), **(nuts or {}), **settings}, dict(idata_kwargs or {})
+    if "max_treedepth" in settings:
+        settings["maxdepth"] = settings.pop("max_treedepth")
+    if not 0 < settings.get("target_accept", 0.8) < 1:
+        raise ValueError(f"target_accept must be between 0 and 1, not {settings['target_accept']}.")
+    if unknown := extras.keys() - {"include_transformed", "log_likelihood"}:
+        raise ValueError(f"idata_kwargs may hold include_transformed and log_likelihood, but not {sorted(unknown)}.")
+    if unknown := set(var_names or ()) - {x.name for x in (*model.unobserved_RVs, *model.value_vars)}:
+        raise ValueError(f"var_names has {sorted(unknown)}, which the model does not.")
+    cores = cores or min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    chains, tune = chains or max(2, cores), 1000 if tune is None else max(tune, 1)
+    seed = int(get_random_generator(random_seed).integers(2**30))
+
+    start = starting_points(model, initvals, jitter=True)
+    compiled = NutpieModel(model, start, start(seed), var_names).compiled()
+    if not quiet:
+        _log.info(f"NUTS[nutpie, Croton]: {model.free_RVs}")
+    began, running = time.perf_counter(), min(cores, chains)
+    # The chains already fill the cores, so BLAS gets only what is left over.
+    blas_threads = None if blas_cores is None else max((cores if blas_cores == "auto" else blas_cores) // running, 1)
+    with threadpool_limits(blas_threads, "blas"):
+        result = nutpie.sample(
+            compiled, draws=draws, tune=tune, chains=chains, cores=running, seed=seed,
+            save_warmup=not discard_tuned_samples, progress_bar=bool(progressbar) and not quiet,
+            **({"store_unconstrained": True} if extras.get("include_transformed") else {}), **settings,
+        )  # fmt: skip
+    _complete(result, model, {"sampling_time": time.perf_counter() - began, "tuning_steps": tune})
+    if not extras.get("include_transformed"):
+        _drop_transformed(result, model)
+    if wanted := extras.get("log_likelihood"):
+        pm.compute_log_likelihood(result, var_names=None if wanted is True else wanted, progressbar=False)
+    if not quiet:
+        _report_problems(result, model, compute_convergence_checks)
+    return result
+
+
+def _complete(result: Any, model: Any, attributes: dict[str, Any]) -> None:
+    """Add the groups and attributes that PyMC adds to nutpie's result."""
+    if hasattr(conversion, "patch_nutpie_idata"):
+        conversion.patch_nutpie_idata(result, model, sampling_time=attributes["sampling_time"])
+        return
+    coords, dims = conversion.coords_and_dims_for_inferencedata(model)
+    for group, find in (("constant_data", conversion.find_constants), ("observed_data", conversion.find_observations)):
+        if arrays := find(model):
+            result.add_groups({group: conversion.dict_to_dataset(arrays, coords=coords, dims=dims, default_dims=[])})
+    result.posterior.attrs.update(attributes)
+
+
+def _drop_transformed(result: Any, model: Any) -> None:
+    """Older versions of nutpie leave these in the posterior."""
+    transformed = {x.name for x in model.value_vars} - {x.name for x in model.free_RVs}
+    for group in (getattr(result, name, None) for name in ("posterior", "warmup_posterior")):
+        for name in transformed.intersection(() if group is None else group.data_vars):
+            del group[name]  # type: ignore[union-attr]
+
+
+def _report_problems(result: Any, model: Any, thorough: bool) -> None:
+    if thorough:
+        from pymc.stats.convergence import log_warnings, run_convergence_checks
+
+        log_warnings(run_convergence_checks(result, model))
+    elif divergences := int(np.sum(result.sample_stats["diverging"])):
+        _log.warning(f"{divergences} draws after tuning diverged. Raise target_accept, or reparameterise the model.")

@@ -1,0 +1,152 @@
+"""PyTensor's graphs as ours. An Op with no rule runs through its own `perform`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from pytensor.graph.basic import Constant
+from pytensor.graph.utils import MissingInputError
+
+from croton.graph import leaves
+from croton.graph.origins import Origin, attributed_to, current_origin, is_library_file
+from croton.graph.traverse import toposort
+from croton.ops import views
+from croton.ops.elementwise import cast
+from croton.pymc.foreign import Held, is_numeric, performed, type_for
+from croton.tensor.conversion import Tensor
+
+# (translator, PyTensor's node, *our operands) -> our result or results
+Rule: TypeAlias = Callable[..., Any]
+_RULES: dict[str, Rule] = {}
+_TAKING_OBJECTS: set[Rule] = set()
+
+
+class Unsupported(Exception):
+    """A rule does not cover this use of its Op."""
+
+
+def rule(*class_names: str, takes_objects: bool = False) -> Callable[[Rule], Rule]:
+    """Register the rule for some Ops and their subclasses. They go by name, since versions keep them in other modules."""
+
+    def register(function: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(class_names, function))
+        if takes_objects:
+            _TAKING_OBJECTS.add(function)
+        return function
+
+    return register
+
+
+def known_name(kind: type, names: Any) -> str | None:
+    """The nearest of a class's ancestors that is among `names`, unless a nearer one computes something else."""
+    for ancestor in kind.__mro__:
+        if ancestor.__name__ in names and ancestor.__module__.startswith(("pytensor.", "pymc.")):
+            return ancestor.__name__
+        if not {"perform", "impl"}.isdisjoint(vars(ancestor)):
+            break
+    return None
+
+
+@functools.cache
+def _rule_for_class(kind: type) -> Rule | None:
+    return _RULES.get(known_name(kind, _RULES) or "")
+
+
+def rule_for(op: Any) -> Rule | None:
+    return _rule_for_class(op.__class__)
+
+
+def user_line(variable: Any) -> Origin | None:
+    """The innermost line of the user's in the stack that PyTensor recorded for a variable."""
+    for stack in getattr(variable.tag, "trace", None) or ():
+        for file, line, *_ in reversed(stack):
+            if file and not is_library_file(file):
+                return Origin(file, line)
+    return None
+
+
+def with_sizes(x: Tensor, sizes: Sequence[int | None]) -> Tensor:
+    """`x`, with the sizes that are known stated. They are checked once, and kernels are built for them."""
+    if all(size in (None, 1) and (unit or size is None) for size, unit in zip(sizes, x.broadcastable)):
+        return x
+    shape = [own if size is None else size for size, own in zip(sizes, leaves.shape_of(x))]
+    return views.broadcast(x, shape, [unit or size == 1 for size, unit in zip(sizes, x.broadcastable)])
+
+
+class Translator:
+    """`values` has what each of PyTensor's variables has become: one of our variables, or a Held object.
+
+    `checks` is what a distribution's failed check of its parameters does: "raise", give "-inf", or nothing ("ignore").
+    """
+
+    def __init__(self, values: dict[Any, Any], checks: str = "raise") -> None:
+        self.values, self.checks = values, checks
+        # Where work is put that has no line of the user's, and a last word on every origin.
+        self.default_origin = current_origin()
+        self.relabel: Callable[[Origin], Origin] = lambda origin: origin
+
+    def translate(self, outputs: Sequence[Any]) -> list[Any]:
+        values = self.values
+        for variable in toposort(outputs, lambda x: () if x in values or x.owner is None else x.owner.inputs):
+            if variable in values:
+                continue
+            origin = user_line(variable) or self.default_origin
+            with attributed_to(self.relabel(origin)):
+                if (node := variable.owner) is None:
+                    values[variable] = _fixed(variable)
+                    continue
+                outer, self.default_origin = self.default_origin, origin
+                for output, result in zip(node.outputs, self.apply(node, [values[x] for x in node.inputs])):
+                    values.setdefault(output, result)
+                self.default_origin = outer
+        return [values[x] for x in outputs]
+
+    def inner(self, inputs: Sequence[Any], operands: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """The results of an inner graph on our operands."""
+        inner = Translator(dict(zip(inputs, operands, strict=True)), self.checks)
+        inner.default_origin, inner.relabel = self.default_origin, self.relabel
+        return inner.translate(outputs)
+
+    def apply(self, node: Any, operands: Sequence[Any]) -> list[Any]:
+        """The results of one node on our operands."""
+        found = rule_for(node.op)
+        try:
+            if found is None or not (found in _TAKING_OBJECTS or all(map(is_numeric, (*node.inputs, *node.outputs)))):
+                raise Unsupported
+            made = found(self, node, *operands)
+        except Unsupported:
+            return performed(node, operands, self._promised_sizes(node, operands))
+        results = made if isinstance(made, list | tuple) else [made]
+        return [_conformed(result, output) for result, output in zip(results, node.outputs, strict=True)]
+
+    def _promised_sizes(self, node: Any, operands: Sequence[Any]) -> list[Tensor] | None:
+        """A random variable's shape, so that asking for it draws nothing."""
+        if not hasattr(node.op, "rng_fn") or None not in node.outputs[1].type.shape:
+            return None
+        shape = node.op._infer_shape(node.inputs[1], node.inputs[2:])
+        known = dict(zip(node.inputs, operands))
+        sizes = [shape[axis] for axis in range(node.outputs[1].type.ndim)]
+        return [views.as_index(size) for size in self.inner(list(known), list(known.values()), sizes)]
+
+
+def _fixed(leaf: Any) -> Any:
+    """A constant, or the present value of a shared variable that is not among the inputs."""
+    if not isinstance(leaf, Constant) and not hasattr(leaf, "get_value"):
+        raise MissingInputError(f"The result depends on {leaf}, which was given no value.")
+    value = leaf.data if isinstance(leaf, Constant) else leaf.get_value()
+    if not is_numeric(leaf):
+        return Held(value)
+    type_ = type_for(leaf)
+    return leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
+
+
+def _conformed(result: Any, output: Any) -> Any:
+    """A result with the dtype that PyTensor gives it, and broadcastable wherever it is there."""
+    if not is_numeric(output):
+        return result
+    type_ = type_for(output)
+    pattern = [ours or theirs for ours, theirs in zip(result.broadcastable, type_.broadcastable, strict=True)]
+    return views.with_pattern(cast(result, type_.dtype), pattern)

@@ -17,8 +17,12 @@ from croton.profiling.words import printable
 from croton.version import __version__
 
 COMMANDS = {
+    "run": "run a script with Croton standing in for Theano",
+    "profile": "run a script, and say where its functions spent their time",
     "explain": "say where a saved or pasted profile spent its time, and what to change",
     "diff": "say which rows explain the difference between two profiles",
+    "doctor": "describe the CPU, BLAS, threads, devices and cache, and what is wrong with them",
+    "cache": "show or clear the cache of compiled code",
 }
 
 

@@ -182,8 +182,8 @@ def bound(step: Step, profile: Profile) -> str:
     short = step.seconds / step.calls < (_SHORT_ON_GPU if step.where is Where.GPU else _SHORT_ON_CPU)
     if short and max(least) < 0.25 * step.seconds:
         return "overhead"
-    # Time that memory traffic cannot explain goes to arithmetic, such as exp, that a count of FLOPs understates.
-    return "memory" if memory > compute and memory >= 0.25 * step.seconds else "compute"
+    # In a close case, time that memory traffic cannot explain goes to arithmetic that a count of FLOPs understates.
+    return "memory" if memory > 2 * compute or (memory > compute and memory >= 0.25 * step.seconds) else "compute"
 
 
 def independent(profiles: list[Profile]) -> list[Profile]:

@@ -208,6 +208,7 @@ class Profile:
     vm_seconds: float | None = None  # inside the native routine, or a foreign virtual machine
     step_seconds: float | None = None  # of all steps, where ``steps`` lists only some, as in a foreign profile
     overhead_seconds: float | None = None  # outside the steps, conversions included
+    median_overhead_seconds: float | None = None  # of one call, among a sample
     steps: list[Step] = field(default_factory=list)
     conversions: list[Conversion] = field(default_factory=list)
     timer_seconds: float | None = None  # the clock's tick, or the interval between samples

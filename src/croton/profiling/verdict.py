@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from croton.profiling import analysis
 from croton.profiling.findings import Finding, diagnose, rank
 from croton.profiling.record import Buffer, Kind, Line, Profile, Step, Timing, Trial, Where
-from croton.profiling.words import counted, duration, label, listed, percent, place, share, size
+from croton.profiling.words import counted, duration, label, percent, place, share, size
 
-ESTIMATE_KEY = "~ marks an estimate: a step's measured time, divided by the estimated cost of its parts."
+ESTIMATE_KEY = "~ marks an estimate: a measured time, divided among its parts."
 _CONTEXT_LINES = 1
 _MOST_LINES = 12
+_HEAVY = 0.02
 _PLACES = {
     Where.CPU: "as native code on the CPU",
     Where.BLAS: "in BLAS on the CPU",
@@ -140,7 +141,7 @@ def facts(profile: Profile) -> list[tuple[str, str]]:
 
 
 def _held(buffer: Buffer) -> str:
-    return f"{buffer.name[:30]} {size(buffer.bytes)}" + (f" ({place(buffer.line)})" if buffer.line else "")
+    return f"{size(buffer.bytes)} {buffer.name[:30]}" + (f" ({place(buffer.line)})" if buffer.line else "")
 
 
 def _tried(trial: Trial) -> str:
@@ -175,13 +176,14 @@ def step_remarks(step: Step, profile: Profile) -> list[str]:
     if line := analysis.main_line(step):
         remarks.append(place(line) + (" gradient" if line.backward else ""))
     if step.shapes and not step.printed:
-        remarks.append(" by ".join("x".join(map(str, shape)) for shape in step.shapes[:2]))
+        shapes = ["x".join(map(str, shape)) for shape in step.shapes[:2]]
+        remarks.append("shape " * (len(shapes) == 1) + " by ".join(shapes))
     for body in step.bodies:
         if step.kind is Kind.BRANCH:
-            remarks += [f"{body.label} {percent(body.runs, step.calls):.0f}% of the time"] * (body is step.bodies[0])
+            remarks.append(f"{body.label} taken {percent(body.runs, step.calls):.0f}%")
         elif body.runs:
             remarks.append(f"{counted(body.runs, 'iteration')} of {duration(step.seconds / body.runs)}")
-    if limit := analysis.bound(step, profile):
+    if (limit := analysis.bound(step, profile)) and step.seconds >= _HEAVY * analysis.run_seconds(profile):
         remarks.append(f"{limit}-bound")
     if step.threads and step.threads > 1:
         remarks.append(f"{step.threads} threads")

@@ -22,10 +22,10 @@ def held_buffers(image: Image, build: Build, frame: Array, runs: Sequence[int]) 
     for x, tensor in zip(build.signature.inputs, image.inputs):
         shape, kind = (
             tuple(frame[list(tensor.shape)].tolist()),
-            "shared" if isinstance(x, SharedVariable) else "argument",
+            "shared variable" if isinstance(x, SharedVariable) else "argument",
         )
         size = math.prod(shape) * np.dtype(x.dtype).itemsize if shape else 0
-        buffers.append(Buffer(f"{kind} {x.name or ''}".strip(), size, shape, x.dtype, Line(*x.origin)))
+        buffers.append(Buffer(x.name or kind, size, shape, x.dtype, Line(*x.origin)))
 
     # Arrays that are never alive together share a buffer, which is named after the first.
     reserved: dict[int, Buffer] = {}

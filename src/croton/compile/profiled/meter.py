@@ -14,6 +14,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from croton.compile.profiled.native import NativeProbe
+from croton.compile.profiled.switches import inputs_of_conditions
+from croton.compile.runners import NativeRunner
 from croton.profiling.analysis import seconds_of
 from croton.profiling.record import Conversion, Event, Kind, Line, Operation, Profile, Step, Where
 from croton.profiling.words import place
@@ -23,8 +25,12 @@ if TYPE_CHECKING:
 
 _FIRST_CALLS = 4  # all are sampled; after them, samples thin out
 _CALLS_ON_TIMELINE = 500
-# A fixed gap between samples could fall in step with a pattern in the calls. The user's generator is left alone.
-_jitter = random.Random(0)
+_jitter = random.Random(0)  # not the user's generator
+
+
+def _about(gap: int) -> int:
+    """A fixed gap could fall in step with a pattern in the calls."""
+    return int(gap * (0.5 + _jitter.random()))
 
 
 @functools.cache
@@ -42,14 +48,17 @@ class Meter:
         self._line = Line(function._origin.file, function._origin.line)
         self._name = function.name or f"function at {place(self._line)}"
         self._own_probe = self.runner if hasattr(self.runner, "fill_profile") else None
-        self.native = NativeProbe(self.runner) if not self._own_probe and hasattr(self.runner, "executable") else None
+        self.native = NativeProbe(self.runner) if not self._own_probe and type(self.runner) is NativeRunner else None
         self._probe = self._own_probe or self.native
         self.listeners: list[Callable[[Sequence[Any], Mapping[str, Any], int], None]] = []  # told of sampled calls
+        self.deciders = inputs_of_conditions(self.build)
         self._running = False
         self.reset()
 
     def reset(self) -> None:
-        self._calls, self._due, self._last_sample, self._seconds = 0, 0, -1, 0.0
+        self._calls, self._seconds = 0, 0.0
+        self._due = self._next_sample = 0  # the next call that needs attention, and the next to be sampled
+        self._last_sample = -1
         self._spans: list[tuple[float, float]] = []
         self._conversions_before = dict(self._conversions())
         if self._probe:
@@ -77,7 +86,7 @@ class Meter:
 
         def timed(*given: Any, **named: Any) -> Any:
             if self._calls >= self._due:
-                return self._sampled(given, named)
+                return self._attended(given, named)
             start = perf_counter()
             result = inner(*given, **named)
             end = perf_counter()
@@ -89,11 +98,15 @@ class Meter:
 
         return timed
 
-    def _sampled(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        for listener in self.listeners:
-            listener(given, named, max(self._calls - self._last_sample, 1))
-        self._last_sample = self._calls
-        before = self.native.before_sample() if self.native else None
+    def _attended(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """A call that is sampled, or else only counted: see Note [Counting some calls]."""
+        native, before, is_sample = self.native, None, self._calls >= self._next_sample
+        if is_sample:
+            for listener in self.listeners:
+                listener(given, named, max(self._calls - self._last_sample, 1))
+            self._last_sample, before = self._calls, native.counters() if native else None
+        if native:
+            native.count_next_call()
         start = perf_counter()
         result = self._inner(*given, **named)
         end = perf_counter()
@@ -101,10 +114,14 @@ class Meter:
         self._calls += 1
         if self._calls <= _CALLS_ON_TIMELINE:
             self._spans.append((start, end))
-        gap = self._calls // 2 if self._calls >= _FIRST_CALLS else 0
-        if self.native and before is not None:
-            gap = self.native.after_sample(before, self._calls, start, end) or gap
-        self._due = self._calls + (_jitter.randint(gap // 2, gap + gap // 2) if gap else 0)
+        if is_sample:
+            self._next_sample = self._calls + (_about(self._calls) if self._calls >= _FIRST_CALLS else 0)
+        self._due = self._next_sample
+        if native:
+            if before is not None:
+                native.note_sample(before, self._calls, start, end)
+            if gap := native.calls_to_spare(end - start):
+                self._due = min(self._due, self._calls + _about(gap))
         return result
 
     def blank(self) -> Profile:

@@ -12,11 +12,12 @@ from croton.profiling.record import Operation
 
 _STEPS = {"fill": "fill an array", "copy": "copy an array", "branch": "ifelse", "gemm": "matrix product"}
 _OPERATIONS = {
-    "gather": "indexing", "scatter_add": "inc_subtensor", "scatter_inc": "inc_subtensor", "scatter_set": "set_subtensor",
+    "gather": "indexing", "scatter_add": "inc_subtensor", "scatter_set": "set_subtensor",
     "same": "check", "position": "check", "times": "check",
 }  # fmt: skip
-_IN_DOT = "dot's multiply"
-_UNMENTIONED = ("check", "cast", _IN_DOT)
+_IN_DOT = "mul (of dot)"
+_UNMENTIONED = ("check", "cast", "copy", "store step", _IN_DOT)
+_ALONE = {_IN_DOT: "outer product", "store step": "save a step's result", "copy": _STEPS["copy"]}
 _SHAPING = ("dot", "sum", "prod", "max", "min", "all", "any", "concatenate", "inc_subtensor", "set_subtensor")
 _COSTLY = 4
 _MOST_NAMED = 3
@@ -48,7 +49,9 @@ def _kernel_name(operations: Sequence[Operation]) -> str:
     for operation in named:
         weights[operation.name] += round(operation.cost) + _COSTLY * (operation.name in _SHAPING)
     notable = [name for name in counts if weights[name] >= _COSTLY * counts[name]]
-    chosen = sorted(counts, key=lambda name: (name not in notable, -weights[name]))[:_MOST_NAMED]
+    chosen = sorted(notable if notable and len(counts) > _MOST_NAMED else counts, key=lambda name: -weights[name])
+    chosen = chosen[:_MOST_NAMED]
     rest = len(named) - sum(counts[name] for name in chosen)
     names = [name if counts[name] == 1 else f"{name} x{counts[name]}" for name in counts if name in chosen]
-    return ", ".join(names) + (f" and {rest} more" if rest else "")
+    name = ", ".join(names) + (f" and {rest} more" if rest else "")
+    return _ALONE.get(name, name)

@@ -9,6 +9,7 @@ and their time is divided as it was in the counted ones.
 from __future__ import annotations
 
 import math
+import statistics
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _TICKS, _RUNS, _JOBS = range(3)
 _AFFORDABLE = 0.02
 _SHORTEST_WORTH_SPARING = 50e-6
-_MOST_FRAMES = 64
+_LEAST_GAP = 8
 _MOST_BUFFERS = 20
 _CALLS_WITH_STEPS_ON_TIMELINE = 3
 
@@ -46,6 +47,7 @@ class NativeProbe:
         return self._table
 
     def set_counting(self, on: bool) -> None:
+        clock()  # calibrated now, and not in the middle of the calls
         self._on = on
         self._executable.set_counting(on)
 
@@ -56,31 +58,37 @@ class NativeProbe:
         self._frames: list[tuple[int, Array]] = []  # of sampled calls, each with its call's number
         self._traced: list[tuple[float, Array]] = []  # the start and the counts of the first calls
         self._gap = 0  # between counted calls; 0 while all are
-        self._typical = np.zeros_like(self._executable.counters)  # the sum of the calls that stand for uncounted ones
-        self._typical_calls, self._typical_seconds = 0, 0.0
-        self._counted_seconds = 0.0
+        self._before_sparing = self.counters()
+        self._typical_calls, self._typical_seconds = 0, 0.0  # of the counted calls since then, which stand for the rest
+        self._shortest = math.inf
+        self._overheads: list[float] = []  # of sampled calls
 
-    def before_sample(self) -> Array:
-        if self._gap:
-            self._executable.set_counting(self._on)
+    def counters(self) -> Array:
         return self._executable.counters.copy()
 
-    def after_sample(self, before: Array, number: int, start: float, end: float) -> int:
-        """Takes note of a sampled call. Gives the number of calls to leave uncounted, if any."""
+    def count_next_call(self) -> None:
+        if self._gap:
+            self._executable.set_counting(self._on)
+
+    def note_sample(self, before: Array, number: int, start: float, end: float) -> None:
+        """`before` has the counters as the call found them."""
         counts = self._executable.counters - before
-        if len(self._frames) < _MOST_FRAMES and (not self._frames or 4 * number > 5 * self._frames[-1][0]):
-            self._frames.append((number, self._executable.last_frame()))
+        ticks, runs, _ = counts.sum(axis=0).tolist()
+        self._frames.append((number, self._executable.last_frame()))
+        self._overheads.append(max(end - start - ticks * clock().tick_seconds, 0.0))
         if number <= _CALLS_WITH_STEPS_ON_TIMELINE:
             self._traced.append((start, counts))
-        if not self._gap and number > 1 and end - start >= _SHORTEST_WORTH_SPARING:
-            counting = int(counts[:, _RUNS].sum()) * clock().record_seconds
-            share = counting / max(end - start - counting, 0.1 * (end - start))
-            self._gap = math.ceil(2 * share / _AFFORDABLE) + 8 if share > _AFFORDABLE else 0
+        counting, self._shortest = runs * clock().record_seconds, min(self._shortest, end - start)
+        share = counting / max(end - start - counting, 0.1 * (end - start))
+        if not self._gap and number > 1 and self._shortest >= _SHORTEST_WORTH_SPARING and share > _AFFORDABLE:
+            self._gap, self._before_sparing = math.ceil(2 * share / _AFFORDABLE) + _LEAST_GAP, before
+
+    def calls_to_spare(self, seconds: float) -> int:
+        """After a counted call that took `seconds`: how many calls to leave uncounted, if any."""
         if self._gap:
             self._executable.set_counting(False)
-            self._typical += counts
             self._typical_calls += 1
-            self._typical_seconds += end - start
+            self._typical_seconds += seconds
         return self._gap
 
     def _seconds(self, counters: Array) -> Array:
@@ -89,11 +97,11 @@ class NativeProbe:
         return np.maximum(seconds, 0.0)
 
     def fill_profile(self, profile: Profile) -> None:
-        """`profile` has the calls as Python saw them. Those made through the native pointer are only in the counters."""
+        """`profile` has the calls that the meter timed. The counters also have those that failed, or went round it."""
         counters, (tick, _) = self._executable.counters.copy(), clock()
         calls, ticks = self._executable.descriptor[[Descriptor.CALLS, Descriptor.TICKS]].tolist()
         uncounted = max((profile.calls or 0) - calls, 0) if self._typical_calls else 0
-        profile.calls = (profile.calls if profile.calls and profile.calls >= calls - 1 else calls) or 0
+        profile.calls = max(profile.calls or 0, calls)
         if not profile.calls:
             return
         seconds, runs = self._seconds(counters), counters[:, _RUNS]
@@ -101,10 +109,11 @@ class NativeProbe:
         profile.seconds = max(profile.seconds or 0.0, ticks * tick) - counting
         profile.vm_seconds = ticks * tick - counting
         if uncounted:
-            outside = (self._typical_seconds - int(self._typical[:, _TICKS].sum()) * tick) / self._typical_calls
+            since = counters - self._before_sparing
+            outside = (self._typical_seconds - int(since[:, _TICKS].sum()) * tick) / self._typical_calls
             in_steps = max(profile.seconds - profile.calls * outside, 0.5 * profile.seconds)
-            runs = runs + np.rint(self._typical[:, _RUNS] * (uncounted / self._typical_calls)).astype("int64")
-            typical = self._seconds(self._typical) + 1e-15 * self._typical[:, _RUNS]
+            runs = runs + np.rint(since[:, _RUNS] * (uncounted / self._typical_calls)).astype("int64")
+            typical = self._seconds(since) + 1e-15 * since[:, _RUNS]
             seconds = seconds + typical * (max(in_steps - seconds.sum(), 0.0) / typical.sum())
             profile.vm_seconds = float(seconds.sum())
             profile.notes.append(
@@ -112,13 +121,13 @@ class NativeProbe:
                 f"{counted(profile.calls, 'call')}, and their times and counts are scaled to the whole."
             )
         frames = self._weighted_frames(profile.calls)
-        jobs = counters[:, _JOBS] if counters.shape[1] > _JOBS else None
-        profile.steps = self.table.steps(Counts(seconds, runs, jobs), frames)
+        profile.steps = self.table.steps(Counts(seconds, runs, counters[:, _JOBS]), frames)
         for step in walk(profile.steps) if uncounted else ():
             step.timing = Timing.SAMPLED
         if self.table.sizes_differ([frame for _, frame in frames]):
             profile.notes.append("Sizes changed between calls, so bytes and FLOPs are estimated from a sample of them.")
-        profile.timer_seconds = tick
+        profile.timer_seconds = max(tick, clock().record_seconds)
+        profile.median_overhead_seconds = statistics.median(self._overheads) if self._overheads else None
         profile.nodes = self.table.operation_count
         largest = max((frame for _, frame in frames), key=self.table.largest_array)
         buffers = held_buffers(self._runner.image, self._runner.build, largest, runs.tolist())
@@ -138,5 +147,5 @@ class NativeProbe:
     def _events(self, start: float, counts: Array) -> list[Event]:
         from croton.profiling.reports.trace import in_turn
 
-        steps = self.table.steps(Counts(self._seconds(counts), counts[:, _RUNS], None), [])
+        steps = self.table.steps(Counts(self._seconds(counts), counts[:, _RUNS], counts[:, _JOBS]), [])
         return list(in_turn(steps, "host", start, math.inf, 1.0))

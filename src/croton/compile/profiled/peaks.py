@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from time import perf_counter
@@ -27,6 +28,10 @@ _MATRIX_SIDE = 384
 _SECONDS_EACH = 0.02
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cpu_peaks() -> Peaks:
     """For the number of threads now in force."""
     return _peaks(thread_count())
@@ -38,8 +43,13 @@ def _peaks(threads: int) -> Peaks:
     if saved := store.read(key):
         fields = json.loads(saved)
         return Peaks(**fields | {"cached": [Bandwidth(**level) for level in fields["cached"]]})
-    with config.change_flags(compute_test_value="off", dump=False):
-        peaks = _measure(threads)
+    found = []
+    for count in {1, threads}:  # on a busy machine several threads can do worse than one, and that is not its peak
+        with config.change_flags(threads=count, compute_test_value="off", dump=False):
+            found.append(_measure(count))
+    peaks = max(found, key=lambda peaks: peaks.gflops)
+    peaks.gbytes_per_second = max(x.gbytes_per_second for x in found)
+    peaks.cached = [max(levels, key=lambda x: x.gbytes_per_second) for levels in zip(*(x.cached for x in found))]
     store.write(key, json.dumps(asdict(peaks)).encode())
     return peaks
 
@@ -47,10 +57,9 @@ def _peaks(threads: int) -> Peaks:
 def _measure(threads: int) -> Peaks:
     x, ones = tensor.dvector(), np.ones(_UNCACHED_BYTES // 8)
     total = _unwatched([x], x.sum())
-    *cached, uncached = (
-        Bandwidth(size, size / _least_seconds(total, ones[: size // 8]) / 1e9)
-        for size in (*_CACHED_BYTES, _UNCACHED_BYTES)
-    )
+    overhead = _least_seconds(total, ones[:1])
+    seconds = {size: _least_seconds(total, ones[: size // 8]) for size in (*_CACHED_BYTES, _UNCACHED_BYTES)}
+    *cached, uncached = (Bandwidth(size, size / max(each - overhead, each / 4) / 1e9) for size, each in seconds.items())
     gflops = []
     for dtype in ("float64", "float32"):
         a, matrix = tensor.matrix(dtype=dtype), np.ones((_MATRIX_SIDE, _MATRIX_SIDE), dtype)
@@ -66,7 +75,7 @@ def _unwatched(inputs: list[Any], output: Any) -> Function:
 
 def _least_seconds(function: Callable[..., Any], argument: Any) -> float:
     times: list[float] = []
-    while len(times) < 5 or sum(times) < _SECONDS_EACH and len(times) < 500:
+    while len(times) < 5 or (sum(times) < _SECONDS_EACH and len(times) < 500):
         start = perf_counter()
         function(argument)
         times.append(perf_counter() - start)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from croton.compile.arguments import Arguments
-from croton.compile.build import Build
-from croton.compile.profiled.switches import inputs_of_conditions
+from croton.compile.signature import Signature
 from croton.graph.types import Array
 
 _MOST_FINGERPRINTS = 4
@@ -31,17 +29,14 @@ class KeptCall(NamedTuple):
 class Samples:
     """Inputs are given by their positions in the signature."""
 
-    def __init__(self, build: Build, keep_calls: bool) -> None:
-        self._build, self._signature, self._keep_calls = build, build.signature, keep_calls
+    def __init__(self, signature: Signature, deciders: list[int], keep_calls: bool) -> None:
+        """`deciders` are the inputs that the conditions of switches depend on."""
+        self._signature, self._deciders, self._keep_calls = signature, deciders, keep_calls
         self.fingerprints: list[str] = []  # of the first calls' arguments
         self.shared_fingerprints: list[int] = []  # at the first call
         self.rows: dict[int, Array] = {}  # a few rows of each matrix in the first call's arguments
         self.conditions: list[tuple[int, dict[int, Array]]] = []  # the calls stood for, and what decided their switches
         self.kept: list[KeptCall] = []
-
-    @functools.cached_property
-    def _deciders(self) -> list[int]:
-        return inputs_of_conditions(self._build)
 
     def note(self, given: Sequence[Any], named: Mapping[str, Any], stands_for: int) -> None:
         """Looks at a call that is about to be made, and whose arguments nothing has checked yet."""

@@ -28,11 +28,11 @@ class Counts(NamedTuple):
 
     seconds: Array
     runs: Array
-    jobs: Array | None
+    jobs: Array
 
 
 class StepTable:
-    """Records too small to name count as part of a step: an allocation of the step that fills it, a jump of its loop."""
+    """Records too small to name count towards a step: an allocation to the one that fills it, a jump to its loop."""
 
     def __init__(self, image: Image, order: Sequence[Variable]) -> None:
         self.infos, self.order = image.steps, order
@@ -115,7 +115,7 @@ class StepTable:
             elif info.kind == "taken" and info.parent is not None and info.parent in steps:
                 first, second = steps[info.parent].bodies
                 first.runs, second.runs = runs[number], max(runs[info.parent] - runs[number], 0)
-            if counts.jobs is not None and number in steps and steps[number].kind in (Kind.KERNEL, Kind.LIBRARY):
+            if number in steps and steps[number].kind in (Kind.KERNEL, Kind.LIBRARY):
                 in_blas = steps[number].where is Where.BLAS  # whose threads we cannot count
                 steps[number].threads = thread_count() if counts.jobs[number] else None if in_blas else 1
         return self._nested(steps)
@@ -149,7 +149,7 @@ class StepTable:
         if info.bytes_moved or info.flops:
             step.bytes, step.flops = total(info.bytes_moved), total(info.flops)
         if info.kind == "branch":
-            step.bodies = [Body("true", 0), Body("false", 0)]
+            step.bodies = [Body("then", 0), Body("else", 0)]
         elif info.kind == "repeat":
             step.bodies = [Body("body", 0)]
         elif info.kind == "recurrence":
@@ -169,4 +169,4 @@ def _kind(info: StepInfo) -> Kind:
 
 
 def _goes_to_blas(m: int, k: int, n: int) -> bool:
-    return m * k * n > (gemm._HUGE_WORK if jit.host_machine().vector_bytes == 32 else gemm._SMALL_WORK)
+    return m * k * n > gemm.blas_threshold(jit.host_machine())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import statistics
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -12,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from croton.backends.cpu.runtime.link import thread_count
+from croton.backends.gpu import describe_devices
 from croton.compile.build import Build
 from croton.compile.function import Function
-from croton.compile.profiled.devices import device_names
+from croton.compile.profiled.peaks import usable_cores
 from croton.compile.profiled.samples import KeptCall
 from croton.compile.signature import make_signature
 from croton.config import config
@@ -61,12 +61,13 @@ def _alternatives(build: Build, present: Setting) -> Iterator[tuple[str, Setting
         yield "mode FAST_RUN", present._replace(mode="FAST_RUN")
     if any(x.dtype == "float64" for x in build.order):
         yield "float32", present._replace(narrow=True)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     if present.mode == "REFERENCE":
         return
     for threads in sorted({1, max(cores // 2, 1), cores} - {present.threads}) if present.device == "cpu" else ():
         yield counted(threads, "thread"), present._replace(threads=threads)
-    for device in ("cpu", *device_names()):
+    devices = [line.partition(": ")[0] for line in describe_devices() if ": none." not in line]
+    for device in ("cpu", *devices):
         if device != present.device:
             yield f"device {device}", present._replace(device=device)
 

@@ -29,7 +29,7 @@ class Window:
         self._meter.start()
 
     def _take_new_samples(self) -> None:
-        self._samples = Samples(self._meter.build, self._keep_calls)
+        self._samples = Samples(self._meter.build.signature, self._meter.deciders, self._keep_calls)
         self._tell_meter()
 
     def _tell_meter(self) -> None:

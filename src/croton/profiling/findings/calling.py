@@ -8,6 +8,7 @@ from croton.profiling.findings.finding import Case, Finding
 from croton.profiling.words import counted, duration, listed, share
 
 _CLOCK_TICKS = (1 / 64, 0.01, 0.001)  # of Python's time.time() on Windows
+_BATCH = 10
 _NOTICEABLE_COMPILE = 2.0  # seconds
 
 
@@ -16,6 +17,10 @@ def call_overhead(case: Case) -> Finding | None:
     profile = case.profile
     seconds = (profile.overhead_seconds or 0.0) - sum(conversion.seconds for conversion in profile.conversions)
     if not profile.calls or profile.scope == "loop" or not case.matters(seconds, 0.5):
+        return None
+    # One interruption by the operating system can outweigh a thousand short calls, so the usual call must agree.
+    usual = profile.median_overhead_seconds
+    if usual is not None and (profile.calls < _BATCH or usual * profile.calls < case.in_steps):
         return None
     change = "Do more in each call: pass a batch, or move the calling loop inside with scan."
     if profile.foreign:
@@ -27,7 +32,7 @@ def call_overhead(case: Case) -> Finding | None:
         f"{duration(case.run / profile.calls)}) is outside the steps, which take {share(case.in_steps, case.run)}.",
         change,
         None,
-        0.9 * seconds,
+        (1 - 1 / _BATCH) * seconds,
         "if one call does the work of ten",
     )
 
@@ -84,7 +89,7 @@ def timer_resolution(case: Case) -> Finding | None:
     return Finding(
         "timer-resolution",
         "The clock is too coarse for the small rows",
-        f"Times are multiples of a {duration(tick)} clock, and all steps together took "
+        f"The clock tells times {duration(tick)} apart, and all steps together took "
         f"{counted(round(case.in_steps / tick), 'tick')}. Rows under {duration(10 * tick)} are noise.",
         f"Profile at least {ceil(1000 * tick / case.in_steps):,} times as many calls before trusting them.",
         case.profile.line,

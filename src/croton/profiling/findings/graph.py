@@ -28,8 +28,9 @@ def scan_dominates(case: Case) -> Finding | None:
     seconds = seconds_of(loops)
     inside = [step for step in walk(loops) if not step.bodies]
     in_python = seconds_of(step for step in inside if step.where is Where.PYTHON)
-    # Whole-array code rarely gets beyond half of the machine's peak.
-    attainable = in_python + 2 * sum(max(analysis.least_seconds(step, case.profile) or (0,)) for step in walk(loops))
+    # Whole-array code rarely gets beyond half of the machine's peak. A batch reads the loop's weights only once.
+    least = [analysis.least_seconds(step, case.profile) for step in walk(loops)]
+    attainable = in_python + 2 * sum(arithmetic for arithmetic, _ in filter(None, least))
     if not case.matters(seconds, 0.5) or attainable > 0.5 * seconds:
         return None
     evidence = f"Loops take {case.cost(seconds)}."

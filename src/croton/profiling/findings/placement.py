@@ -31,7 +31,9 @@ def python_op(case: Case) -> Finding | None:
     if copies:
         evidence += f" That likely causes the copies to and from the GPU too, another {case.cost(copies)}."
     change = "Write the same thing with built-in tensor operations, which compile to native code"
-    if case.profile.foreign:
+    if steps[0].name.startswith("mode "):
+        change = "Once the results are checked, go back to the default mode, FAST_RUN"
+    elif case.profile.foreign:
         change = f"Use an operation that has {'GPU' if case.uses_gpu else 'C'} code"
         if "Advanced" in steps[0].name:
             change += " (flatten the array and index it with one integer vector)"
@@ -39,7 +41,7 @@ def python_op(case: Case) -> Finding | None:
         "python-op",
         f"{named(steps[:1])} runs in Python" + (" while the rest is on the GPU" if case.uses_gpu else ""),
         evidence,
-        change + ", or move the work out of the function.",
+        change + ("." if steps[0].name.startswith("mode ") else ", or move the work out of the function."),
         main_line(steps[0]),
         0.8 * (seconds + copies),
         "if native code takes a fifth of the time" + (" and the copies go too" if copies else ""),

@@ -1,2 +1,0 @@
-def device_names() -> list[str]:
-    return []

@@ -3,18 +3,18 @@ import itertools
 import numpy as np
 import pytest
 import scipy.linalg
+from autodiff.derivative_checks import check_orders
 from numpy.linalg import LinAlgError
+from routines.both_ways import BothWays, assert_close, both_ways, with_gradients
 
 import croton
 import croton.tensor as T
-from autodiff.derivative_checks import check_orders
 from croton.graph.leaves import Input
 from croton.graph.nodes import Interner
 from croton.ops import linalg
 from croton.tensor import nlinalg, slinalg
-from routines.both_ways import BothWays, assert_close, both_ways, with_gradients
 
-ORDERS = (0, 1, 2, 5, 8, 9, 16, 17, 32, 33, 70)  # each side of every change of method
+ORDERS = (0, 1, 2, 8, 9, 16, 17, 24, 25, 32, 33, 70)  # each side of every change of method
 FLOATS = ("float32", "float64")
 
 

@@ -75,7 +75,7 @@ def solve(
     b_ndim: int | None = None,
     on_error: str = "raise",
 ) -> Tensor:
-    """The x with `a @ x == b`. If `a` is "sym"metric or "pos"itive definite, only the triangle `lower` names is read."""
+    """The x with `a @ x == b`. If `a` is "sym"metric or "pos"itive definite, only one triangle is read."""
     if assume_a not in ("gen", "sym", "pos"):
         raise ValueError(f"assume_a must be 'gen', 'sym' or 'pos', not {assume_a!r}.")
     a = matrices(a, "solve")

@@ -1,6 +1,6 @@
 """Cholesky factors, linear systems and determinants: plain loops for small matrices, and LAPACK for the rest.
 
-Our matrices lie by rows, so Fortran sees the transpose of each. Its flags are chosen to match, and nothing is transposed.
+Our matrices lie by rows, so Fortran sees the transpose of each. Its flags are chosen to match, which saves a copy.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from croton.ops.linalg import NOT_POSITIVE_DEFINITE, SINGULAR, TriangularSolve
 
 # The largest orders at which our loops beat OpenBLAS on AVX2.
 _SMALL_CHOLESKY = 16
-_SMALL_ELIMINATION = 8
+_SMALL_ELIMINATION = 24
 _SMALL_TRIANGLE = 32
 _SMALL_TRIANGLE_FOR_VECTOR = 8
 _SIDES = 8  # right-hand sides that are solved together, one in each lane

@@ -1,0 +1,143 @@
+"""Random draws as pure Ops: each takes a generator's state, and gives the next state with its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.nodes import Node
+from croton.graph.op import Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.checks import Require
+from croton.ops.external import External
+from croton.ops.sizes import as_size
+
+# MRG31k3p, from L'Ecuyer and Touzin, "Fast combined multiple recursive generators with multipliers of the form
+# a = +-2^q +-2^r" (2000). A stream's state is the last three values of each of two recurrences, newest first.
+MODULI = (2**31 - 1, 2**31 - 21069)
+MULTIPLIERS = ((0, 2**22, 2**7 + 1), (2**15, 0, 2**15 + 1))
+STATE_WORDS = 6
+# From an integer between 1 and the first modulus to a number strictly between 0 and 1.
+UNIT = {"float64": 2.0**-31, "float32": 2.0**-31 * (1 - 2.0**-24)}
+
+_VALID_STATE = Require(ValueError, "The state of MRG streams must have one or more rows of 6, not {} rows of {}.")
+_NUMPY_KEY_WORDS = 624
+
+
+@dataclass(frozen=True)
+class MRGUniform(External):
+    """From an int32 state with a row for each stream, and a count. Number k comes from stream k modulo the streams."""
+
+    dtype: str
+
+    routine = "random.mrg_uniform"
+
+    def __str__(self) -> str:
+        return "mrg_uniform"
+
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
+        return inputs[0].type, TensorType(self.dtype, (False,))
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        state, count = inputs
+        streams, words = state.shape
+        needs = [_VALID_STATE(scalar.and_(scalar.gt(streams, 0), scalar.eq(words, STATE_WORDS)), streams, words)]
+        return Sizes(state.shape, needs), Sizes([as_size(count)], needs)
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return ()
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        streams, words = arrays[0].shape
+        _VALID_STATE.evaluate(*map(np.asarray, (streams > 0 and words == STATE_WORDS, streams, words)))
+        state, numbers = arrays[0].astype("int64").reshape(streams, 2, 3), np.empty(int(arrays[1]), self.dtype)
+        for start in range(0, len(numbers), streams):
+            active = state[: len(numbers) - start]
+            newest = (active * MULTIPLIERS).sum(2) % MODULI
+            active[...] = np.dstack([newest, active[..., :2]])
+            combined = (newest[:, 0] - newest[:, 1] - 1) % MODULI[0] + 1
+            numbers[start : start + streams] = combined.astype(self.dtype) * UNIT[self.dtype]
+        return state.reshape(streams, words).astype("int32"), numbers
+
+
+def packed(generator: np.random.RandomState) -> Array:
+    """A generator's state as a vector of int64."""
+    _, key, position, has_spare, spare = generator.get_state()
+    return np.append(key, np.array([position, has_spare, np.float64(spare).view("int64")], "int64"))
+
+
+def unpacked(state: Array) -> np.random.RandomState:
+    if state.shape != (_NUMPY_KEY_WORDS + 3,) or not 0 <= state[_NUMPY_KEY_WORDS] <= _NUMPY_KEY_WORDS:
+        raise ValueError("This is not the state of a NumPy RandomState.")
+    position, has_spare, spare = state[_NUMPY_KEY_WORDS:]
+    generator = np.random.RandomState(0)
+    key = state[:_NUMPY_KEY_WORDS].astype("uint32")
+    generator.set_state(("MT19937", key, int(position), int(has_spare), float(spare.view("float64"))))
+    return generator
+
+
+@dataclass(frozen=True)
+class NumPyDraw(External):
+    """A method of NumPy's RandomState, run in Python. After the state come the result's sizes, then the parameters."""
+
+    method: str
+    type: TensorType
+
+    def __str__(self) -> str:
+        return f"random {self.method}"
+
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
+        return inputs[0].type, self.type
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return Sizes(inputs[0].shape), Sizes([as_size(size) for size in inputs[1 : 1 + self.type.ndim]])
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return range(1 + self.type.ndim, len(inputs))
+
+    def derivatives(
+        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
+    ) -> list[V | None]:
+        raise NotImplementedError(
+            f"A {self} has no derivative with respect to its parameters. Scale and shift a standard draw instead, "
+            "or wrap the draw in disconnected_grad."
+        )
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        generator, parameters = unpacked(arrays[0]), arrays[1 + self.type.ndim :]
+        shape = tuple(map(int, arrays[1 : 1 + self.type.ndim]))
+        if self.method in _ADAPTED:
+            numbers = _ADAPTED[self.method](generator, shape, *parameters)
+        else:
+            numbers = getattr(generator, self.method)(*parameters, size=shape)
+        return packed(generator), np.asarray(numbers).astype(self.type.dtype, copy=False)
+
+
+def _permutations(generator: np.random.RandomState, shape: tuple[int, ...]) -> Array:
+    rows = np.empty(shape, "int64")
+    for k in np.ndindex(shape[:-1]):
+        rows[k] = generator.permutation(shape[-1])
+    return rows
+
+
+def _multinomials(generator: np.random.RandomState, shape: tuple[int, ...], n: Array, p: Array) -> Array:
+    rows, trials = np.empty(shape, "int64"), np.broadcast_to(n, shape[:-1])
+    chances = np.broadcast_to(p, shape).astype("float64")
+    # Rounding, above all from float32, can leave a row's sum just over 1, which NumPy refuses.
+    totals = chances[..., :-1].sum(-1, keepdims=True)
+    chances /= np.where((totals > 1) & (totals < 1 + 1e-5), totals, 1)
+    for k in np.ndindex(shape[:-1]):
+        rows[k] = generator.multinomial(trials[k], chances[k])
+    return rows
+
+
+def _choice(generator: np.random.RandomState, shape: tuple[int, ...], a: Array, replace: Array, *p: Array) -> Any:
+    return generator.choice(a if a.ndim else int(a), shape, bool(replace), *p)
+
+
+_ADAPTED: dict[str, Any] = {"permutation": _permutations, "multinomial": _multinomials, "choice": _choice}

@@ -4,7 +4,7 @@
 # fmt: off
 from croton.graph.types import TensorType
 from croton.graph.variables import Constant, Variable
-from croton.tensor import extra_ops, nlinalg, nnet, opt, random, slinalg
+from croton.tensor import extra_ops, nlinalg, nnet, opt, random, signal, slinalg
 from croton.tensor.constructors import (
     tensor, scalar, vector, matrix, row, col, tensor3, tensor4, tensor5, tensor6, tensor7, bscalar, bvector, bmatrix,
     brow, bcol, btensor3, btensor4, btensor5, btensor6, btensor7, wscalar, wvector, wmatrix, wrow, wcol, wtensor3,
@@ -44,6 +44,7 @@ from croton.tensor.shapes import (
 )
 from croton.tensor.sharedvar import TensorSharedVariable
 from croton.tensor.special import chi2sf, gammainc, gammaincc, gammal, gammau, i0, i1, iv, j0, j1, jv
+from croton.tensor.sorting import argsort, searchsorted, sort
 from croton.tensor.static import NotScalarConstantError, get_scalar_constant_value, get_vector_length
 from croton.tensor.updating import inc_subtensor, set_subtensor
 from croton.tensor.variable import TensorConstant, TensorVariable
@@ -68,7 +69,7 @@ __all__ = [
     "lmatrix", "log", "log10", "log1mexp", "log1p", "log2", "logsumexp", "lrow", "lrows", "lscalar", "lscalars", "lt",
     "ltensor3", "ltensor4", "ltensor5", "ltensor6", "ltensor7", "lvector", "lvectors", "matmul", "matrices", "matrix",
     "max", "max_and_argmax", "maximum", "mean", "mgrid", "min", "minimum", "mod", "mul", "neg", "neq", "nnet",
-    "nlinalg", "random", "slinalg",
+    "argsort", "nlinalg", "random", "searchsorted", "signal", "slinalg", "sort",
     "nonzero", "nonzero_values", "norm", "ogrid", "ones", "ones_like", "opt", "or_", "outer", "patternbroadcast", "pow",
     "power", "prod", "psi", "ptp", "rad2deg", "ravel_multi_index", "repeat", "reshape", "roll", "round",
     "round_half_away_from_zero", "round_half_to_even", "row", "rows", "scalar", "scalars", "set_subtensor", "sgn",

@@ -29,11 +29,12 @@ from croton.tensor.indexing import compress, coordinates, in_range
 from croton.tensor.joining import concatenate, repeat
 from croton.tensor.reductions import cumprod, cumsum
 from croton.tensor.shapes import squeeze
+from croton.tensor.sorting import searchsorted, unique
 from croton.tensor.static import sizes_from
 
 __all__ = [
     "bartlett", "bincount", "compress", "cumprod", "cumsum", "diff", "fill_diagonal", "fill_diagonal_offset",
-    "ravel_multi_index", "repeat", "squeeze", "to_one_hot", "unravel_index",
+    "ravel_multi_index", "repeat", "searchsorted", "squeeze", "to_one_hot", "unique", "unravel_index",
 ]  # fmt: skip
 
 

@@ -7,18 +7,29 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import Constant, Variable, next_serial
-from croton.tensor import creation, diagonals, indexing, joining, products, reductions, shapes, static
+from croton.tensor import creation, diagonals, indexing, joining, products, reductions, shapes, sorting, static
 from croton.tensor import elementwise as each
-from croton.tensor.conversion import Tensor, TensorLike
+from croton.tensor.conversion import AsTensorError, Tensor, TensorLike
 from croton.tensor.pickling import unwritten_ancestors
 
 
-def _both_ways(function: Callable[..., Tensor]) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
-    return function, lambda x, y: function(y, x)
+def _both_ways(function: Callable[..., Tensor], name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    def forward(x: Tensor, y: TensorLike) -> Tensor:
+        try:
+            return function(x, y)
+        except AsTensorError:
+            # An object that is no tensor, such as a library's covariance function, may know what to do with one.
+            if hasattr(y, f"__r{name}__") and not isinstance(y, str | list | tuple | np.ndarray):
+                return NotImplemented
+            raise
+
+    return forward, lambda x, y: function(y, x)
 
 
 def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -36,18 +47,18 @@ class TensorMethods(Variable):
     __array_priority__ = 1000  # an array on the left of an operator gives way
     _is_comparison = False
 
-    __add__, __radd__ = _both_ways(each.add)
-    __sub__, __rsub__ = _both_ways(each.sub)
-    __mul__, __rmul__ = _both_ways(each.mul)
-    __truediv__, __rtruediv__ = _both_ways(each.true_div)
-    __floordiv__, __rfloordiv__ = _both_ways(each.int_div)
-    __mod__, __rmod__ = _both_ways(each.mod)
-    __divmod__, __rdivmod__ = _both_ways(each.divmod)
-    __pow__, __rpow__ = _both_ways(each.pow)
-    __matmul__, __rmatmul__ = _both_ways(products.matmul)
-    __and__, __rand__ = _both_ways(each.and_)
-    __or__, __ror__ = _both_ways(each.or_)
-    __xor__, __rxor__ = _both_ways(each.xor)
+    __add__, __radd__ = _both_ways(each.add, "add")
+    __sub__, __rsub__ = _both_ways(each.sub, "sub")
+    __mul__, __rmul__ = _both_ways(each.mul, "mul")
+    __truediv__, __rtruediv__ = _both_ways(each.true_div, "truediv")
+    __floordiv__, __rfloordiv__ = _both_ways(each.int_div, "floordiv")
+    __mod__, __rmod__ = _both_ways(each.mod, "mod")
+    __divmod__, __rdivmod__ = _both_ways(each.divmod, "divmod")
+    __pow__, __rpow__ = _both_ways(each.pow, "pow")
+    __matmul__, __rmatmul__ = _both_ways(products.matmul, "matmul")
+    __and__, __rand__ = _both_ways(each.and_, "and")
+    __or__, __ror__ = _both_ways(each.or_, "or")
+    __xor__, __rxor__ = _both_ways(each.xor, "xor")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, (each.lt, each.le, each.gt, each.ge))
     __neg__, __abs__, __invert__ = each.neg, each.abs_, each.invert
     __floor__, __ceil__, __trunc__ = each.floor, each.ceil, each.trunc
@@ -62,6 +73,7 @@ class TensorMethods(Variable):
     all, any, ptp, norm = reductions.all, reductions.any, reductions.ptp, reductions.norm
     cumsum, cumprod, dot = reductions.cumsum, reductions.cumprod, products.dot
     take, choose, nonzero, nonzero_values = indexing.take, indexing.choose, indexing.nonzero, indexing.nonzero_values
+    sort, argsort, searchsorted = sorting.sort, sorting.argsort, sorting.searchsorted
     diagonal, trace = diagonals.diagonal, diagonals.trace
     zeros_like, ones_like, fill = creation.zeros_like, creation.ones_like, creation.fill
     get_scalar_constant_value = static.get_scalar_constant_value

@@ -12,13 +12,11 @@ from croton.graph.errors import label
 from croton.graph.leaves import shape_of
 from croton.graph.storage import Storage
 from croton.graph.types import TensorType, dtype_name
-from croton.ops import views
-from croton.ops.gather import gather
 from croton.ops.random import NumPyDraw, packed, unpacked
-from croton.ops.transpose import insert_axes
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar, integer_tensor
 from croton.tensor.random.shapes import sizes_of_draw, unit_axes
 from croton.tensor.sharedvar import TensorSharedVariable
+from croton.tensor.sorting import take_along_axis
 
 
 class RandomStateSharedVariable(TensorSharedVariable):
@@ -138,10 +136,7 @@ class RandomStreams:
         """Each row along the last axis, in an order of its own."""
         x = as_tensor_variable(input)
         *lead, n = shape_of(x)
-        rows = [
-            insert_axes(views.iota(size), [k for k in range(x.ndim) if k != axis]) for axis, size in enumerate(lead)
-        ]
         order = self.permutation(lead, n)
-        result = gather(x, [*rows, order])
+        result = take_along_axis(x, order, x.ndim - 1)
         result.permutation = order
         return result

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from croton.backends.cpu.frame import null
+from croton.backends.cpu.frame import null, set_word, word
 from croton.backends.cpu.ir import Cell, Function, Value, byte_size
 from croton.backends.cpu.library import NativeArray, NativeCall
 
@@ -124,3 +124,23 @@ def lapack(f: Function, name: str, dtype: str, *arguments: Value | str | int) ->
     info = f.stack("i32")
     fortran(f, f"lapack_{name}", dtype, *arguments, info)
     return info.load("int32")
+
+
+def in_parallel(name: str, chunks: Value, shared: Sequence[Value], write_task: Callable[..., None]) -> None:
+    """Run a task for each chunk on the pool. `write_task` takes the chunk's number, then `shared`, which are words."""
+    f = chunks.function
+    context = f.stack(f"[{len(shared)} x i64]")
+    for index, value in enumerate(shared):
+        set_word(context, index, value)
+    if not f.module.defines(name):
+        task = Function(f.module, "void", ["ptr", "int64"])
+        given, chunk = task.parameters
+        write_task(chunk, *[word(given, index, value.dtype) for index, value in enumerate(shared)])
+        task.ret()
+        f.module.define(name, task)
+    f.call("croton_parallel", "void", [f.symbol(name), context, chunks])
+
+
+def share_of(total: Value, chunk: Value, chunks: Value) -> tuple[Value, Value]:
+    """Where one of several nearly equal chunks starts and stops."""
+    return total * chunk / chunks, total * (chunk + 1) / chunks

@@ -1,0 +1,72 @@
+"""A merge sort and a binary search, both on 64-bit keys whose order is that of the numbers."""
+
+from __future__ import annotations
+
+from croton.backends.cpu.ir import Cell, Value
+from croton.backends.cpu.library import NativeArray, NativeCall
+from croton.backends.cpu.routines.support import call_helper, count, release_gil_for, scratch, smaller
+
+_LARGEST = 2**63 - 1
+
+
+def _key(array: NativeArray, index: Value) -> Value:
+    x = array.pointer.at(index, array.dtype).load(array.dtype)
+    if array.dtype[0] != "f":
+        return x.to("int64") ^ ~_LARGEST if array.dtype == "uint64" else x.to("int64")
+    bits = x.to("float64").view("int64")
+    return x.ne(x).select(_LARGEST, (bits < 0).select(-(bits & _LARGEST), bits))
+
+
+def _write_merges(source: Value, target: Value, n: Value, run: Value) -> None:
+    """Merge neighbouring sorted runs of (key, position) pairs, without a branch that depends on the data."""
+    f = n.function
+    with f.loop(0, (n + run * 2 - 1) / (run * 2)) as pair:
+        start = pair * run * 2
+        middle, stop = smaller(start + run, n), smaller(start + run * 2, n)
+        left, right = Cell(start), Cell(middle)
+        with f.loop(start, stop) as k:
+            i, j = left.get(), right.get()
+            first, second = (source.at(index * 2, "int64").load("int64") for index in (i, j))
+            takes_right = ((i >= middle) | ((j < stop) & (second < first))).to("int64")
+            target.at(k * 2, "int64").store(source.at((i + (j - i) * takes_right) * 2, "int64").load("int64", 2))
+            left.set(i + 1 - takes_right)
+            right.set(j + takes_right)
+
+
+def argsort(call: NativeCall) -> None:
+    f, (x,), (order,) = call.function, call.arguments, call.results
+    n = x.shape[-1]
+    release_gil_for(call, *x.shape, f.constant(32))
+    # A merge reads one pair past a run that has ended.
+    with f.when(count(f, x.shape) > 0), scratch(call, "int64", n + 1, f.constant(4)) as memory:
+        with f.loop(0, count(f, x.shape[:-1])) as row:
+            pairs, spare, run = Cell(memory.pointer), Cell(memory.pointer.at(n * 2 + 2, "int64")), Cell(f.constant(1))
+            with f.loop(0, n) as k:
+                memory.pointer.at(k * 2, "int64").store(_key(x, row * n + k))
+                memory.pointer.at(k * 2 + 1, "int64").store(k)
+            with f.forever() as done:
+                with f.when(run.get() >= n):
+                    f.jump(done)
+                source, target = pairs.get(), spare.get()
+                call_helper("merge_runs", [source, target, n, run.get()], _write_merges)
+                pairs.set(target)
+                spare.set(source)
+                run.set(run.get() * 2)
+            with f.loop(0, n) as k:
+                order.pointer.at(row * n + k, "int64").store(pairs.get().at(k * 2 + 1, "int64").load("int64"))
+
+
+def searchsorted(call: NativeCall) -> None:
+    f, (table, values), (found,) = call.function, call.arguments, call.results
+    release_gil_for(call, *values.shape, f.constant(16))
+    with f.loop(0, count(f, values.shape)) as k:
+        key, low, length = _key(values, k), Cell(f.constant(0)), Cell(table.shape[0])
+        with f.forever() as done:
+            with f.when(length.get().eq(0)):
+                f.jump(done)
+            half = length.get() >> 1
+            middle = _key(table, low.get() + half)
+            is_beyond = middle <= key if call.op.after else middle < key
+            low.set(low.get() + is_beyond.to("int64") * (length.get() - half))
+            length.set(half)
+        found.pointer.at(k, "int64").store(low.get())

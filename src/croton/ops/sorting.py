@@ -1,0 +1,73 @@
+"""Orders along the last axis. A NaN comes after every number."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.nodes import Node
+from croton.graph.op import Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import Value
+from croton.ops.external import External
+
+
+class _Positions(External):
+    """Its result is an int64 for each element of its last operand."""
+
+    def result_type(self, *inputs: Value) -> TensorType:
+        return TensorType("int64", inputs[-1].broadcastable)
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return [Sizes(inputs[-1].shape)]
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        return None if any(batched[:-1]) else self(*inputs)
+
+
+@dataclass(frozen=True)
+class ArgSort(_Positions):
+    """The positions that put each row in ascending order. Equal elements keep theirs."""
+
+    routine = "sorting.argsort"
+
+    def __str__(self) -> str:
+        return "argsort"
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        return [np.argsort(arrays[0], kind="stable")]
+
+
+@dataclass(frozen=True)
+class SearchSorted(_Positions):
+    """Where values would go in a sorted vector of their dtype: before its equal elements, or `after` them."""
+
+    after: bool
+
+    routine = "sorting.searchsorted"
+
+    def __str__(self) -> str:
+        return "searchsorted"
+
+    def compute(self, *arrays: Array) -> Sequence[Any]:
+        return [np.searchsorted(arrays[0], arrays[1], "right" if self.after else "left")]
+
+
+@dataclass(frozen=True)
+class Unique(External):
+    """Of the distinct rows, in ascending order: where each first occurs, which each row is, and how often each occurs."""
+
+    def __str__(self) -> str:
+        return "unique"
+
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
+        return [TensorType("int64", (False,))] * 3
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return Sizes([None]), Sizes(inputs[0].shape[:1]), Sizes([None])
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        return [x.ravel() for x in np.unique(arrays[0], True, True, True, 0 if arrays[0].ndim > 1 else None)[1:]]

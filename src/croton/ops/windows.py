@@ -1,0 +1,131 @@
+"""Windows that slide over the last axes of an array: laying them out, and its adjoint, adding them back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from croton.graph.leaves import shape_of
+from croton.graph.nodes import Node
+from croton.graph.op import Sizes
+from croton.graph.types import Array, TensorType
+from croton.graph.value import V, Value
+from croton.ops import scalar
+from croton.ops.agreement import check_same, same
+from croton.ops.checks import Require
+from croton.ops.external import External
+from croton.ops.sizes import as_size
+from croton.ops.views import with_pattern
+
+POSITIVE = Require(ValueError, "A window's length and its stride must be at least 1, but are {} and {}.")
+
+
+def is_positive(window: Node, stride: Node) -> Node:
+    return POSITIVE(scalar.gt(scalar.minimum(window, stride), 0), window, stride)
+
+
+def places(length: Any, span: Any, stride: Any) -> Any:
+    """How many places a window has along an axis."""
+    room = scalar.floordiv(scalar.sub(length, span), scalar.maximum(stride, 1))
+    return scalar.maximum(scalar.add(room, 1), 0)
+
+
+def _taps(lengths: Sequence[int], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Any:
+    """The number of places on each axis, and for each element of the window, the slices that read it at all of them."""
+    for size, stride in zip(window, strides):
+        POSITIVE.evaluate(*map(np.asarray, (min(size, stride) > 0, size, stride)))
+    counts = [max((n - (k - 1) * d - 1) // s + 1, 0) for n, k, s, d in zip(lengths, window, strides, dilations)]
+    cuts = {
+        tap: [slice(k * d, k * d + n * s, s) for k, n, s, d in zip(tap, counts, strides, dilations)]
+        for tap in (np.ndindex(*window) if all(counts) else ())
+    }
+    return counts, cuts
+
+
+def unfolded(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Array:
+    rank = len(window)
+    counts, cuts = _taps(x.shape[-rank:], window, strides, dilations)
+    result = np.empty((*x.shape[:-rank], *window, *counts), x.dtype)
+    for tap, cut in cuts.items():
+        result[..., *tap, *[slice(None)] * rank] = x[..., *cut]
+    return result
+
+
+def folded(windows: Array, lengths: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Array:
+    rank = len(lengths)
+    counts, cuts = _taps(lengths, windows.shape[-2 * rank : -rank], strides, dilations)
+    for pair in zip(counts, windows.shape[-rank:]):
+        check_same(*pair)
+    result = np.zeros((*windows.shape[: -2 * rank], *lengths), windows.dtype)
+    for tap, cut in cuts.items():
+        result[..., *cut] += windows[..., *tap, *[slice(None)] * rank]
+    return result
+
+
+@dataclass(frozen=True)
+class _Windows(External):
+    """The operands are an array, `rank` sizes and `rank` strides."""
+
+    rank: int
+
+    def __str__(self) -> str:
+        return type(self).__name__.lower()
+
+    def split(self, numbers: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        return numbers[: self.rank], numbers[self.rank :]
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return (0,)
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+        return None if any(batched[1:]) else self(*inputs)
+
+
+@dataclass(frozen=True)
+class Unfold(_Windows):
+    """From (..., lengths) to (..., window, places), given the window's sizes."""
+
+    routine = "windows.unfold"
+
+    def result_type(self, x: Value, *numbers: Value) -> TensorType:
+        return TensorType(x.dtype, x.broadcastable[: -self.rank] + (False,) * 2 * self.rank)
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        shape, (window, strides) = inputs[0].shape, self.split(inputs[1:])
+        counts = map(places, shape[-self.rank :], window, strides)
+        lengths = [scalar.maximum(size, 0) for size in window]
+        return [Sizes([*shape[: -self.rank], *lengths, *counts], list(map(is_positive, window, strides)))]
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        return [unfolded(arrays[0], *self.split(list(map(int, arrays[1:]))), [1] * self.rank)]
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        x, strides = output.inputs[0], output.inputs[-self.rank :]
+        return with_pattern(Fold(self.rank)(adjoint, *shape_of(x)[-self.rank :], *strides), x.broadcastable)
+
+
+@dataclass(frozen=True)
+class Fold(_Windows):
+    """From (..., window, places) to (..., lengths), given the lengths. Windows add up where they overlap."""
+
+    routine = "windows.fold"
+
+    def result_type(self, x: Value, *numbers: Value) -> TensorType:
+        return TensorType(x.dtype, x.broadcastable[: -2 * self.rank] + (False,) * self.rank)
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        shape, (lengths, strides) = inputs[0].shape, self.split(inputs[1:])
+        window, counts = self.split(shape[-2 * self.rank :])
+        needs = [*map(is_positive, window, strides), *map(same, counts, map(places, lengths, window, strides))]
+        return [Sizes([*shape[: -2 * self.rank], *map(as_size, lengths)], needs)]
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        return [folded(arrays[0], *self.split(list(map(int, arrays[1:]))), [1] * self.rank)]
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        x, strides = output.inputs[0], output.inputs[-self.rank :]
+        window = shape_of(x)[-2 * self.rank : -self.rank]
+        return with_pattern(Unfold(self.rank)(adjoint, *window, *strides), x.broadcastable)

@@ -1,0 +1,30 @@
+"""The convolution of images that have no channels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from croton.graph.errors import label
+from croton.ops.transpose import insert_axes, transpose
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+from croton.tensor.nnet import abstract_conv
+
+__all__ = ["conv2d"]
+
+
+def conv2d(
+    input: TensorLike,
+    filters: TensorLike,
+    image_shape: Any = None,
+    filter_shape: Any = None,
+    border_mode: Any = "valid",
+    subsample: Any = (1, 1),
+) -> Tensor:
+    """Each image with each filter. Either may be one matrix or a stack, and the result has an axis for each stack."""
+    operands = [as_tensor_variable(x) for x in (input, filters)]
+    for x in operands:
+        if x.ndim not in (2, 3):
+            raise TypeError(f"conv2d needs a matrix or a stack of matrices, but {label(x)} is a {x.type}.")
+    images, kernels = (insert_axes(x, [1] if x.ndim == 3 else [0, 1]) for x in operands)
+    result = abstract_conv.conv2d(images, kernels, border_mode=border_mode, subsample=subsample)
+    return transpose(result, [*(axis for axis, x in enumerate(operands) if x.ndim == 3), 2, 3])

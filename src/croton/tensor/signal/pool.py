@@ -1,0 +1,117 @@
+"""Pooling over the last two or three axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from croton.graph.errors import label
+from croton.graph.leaves import shape_of
+from croton.ops import scalar, views
+from croton.ops.checks import require
+from croton.ops.elementwise import cast
+from croton.ops.reductions import reduce
+from croton.ops.transpose import insert_axes
+from croton.ops.windows import Fold, Unfold
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+from croton.tensor.padding import padded
+from croton.tensor.static import sizes_from
+
+__all__ = ["max_pool_2d_same_size", "pool_2d", "pool_3d"]
+
+_MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
+
+
+def _numbers(value: Any, rank: int, role: str, least: int) -> list[Tensor]:
+    if value is None:
+        raise ValueError(f"Pooling needs {role}.")
+    numbers = sizes_from(value, rank)
+    if any(n.known is not None and n.known < least for n in numbers):
+        raise ValueError(f"Each entry of {role} must be at least {least}, but it is {value}.")
+    return numbers
+
+
+def _checked_padding(pad: Tensor, window: Tensor) -> Any:
+    message = "The padding must be smaller than the window, and not negative, but they are {} and {}."
+    if pad.known is None or (window.known is None and pad.known):
+        return require(pad, scalar.and_(scalar.ge(pad, 0), scalar.lt(pad, window)), ValueError, message, pad, window)
+    if pad.known and pad.known >= window.known:
+        raise ValueError(message.format(pad, window))
+    return int(pad.known)
+
+
+def _overhang(length: Tensor, window: Tensor, stride: Tensor) -> Tensor:
+    """How far the last window reaches past the end, when windows go on until one touches it or none starts inside."""
+    stride = scalar.maximum(stride, 1)
+    touching = (scalar.maximum(length - window, 0) + stride - 1) // stride
+    return scalar.maximum(scalar.minimum(touching, (length - 1) // stride) * stride + window - length, 0)
+
+
+def _pool(rank: int, x: TensorLike, ws: Any, ignore_border: bool | None, stride: Any, pad: Any, mode: str) -> Tensor:
+    x = as_tensor_variable(x)
+    if x.ndim < rank:
+        raise TypeError(f"Pooling over {rank} axes needs at least {rank} dimensions, but {label(x)} has {x.ndim}.")
+    if mode not in _MODES:
+        raise ValueError(f"The mode of pooling must be one of {', '.join(_MODES)}, not {mode!r}.")
+    window, lengths = _numbers(ws, rank, "ws", 1), shape_of(x)[-rank:]
+    strides = window if stride is None else _numbers(stride, rank, "stride", 1)
+    pads = list(map(_checked_padding, _numbers(pad, rank, "pad", 0), window))
+    if ignore_border:
+        margins = [(width, width) for width in pads]
+    elif any(type(width) is not int or width for width in pads):
+        raise NotImplementedError("Pooling can pad only with ignore_border=True.")
+    else:
+        margins = [(0, width) for width in map(_overhang, lengths, window, strides)]
+    lowest = -math.inf if x.dtype[0] == "f" else 0 if x.dtype == "bool" else np.iinfo(x.dtype).min
+    windows = Unfold(rank)(padded(x, margins, lowest if mode == "max" else 0), *window, *strides)
+    # With one axis for the window and one for its places, the reduction runs over long rows.
+    lead, counts = shape_of(x)[:-rank], shape_of(windows)[-rank:]
+    flat = views.reshape(windows, list(map(views.element_count, (lead, window, counts))), (False,) * 3)
+    combined = reduce(scalar.maximum if mode == "max" else scalar.add, flat, [1])
+    pooled = views.reshape(combined, [*lead, *counts], x.broadcastable[:-rank] + (False,) * rank)
+    if mode in ("max", "sum"):
+        return pooled
+    if ignore_border and mode == "average_inc_pad":
+        return scalar.div(pooled, cast(views.element_count(window), x.dtype))
+    covered = []
+    for axis, (count, length, size, step, (before, _)) in enumerate(zip(counts, lengths, window, strides, margins)):
+        start = insert_axes(views.iota(count), [k for k in range(rank) if k != axis]) * step - before
+        covered.append(scalar.minimum(start + size, length) - scalar.maximum(start, 0))
+    return scalar.div(pooled, cast(views.element_count(covered), x.dtype))
+
+
+def pool_2d(
+    input: TensorLike,
+    ws: Any = None,
+    ignore_border: bool | None = None,
+    stride: Any = None,
+    pad: Any = (0, 0),
+    mode: str = "max",
+) -> Tensor:
+    """The "max", "sum", "average_inc_pad" or "average_exc_pad" of each window of shape `ws`.
+
+    Unless `ignore_border`, windows that run past the end count too. Tied maxima each get the whole gradient.
+    """
+    return _pool(2, input, ws, ignore_border, stride, pad, mode)
+
+
+def pool_3d(
+    input: TensorLike,
+    ws: Any = None,
+    ignore_border: bool | None = None,
+    stride: Any = None,
+    pad: Any = (0, 0, 0),
+    mode: str = "max",
+) -> Tensor:
+    """As `pool_2d`, over three axes."""
+    return _pool(3, input, ws, ignore_border, stride, pad, mode)
+
+
+def max_pool_2d_same_size(input: TensorLike, patch_size: Any) -> Tensor:
+    """The largest element of each whole patch where it stands, and zeros elsewhere."""
+    x, window = as_tensor_variable(input), _numbers(patch_size, 2, "patch_size", 1)
+    largest = insert_axes(pool_2d(x, patch_size, True), [x.ndim - 2, x.ndim - 1])
+    windows = Unfold(2)(x, *window, *window)
+    return Fold(2)(scalar.where(scalar.lt(windows, largest), 0, windows), *shape_of(x)[-2:], *window)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,10 +16,24 @@ from croton.graph.types import Array
 from croton.graph.value import Value
 from croton.graph.variables import Apply, SharedVariable, Variable
 
+# Takes a value, its array and all the arrays so far. Gives the array to go on with.
+Watcher: TypeAlias = Callable[[Any, Array, Mapping[Any, Array]], Array]
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watched_by(watcher: Watcher | None) -> Iterator[None]:
+    """Show each result that is evaluated in the block to a watcher."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
 
 def evaluate(roots: Sequence[Value], values: dict[Any, Array]) -> list[Array]:
     """The roots' values, which may be views of the given ones. All that is computed is added to `values`."""
-    stack = list(reversed(roots))
+    stack, watcher = list(reversed(roots)), _watcher.get()
     with np.errstate(all="ignore"):
         while stack:
             value = stack[-1]
@@ -29,7 +45,8 @@ def evaluate(roots: Sequence[Value], values: dict[Any, Array]) -> list[Array]:
                 stack.extend(reversed(missing))
             else:
                 for output, result in zip(value.outputs, _run(value, values)):
-                    values.setdefault(output, np.asarray(result, output.dtype))
+                    array = np.asarray(result, output.dtype)
+                    values.setdefault(output, watcher(output, array, values) if watcher else array)
     return [values[root] for root in roots]
 
 

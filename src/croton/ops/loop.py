@@ -3,8 +3,8 @@
 Note [A loop's body is part of the graph]
 A body is not a separate graph. It is the values that depend on the loop's *parameters* (its counter, its carries, the
 elements of its sequences), which `scope.id in value.free` tells, and it refers to outer values directly. So traversal,
-substitution, interning and rewriting reach into loops with no special case. Two loops may share a scope; a loop's results
-are not free in it.
+substitution, interning and rewriting reach into loops with no special case. Two loops may share a scope; a loop's
+results are not free in it.
 
 `invariants` are outer values that are computed once, before the loop, even if it runs no step. Any other invariant
 expression in the body is computed by each step that needs it, until a pass lists it.
@@ -12,14 +12,16 @@ expression in the body is computed by each step that needs it, until a pass list
 
 from __future__ import annotations
 
+import functools
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from croton.graph.evaluate import evaluate
+from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.leaves import SIZE_TYPE
 from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
@@ -33,7 +35,14 @@ from croton.ops.sizes import as_size, integer, unchecked
 from croton.ops.slices import sliced
 from croton.ops.views import as_index, with_pattern
 
-_scope_ids = itertools.count()
+_SCOPES_PER_PROCESS = 1 << 40
+_scope_numbers = itertools.count()
+
+
+@functools.cache
+def _first_scope_id(process: int) -> int:
+    """Pickles bring in loops from other processes, so each process has a range of ids of its own."""
+    return int.from_bytes(os.urandom(8)) * _SCOPES_PER_PROCESS
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Counter(Parameter):
     is_count = True
 
     def __str__(self) -> str:
-        return f"counter@{self.scope}"
+        return f"counter@{self.scope % _SCOPES_PER_PROCESS}"
 
     def result_type(self) -> TensorType:
         return SIZE_TYPE
@@ -77,7 +86,7 @@ class Carry(Parameter):
     slot: int
 
     def __str__(self) -> str:
-        return f"carry{self.slot}@{self.scope}"
+        return f"carry{self.slot}@{self.scope % _SCOPES_PER_PROCESS}"
 
     def result_type(self, initial: Value) -> TensorType:
         return initial.type
@@ -91,7 +100,7 @@ class Element(Parameter):
     """The row of a sequence at the counter. The loop checks that the sequence has exactly one row for each trip."""
 
     def __str__(self) -> str:
-        return f"element@{self.scope}"
+        return f"element@{self.scope % _SCOPES_PER_PROCESS}"
 
     def result_type(self, sequence: Value) -> TensorType:
         return TensorType(sequence.dtype, sequence.broadcastable[1:])
@@ -101,7 +110,13 @@ class Element(Parameter):
 
 
 class Scope(NamedTuple):
+    """While a step is evaluated, its scope is also the key of its counter among the values."""
+
     id: int
+
+    @property
+    def free(self) -> frozenset[int]:
+        return frozenset({self.id})
 
     def counter(self) -> Any:
         return Counter(self.id)()
@@ -123,7 +138,7 @@ class Scope(NamedTuple):
 
 
 def new_scope() -> Scope:
-    return Scope(next(_scope_ids))
+    return Scope(_first_scope_id(os.getpid()) + next(_scope_numbers))
 
 
 class LoopResults(NamedTuple, Generic[V]):
@@ -134,7 +149,7 @@ class LoopResults(NamedTuple, Generic[V]):
 
 @dataclass
 class LoopParts(Generic[V]):
-    """A loop taken apart. `stop`, a bool scalar, ends it after the step at which it is true; such a loop is not reversed."""
+    """A loop taken apart. `stop`, a bool scalar, ends it after the step at which it is true, and rules out `reverse`."""
 
     scope: Scope
     trips: V
@@ -273,9 +288,10 @@ def _outer_size(size: Node, parts: LoopParts[Node]) -> Node:
 def _step(parts: LoopParts[Any], t: int, state: Sequence[Array], known: dict[Any, Array]) -> list[Array]:
     mark = len(known)
     known.update(zip(parts.carries, state))
+    known[parts.scope] = np.asarray(t)
     for x in parts.parameters:
         if type(x.op) is Counter:
-            known[x] = np.asarray(t)
+            known[x] = known[parts.scope]
         else:
             sequence = known[x.inputs[0]]
             known[x] = sequence[t, ...] if len(sequence) else np.zeros(sequence.shape[1:], sequence.dtype)
@@ -288,7 +304,8 @@ def _step(parts: LoopParts[Any], t: int, state: Sequence[Array], known: dict[Any
 def _empty_histories(parts: LoopParts[Any], state: Sequence[Array], known: dict[Any, Array]) -> list[Array]:
     """With no step to learn the outputs' shapes from, try one on zeros."""
     try:
-        shapes = [out.shape for out in _step(parts, 0, state, known)[len(state) :]]
+        with watched_by(None):
+            shapes = [out.shape for out in _step(parts, 0, state, known)[len(state) :]]
     except Exception:
         shapes = [tuple(map(int, out.broadcastable)) for out in parts.outs]
     return [np.zeros((0, *shape)) for shape in shapes[: len(parts.outs)]]

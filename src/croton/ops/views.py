@@ -17,9 +17,13 @@ from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
 from croton.ops.agreement import check_same, is_nonnegative, same
+from croton.ops.checks import Require
 from croton.ops.elementwise import cast
 from croton.ops.sizes import as_size, integer, product, quotient
 from croton.ops.transpose import pad_left, with_batch_axis
+
+_LONGEST_PART = 1 << 47
+_FITS = Require(MemoryError, "There is not enough memory to concatenate an array of length {:,}.")
 
 
 def _check_sizes(sizes: Sequence[Array]) -> list[int]:
@@ -221,7 +225,10 @@ class Concatenate(Op):
             functools.reduce(scalar.add, lengths) if axis == self.axis else same(*lengths)
             for axis, lengths in enumerate(zip(*(x.shape for x in parts)))
         ]
-        return _with_unit_axes(shape, self.result_type(*parts).broadcastable)
+        # Only a view can be long enough for the sum of the lengths to wrap around.
+        lengths = [x.shape[self.axis] for x in parts]
+        fits = [_FITS(scalar.lt(n, _LONGEST_PART), n) for n in lengths if type(n.op) is not Size]
+        return _with_unit_axes(shape, self.result_type(*parts).broadcastable, *[x for x in fits if x.known is None])
 
     def evaluate(self, *parts: Array) -> Array:
         for axis, lengths in enumerate(zip(*(x.shape for x in parts))):

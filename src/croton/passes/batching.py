@@ -10,6 +10,7 @@ from croton.ops import scalar
 from croton.ops.checks import After
 from croton.ops.elementwise import CAST, Map, cast, function_of
 from croton.ops.gather import Gather, Scatter, gather
+from croton.ops.linalg import MatrixRoutine
 from croton.ops.loop import Counter, Element, Scope
 from croton.ops.reductions import CumulativeSum, Dot, Reduce, reduce
 from croton.ops.sizes import product
@@ -30,6 +31,8 @@ def has_fixed_shape(node: Node, scope: Scope) -> bool:
 
 def can_batch(node: Node, scope: Scope) -> bool:
     kind = type(node.op)
+    if isinstance(node.op, MatrixRoutine):
+        return len(node.outputs) == 1 and has_fixed_shape(node, scope)
     if kind not in _MAY_VARY or (kind is Dot and node.ndim == 3) or not has_fixed_shape(node, scope):
         return False
     count = _MAY_VARY[kind]

@@ -1,0 +1,65 @@
+"""Finding the stage of a compilation at which a call's results go wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from croton.compile.build import Build
+from croton.compile.checking.rounding import Difference, Outcome, difference, outcome_of
+from croton.graph.evaluate import evaluate
+from croton.graph.function_graph import Graph
+from croton.graph.nodes import Interner, Node
+from croton.graph.types import Array
+from croton.ops.loop import Loop, LoopParts
+from croton.passes import pipeline
+from croton.passes.loop_prune import prune_loops
+from croton.passes.walk import transform, updated
+
+NATIVE = "native code"
+
+
+class Disagreement(NamedTuple):
+    stage: str  # a pass's name, or NATIVE
+    difference: Difference
+
+
+def first_disagreement(build: Build, inputs: Sequence[Array], got: Outcome) -> Disagreement | None:
+    """Compare what compiled code gave with the reference. `inputs` are the arguments, then the old shared values."""
+    signature = build.signature
+
+    def as_written() -> list[Array]:
+        return evaluate(signature.results, {x: inputs[position] for x, position in signature.positions.items()})
+
+    def run(graph: Graph) -> list[Array]:
+        return evaluate(graph.outputs, dict(zip(graph.inputs, inputs)))
+
+    if not difference(got, as_written, rewritten=False):
+        return None
+    with Interner():
+        graph = build.nodes()[0]
+        before: Callable[[], list[Array]] = as_written
+        if isinstance(outcome_of(before), Exception) and not isinstance(got, Exception):
+            # Work that only a shape, an unread result or a step that never runs asked for is dead, errors and all.
+            before = partial(run, prune_loops(_without_invariants(prune_loops(graph))))
+            if not difference(got, before, rewritten=True):
+                return None
+        for run_pass in pipeline.MINIMAL if build.mode == "FAST_COMPILE" else pipeline.PIPELINE:
+            graph = run_pass(graph)
+            if found := difference(outcome_of(partial(run, graph)), before, rewritten=True):
+                is_harmless = not difference(got, as_written, rewritten=True)
+                return None if is_harmless else Disagreement(run_pass.__name__, found)
+            before = partial(run, graph)
+        found = difference(got, before, rewritten=False)
+    return found and Disagreement(NATIVE, found)
+
+
+def _without_invariants(graph: Graph) -> Graph:
+    def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
+        if type(node.op) is not Loop:
+            return None
+        return replace(LoopParts.of(updated(node, new)[0]), invariants=()).apply().steps_run.outputs
+
+    return transform(graph, visit)

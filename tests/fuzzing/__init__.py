@@ -1,0 +1,14 @@
+"""A fuzzer for the compiler. A case is a short Python script, which imports all that it needs from here.
+
+Run `PYTHONPATH=tests python -m fuzzing --help` for long runs, and `PYTHONPATH=tests python CASE.py` for one case.
+"""
+
+import numpy as np
+
+import croton.tensor as T
+from croton import grad, scan, until
+from croton.ifelse import ifelse
+from fuzzing.data import argument, constant, state
+from fuzzing.oracle import check
+
+__all__ = ["T", "argument", "check", "constant", "grad", "ifelse", "np", "scan", "state", "until"]

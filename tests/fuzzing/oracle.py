@@ -1,0 +1,145 @@
+"""What must be true of a case: compiled code gives the reference's results and errors, and true gradients."""
+
+import itertools
+import pickle
+
+import numpy as np
+
+import croton
+from croton.compile.checking.stages import first_disagreement
+from croton.graph.evaluate import evaluate, watched_by
+from croton.graph.traverse import toposort
+from croton.graph.variables import SharedVariable
+from croton.ops.reductions import Reduce
+from fuzzing.data import laid_out
+from fuzzing.plans import verify_plan
+
+ERRORS = (ValueError, IndexError, ZeroDivisionError, AssertionError)
+
+
+class Fault(Exception):
+    """Croton broke a contract. While a case is shrunk, its `kind` must stay the same."""
+
+    def __init__(self, kind, detail=""):
+        super().__init__(f"{kind}: {detail}")
+        self.kind = kind
+
+
+def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
+    """Compile, and make each call that the leaves describe.
+
+    `slopes` has (cost, leaf, gradient) triples to try against finite differences. `extras` may name "threads" (one
+    thread and two give the same bits), "cached", "pickled" and "plan" (verify the buffer plan).
+    """
+    outputs = [*outputs, *(gradient for _, _, gradient in slopes)]
+    roots = [*outputs, *itertools.chain(*updates), *(x for cost, leaf, _ in slopes for x in (cost, leaf))]
+    leaves = [x for x in toposort(roots) if hasattr(x, "recipe")]
+    inputs = [x for x in leaves if not isinstance(x, SharedVariable)]
+    with croton.config.change_flags(cache_megabytes=64 * ("cached" in extras)):
+        for _ in range(1 + ("cached" in extras)):
+            f = croton.function(inputs, outputs, mode, updates, on_unused_input="ignore")
+    if "plan" in extras and (problem := verify_plan(f._build.program())):
+        raise Fault("buffer plan", problem)
+    if "pickled" in extras and not updates:
+        f, inputs, leaves, slopes = pickle.loads(pickle.dumps((f, inputs, leaves, slopes)))
+    earlier = []
+    for call in range(len(leaves[0].recipe.shapes) if leaves else 1):
+        values = {x: x.recipe.value(call) for x in leaves}
+        for x in leaves:
+            if x not in inputs:
+                x.set_value(laid_out(values[x], x.recipe.layout), borrow=True)
+        for turn in range(2 if updates else 1):
+            arrays = {x: laid_out(values[x], x.recipe.layout) if x in inputs else x.get_value(True) for x in leaves}
+            for x in inputs:
+                if x.recipe.alias in arrays and arrays[x.recipe.alias].shape == arrays[x].shape:
+                    arrays[x] = arrays[x.recipe.alias]
+            values = {x: array.copy() for x, array in arrays.items()}
+            got = _checked_call(f, inputs, arrays, values, f"call {call}.{turn}", "threads" in extras)
+            if not isinstance(got, Exception):
+                for (cost, leaf, _), gradient in zip(slopes, got[len(outputs) - len(slopes) :]):
+                    _check_slope(cost, leaf, gradient, values)
+                earlier += [(result, result.copy()) for result in got[: len(outputs)]]
+    if not all(_identical(result, copy) for result, copy in earlier):
+        raise Fault("result changed by a later call")
+
+
+def _identical(a, b):
+    return np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
+
+
+def _call(f, arguments, threads):
+    """The outputs and then the new shared values, or else the error."""
+    signature = f._build.signature
+    try:
+        with croton.config.change_flags(threads=threads):
+            results = f(*arguments)
+    except ERRORS as error:
+        return error
+    return [*results, *(signature.inputs[position].get_value() for position in signature.updates)]
+
+
+def _checked_call(f, inputs, arrays, values, name, both_thread_counts):
+    signature = f._build.signature
+    changing = [signature.inputs[position] for position in signature.updates]
+    got = _call(f, [arrays[x] for x in inputs], 2)
+    if found := first_disagreement(f._build, [values[x] for x in signature.inputs], got):
+        result, text = found.difference
+        kind = "values" if result is not None else "new error" if text.startswith("raises") else "hidden error"
+        raise Fault(f"{kind} from {found.stage}", f"in {name}, {'it' if result is None else f'result {result}'} {text}")
+    failed = isinstance(got, Exception)
+    for x, array in arrays.items():
+        if x in inputs and not any(array is arrays[other] for other in changing) and not _identical(array, values[x]):
+            raise Fault("argument written", name)
+        if x not in inputs and (failed or x not in changing) and not _identical(x.get_value(), values[x]):
+            raise Fault("shared variable changed", name)
+    if failed:
+        return got
+    held = [*arrays.values(), *(x.get_value(borrow=True) for x in changing)]
+    for k, result in enumerate(got):
+        if any(np.may_share_memory(result, other) for other in [*held, *got[:k]]):
+            raise Fault("result not fresh", name)
+    if both_thread_counts:
+        for x in changing:
+            x.set_value(values[x])
+        again = _call(f, [values[x] for x in inputs], 1)
+        if isinstance(again, Exception) or not all(map(_identical, got, again)):
+            raise Fault("thread count matters", name)
+    return got
+
+
+class _NotSmooth(Exception):
+    pass
+
+
+def _refuse_rough(value, result, values):
+    """Differences say nothing in float32 or near an infinity, and each tie for a maximum gets the whole gradient."""
+    if (result.dtype == "float32" and value.known is None) or (
+        result.dtype.kind == "f" and not np.all(abs(result) < 1e6)
+    ):
+        raise _NotSmooth
+    if type(value.op) is Reduce and value.op.function.name in ("maximum", "minimum") and result.dtype.kind == "f":
+        ties = values[value.inputs[0]] == np.expand_dims(result, value.op.axes)
+        if ties.sum() > result.size:
+            raise _NotSmooth
+    return result
+
+
+def _check_slope(cost, leaf, gradient, values):
+    if gradient.shape != values[leaf].shape:
+        raise Fault("gradient's shape", f"{gradient.shape} for {values[leaf].shape}")
+    direction = np.random.default_rng(0).normal(size=gradient.shape)
+
+    def at(step):
+        with watched_by(_refuse_rough):
+            return float(evaluate([cost], values | {leaf: np.asarray(values[leaf] + step * direction)})[0])
+
+    try:
+        middle = at(0)
+        slopes = [(at(step) - middle) / step for step in (1e-6, -1e-6, 1e-7, -1e-7)]
+    except (_NotSmooth, *ERRORS):
+        return
+    slope, tolerance = (slopes[0] + slopes[1]) / 2, 1e-4 * abs(slopes[0]) + 1e-6 * (1 + abs(middle))
+    claimed = float((gradient * direction).sum())
+    # The chain rule itself gives no number where an infinite slope meets a zero one.
+    if np.ptp(slopes) < tolerance and np.isfinite(claimed) and abs(claimed - slope) > 20 * tolerance:
+        raise Fault("gradient", f"its slope is {claimed} where finite differences give {slope}")

@@ -1,0 +1,48 @@
+"""A short run of the fuzzer, the cases that it once found, and proof that it finds faults."""
+
+import pathlib
+
+import pytest
+
+from fuzzing import planted
+from fuzzing.generate import generate
+from fuzzing.runner import Runner
+
+FOUND = sorted((pathlib.Path(__file__).parent / "found").glob("*.py"))
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Runner() as runner:
+        yield runner
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graph(runner, seed):
+    source, finding = runner.run_seed(seed)
+    assert finding is None, runner.shrunk(source, finding, seconds=10)
+
+
+@pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
+def test_case_that_once_failed(runner, path):
+    assert runner.run(path.read_text()) is None
+
+
+def test_a_seed_always_gives_the_same_case(runner):
+    assert runner.run_seed(7)[0] == generate(7) != generate(8)
+
+
+@pytest.mark.parametrize("plant", planted.PLANTED, ids=lambda plant: plant.__name__)
+def test_a_planted_fault_is_found(plant):
+    kind, likely_seed = planted.PLANTED[plant]
+    with Runner(prepare=plant) as runner:
+        findings = (runner.run_seed(seed)[1] for seed in range(likely_seed, likely_seed + 200))
+        assert any(finding and finding.kind == kind for finding in findings)
+
+
+def test_a_failure_shrinks_to_a_few_lines():
+    with Runner(prepare=planted.size_check_left_out) as runner:
+        cases = map(runner.run_seed, range(200))
+        source, finding = next((source, finding) for source, finding in cases if finding and source.count("\n") > 15)
+        script = runner.shrunk(source, finding, seconds=60)
+        assert script.count("\n") <= 9 and runner.run(script).kind == finding.kind

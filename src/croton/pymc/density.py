@@ -20,6 +20,7 @@ from croton.ops import scalar
 from croton.ops.elementwise import CAST, cast, function_of
 from croton.ops.reductions import Reduce, reduce
 from croton.ops.transpose import Transpose, pad_left
+from croton.ops.views import Broadcast, Concatenate, Reshape
 from croton.pymc.foreign import type_for
 from croton.pymc.linker import compile_graph
 from croton.pymc.rules.elementwise import filled, is_number
@@ -83,7 +84,7 @@ class Density:
         return cast(translator.translate([variable])[0], "float64")
 
     def value_and_gradient(self) -> list[Tensor]:
-        """The log-density, then its gradient for each continuous variable. Where that is -inf, the gradient is arbitrary."""
+        """The log-density, then its gradient for each continuous variable, which is arbitrary where that is -inf."""
         model, total = self.model, None
         with _untraced():
             terms = model.logp(sum=False)
@@ -117,10 +118,11 @@ def _summands(x: Tensor) -> Sequence[Tensor]:
     if function is scalar.where:
         outside = [is_number(side, -math.inf) for side in x.inputs[1:]]
         return [x.inputs[2 if outside[0] else 1]] if any(outside) else []
-    if function is scalar.sub:
+    if function is scalar.sub or type(x.op) in (Broadcast, Reshape):
         return x.inputs[:1]  # type: ignore[no-any-return]
     is_sum = function is scalar.add or (type(x.op) is Reduce and x.op.function is scalar.add)
-    return x.inputs if is_sum or type(x.op) is Transpose or (function is CAST and x.dtype[0] == "f") else []
+    is_moved = type(x.op) in (Transpose, Concatenate) or (function is CAST and x.dtype[0] == "f")
+    return x.inputs if is_sum or is_moved else []
 
 
 def _inside_support(total: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """The parts of a PyTensor graph that stay in Python: Ops with no rule, and values that are not real arrays.
 
 Note [Objects travel by handle]
-Our graphs carry only numbers. A random generator, a sparse matrix or a complex array is kept in a list that lasts for one
-call, and the graph carries its position there as an int64 scalar. So it passes through loops and branches like any value.
+Our graphs carry only numbers. A random generator, a sparse matrix or a complex array is kept in a list that lasts for
+one call, and the graph carries its position there as an int64 scalar, which passes through loops and branches.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ def with_objects(call: Callable[..., Any], inputs: Sequence[Any], outputs: Seque
 
 
 class _Thunk:
-    """One node's own implementation, made when it first runs. PyTensor's Ops are not re-entrant, so calls take turns."""
+    """One node's own implementation, made when it first runs. It is not re-entrant, so calls take turns."""
 
     def __init__(self, node: Any) -> None:
         self.node = Apply(node.op, [x.type() for x in node.inputs], [x.type() for x in node.outputs])

@@ -30,8 +30,8 @@ _NO_EFFECT = ("mp_ctx", "n_init", "jitter_max_retries", "keep_warning_stat", "pr
 def sample(draws: int = 1000, *, model: Any = None, **options: Any) -> Any:
     """Draw from a model's posterior. The arguments and the result are those of `pm.sample`.
 
-    The sampler is nutpie, whose chains run in parallel without the GIL. What nutpie cannot do, such as discrete variables
-    or a `step`, goes to PyMC's own samplers, compiled by Croton; the log says so.
+    The sampler is nutpie, whose chains run in parallel without the GIL. What nutpie cannot do, such as discrete
+    variables or a `step`, goes to PyMC's own samplers, compiled by Croton; the log says so.
     """
     model = pm.modelcontext(model)
     if not model.free_RVs:

@@ -29,7 +29,7 @@ class Unsupported(Exception):
 
 
 def rule(*class_names: str, takes_objects: bool = False) -> Callable[[Rule], Rule]:
-    """Register the rule for some Ops and their subclasses. They go by name, since versions keep them in other modules."""
+    """Register the rule for some Ops and their subclasses. They go by name, as their modules vary by version."""
 
     def register(function: Rule) -> Rule:
         _RULES.update(dict.fromkeys(class_names, function))

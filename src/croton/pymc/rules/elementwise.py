@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from croton.graph import leaves
+from croton.graph.evaluate import evaluate
 from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES
 from croton.ops import linalg, scalar, views
@@ -23,6 +24,7 @@ from croton.tensor import elementwise as front
 from croton.tensor.conversion import Tensor
 
 _MOST_SELECTIONS = 8
+_EXPENSIVE, _MOST_FOLDED = 20, 100
 
 
 def plain(x: Tensor) -> Tensor:
@@ -41,6 +43,24 @@ def folded(x: Tensor) -> Tensor:
     return x.op.fold(*x.inputs) or x
 
 
+def _worked_out(x: Tensor) -> Tensor:
+    """An expensive function of constants as a constant, even if it is larger than they are, as a basis matrix is."""
+    function = function_of(x)
+    if function is None or function.cost < _EXPENSIVE or x.ndim == 0:
+        return folded(x)
+    pending, budget = list(x.inputs), _MOST_FOLDED
+    while pending:
+        operand, budget = pending.pop(), budget - 1
+        if not budget or operand.free or (operand.known is None and not (operand.op and operand.op.foldable)):
+            return x
+        pending += operand.inputs
+    try:
+        (value,) = evaluate([x], {})
+    except Exception:
+        return x  # it raises if and when it runs
+    return leaves.constant(np.ascontiguousarray(value), None, x.broadcastable)
+
+
 def filled(value: Tensor, *models: Tensor) -> Tensor:
     """`value`, broadcast against the models."""
     for model in models:
@@ -57,7 +77,7 @@ def filled(value: Tensor, *models: Tensor) -> Tensor:
 
 def is_number(x: Tensor, number: float) -> bool:
     """Whether every element is this constant."""
-    while type(x.op) in (views.Broadcast, Transpose) or function_of(x) is CAST:
+    while type(x.op) in (views.Broadcast, Transpose) or (function_of(x) is CAST and x.dtype[0] == "f"):
         x = x.inputs[0]
     return x.known is not None and x.known.size == 1 and x.known.item() == number
 
@@ -119,6 +139,27 @@ def _logarithm(x: Tensor) -> Tensor:
     return scalar.log(x)
 
 
+def _operand(x: Tensor | None, function: ScalarFunction) -> Tensor | None:
+    return x.inputs[0] if x is not None and function_of(x) is function else None
+
+
+def _switch(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """A choice between log(p) and log(1 - p), where p is a sigmoid, needs only one softplus."""
+    chance = _operand(a, scalar.log)
+    logit = _operand(chance, scalar.sigmoid)
+    if logit is not None and _operand(_operand(b, scalar.log1p), scalar.neg) is chance:
+        return scalar.neg(scalar.softplus(scalar.where(condition, scalar.neg(logit), logit)))
+    return scalar.where(condition, a, b)
+
+
+def _at_most(low: Tensor, high: Tensor) -> Tensor:
+    """A sigmoid is between 0 and 1 unless it is NaN, so checking a probability need not compute it."""
+    for x, bound, number in ((high, low, 0), (low, high, 1)):
+        if (logit := _operand(x, scalar.sigmoid)) is not None and bound.ndim == 0 and is_number(bound, number):
+            return scalar.eq(logit, logit)
+    return front.le(low, high)
+
+
 def _polygamma(order: Tensor, x: Tensor) -> Tensor:
     following = scalar.add(order, 1)
     size = scalar.mul(scalar.gamma(following), scalar.zeta(following, x))
@@ -173,13 +214,13 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
 _OTHERS: dict[str, Callable[..., Tensor]] = {
     "LT": front.lt,
     "GT": front.gt,
-    "LE": front.le,
-    "GE": front.ge,
+    "LE": _at_most,
+    "GE": lambda a, b: _at_most(b, a),
     "EQ": front.eq,
     "NEQ": front.neq,
     "IsNan": scalar.isnan,
     "IsInf": scalar.isinf,
-    "Switch": scalar.where,
+    "Switch": _switch,
     "Second": lambda model, value: filled(value, model),
 }
 _NAMES = {*_ARITHMETIC, *_OTHERS, "Composite", "ScalarLoop"}
@@ -205,7 +246,7 @@ def _mapped(op: Any, outputs: Sequence[Any], operands: Sequence[Tensor]) -> list
     if name == "ScalarLoop":
         return _scalar_loop(op, *operands)
     result = _OTHERS[name](*operands) if name in _OTHERS else _ARITHMETIC[name](*[cast(x, dtype) for x in operands])
-    return [cast(folded(result), dtype)]
+    return [cast(_worked_out(result), dtype)]
 
 
 def _inner_results(graph: Any, operands: Sequence[Tensor]) -> list[Tensor]:

@@ -121,7 +121,7 @@ def _block_diagonal(t: Translator, node: Any, *blocks: Tensor) -> Tensor:
 
 @rule("Blockwise")
 def _blockwise(t: Translator, node: Any, *operands: Tensor) -> Any:
-    """An Op on each case of a batch. Where it does not take stacks, that is a loop, which our passes batch if they can."""
+    """An Op on each case of a batch. Unless it takes stacks, that is a loop, which our passes batch if they can."""
     core_rule = rule_for(node.op.core_op)
     if core_rule is None:
         raise Unsupported

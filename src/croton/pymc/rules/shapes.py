@@ -1,4 +1,4 @@
-"""Ops that read shapes, and that make or rearrange arrays. Sizes stay scalars, and constants where PyTensor knows them."""
+"""Ops that read shapes, and that make or rearrange arrays. Sizes stay scalars, and known ones constants."""
 
 from __future__ import annotations
 

@@ -33,7 +33,12 @@ COPY = step(1, "copy", 0.5, Kind.TRANSFER, Where.TRANSFER, line=3, direction="to
 OWN = {
     "python-op": (function(step(0, "Mine", 1, Kind.PYTHON, Where.PYTHON, line=3)), 3, 0.8, "Mine"),
     "no-blas": (function(step(0, "Gemm", 1, Kind.LIBRARY, Where.PYTHON, line=3)), 3, 0.5, "Gemm"),
-    "scan-dominates": (function(loop(1, step(1, "mul", 0.9, line=4, flops=5 * 10**9))), 5, 0.8, "model.py:4"),
+    "scan-dominates": (
+        function(loop(1, step(1, "mul", 0.9, calls=10**6, line=4, flops=5 * 10**9))),
+        5,
+        0.8,
+        "model.py:4",
+    ),
     "call-overhead": (function(step(0, "add", 0.1), overhead=0.9), 9, 0.81, "90.0%"),
     "compile-dominates": (healthy(compile_seconds=20.02), 9, 20.02, "2,000 calls"),
     "transfers": (function(step(0, "gemm", 0.5, where=Where.GPU), COPY), 3, 0.4, "100 copies to GPU (1 GB)"),
@@ -63,6 +68,12 @@ def test_each_fault_gets_its_finding_alone(id):
     assert list(findings) == [id]
     assert (findings[id].line.line, findings[id].gain_seconds) == (line, pytest.approx(gain))
     assert evidence in findings[id].evidence
+
+
+def test_what_is_not_worth_a_finding():
+    assert not found(function(step(0, "add", 0.01), compile_seconds=0.9))
+    assert not found(function(loop(1)))  # scalars in registers
+    assert not found(function(step(0, "add", 0.1), overhead=0.9, median_overhead_seconds=1e-5))  # one interruption
 
 
 def test_a_python_op_in_a_loop_is_blamed_and_not_the_loop():

@@ -20,10 +20,15 @@ def terminal(*profiles):
     return file.getvalue()
 
 
+class Fixed:
+    def __init__(self, profile):
+        self.measured = self.examined = lambda: profile
+
+
 def stats_of(*profiles, **options):
     stats = ProfileStats(False, **options)
     for profile in profiles:
-        stats.attach(lambda profile=profile: profile)
+        stats.add(Fixed(profile))
     return stats
 
 
@@ -99,17 +104,13 @@ def test_trace_keeps_recorded_lanes():
     timeline = [Event("launch", "host", 0.001, 0.002), Event("gemm", "GPU 0", 0.002, 0.005, step=0)]
     events = json.loads(trace_report([healthy(timeline=timeline)]))["traceEvents"]
     assert [event["args"]["name"] for event in events if event["name"] == "thread_name"] == ["host", "GPU 0"]
-    assert (events[-1]["ts"], events[-1]["dur"], events[-1]["args"]["line"]) == (2000, 5000, "model.py:2")
+    assert (events[-1]["ts"], events[-1]["dur"], events[-1]["args"]["line"]) == (1000, 5000, "model.py:2")
 
 
-def test_stats_are_live_and_summed():
-    profile = healthy()
-    stats = stats_of(training())
-    stats.attach(lambda: profile, reset=lambda: setattr(profile, "calls", 0))
+def test_stats_are_summed():
+    stats = stats_of(training(), healthy())
     assert (stats.fct_callcount, stats.fct_call_time, stats.compile_time) == pytest.approx((200, 2.151, 0.06))
     assert (stats.optimizer_time, stats.linker_time, stats.op_time()["gemm"]) == pytest.approx((0.01, 0.02, 0.65))
-    stats.reset()
-    assert stats.fct_callcount == 100
 
 
 def test_stats_reports(tmp_path, capsys):

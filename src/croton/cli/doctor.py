@@ -20,7 +20,7 @@ from croton.backends.cpu import jit
 from croton.backends.cpu.runtime import link
 from croton.backends.gpu import DeviceError, describe_devices, open_device
 from croton.cli import cache
-from croton.compile.profiled.peaks import cpu_peaks, usable_cores
+from croton.compile.profiled.peaks import peaks_of, usable_cores
 from croton.config import FLAGS, config
 from croton.profiling.words import counted, printable
 
@@ -137,6 +137,6 @@ def _compiler() -> Report:
     if not np.isclose(found := total(values), wanted := np.exp(values).sum(), rtol=1e-12):
         raise ArithmeticError(f"a compiled function gave {found}, where NumPy gives {wanted}")
     yield "Compiler", "a test function compiled and agreed with NumPy"
-    peaks = cpu_peaks()
+    peaks = peaks_of("cpu")
     speeds = f"{peaks.gflops:,.0f} GFLOP/s in float64, {peaks.gflops_float32:,.0f} in float32"
     yield "Peaks", f"{speeds}, {peaks.gbytes_per_second:,.0f} GB/s from memory ('croton cache clear' measures anew)"

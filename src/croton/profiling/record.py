@@ -61,6 +61,7 @@ class Operation:
     name: str
     cost: float = 1.0
     lines: list[Line] = field(default_factory=list)
+    origins: tuple[int, ...] = field(default=(), compare=False)  # positions in a live graph, which are never saved
 
 
 @dataclass

@@ -77,7 +77,7 @@ def _plain(value: Any) -> Any:
     for field in fields(value):
         item = getattr(value, field.name)
         optional = field.default is not MISSING or field.default_factory is not MISSING
-        if not (optional and item in (None, "", [], {})):
+        if field.compare and not (optional and item in (None, "", [], {})):
             plain[field.name] = item if field.name == "steps" and item and is_dataclass(item[0]) else _plain(item)
     return plain
 

@@ -28,14 +28,15 @@ def held_buffers(image: Image, build: Build, frame: Array, runs: Sequence[int]) 
         buffers.append(Buffer(x.name or kind, size, shape, x.dtype, Line(*x.origin)))
 
     # Arrays that are never alive together share a buffer, which is named after the first.
+    results = {tensor.position for tensor in (*image.outputs, *image.updates.values()) if tensor}
     reserved: dict[int, Buffer] = {}
     for info, count in zip(image.steps, runs):
         if info.kind == "reserve" and (position := info.size_word - F.BYTES) not in reserved:
             shape, capacity = tuple(amount_value(size, frame) for size in info.shape), int(frame[position + F.CAPACITY])
             origins = [build.order[origin] for origin in info.operations[0].origins]
-            if capacity or count:  # a result gives its memory away, and is left with no capacity
+            if capacity or count:  # a large result gives its memory away, and is left with no capacity
                 size = capacity or math.prod(shape) * np.dtype(info.dtype).itemsize
-                name = next((x.name for x in origins if x.name), "temporary" if capacity else "result")
+                name = next((x.name for x in origins if x.name), "result" if position in results else "temporary")
                 reserved[position] = Buffer(
                     name, size, shape, info.dtype, Line(*origins[0].origin) if origins else None
                 )

@@ -134,10 +134,6 @@ class NativeProbe:
         profile.peak_bytes, profile.buffers = sum(buffer.bytes for buffer in buffers), buffers[:_MOST_BUFFERS]
         profile.timeline = [event for start, counts in self._traced for event in self._events(start, counts)]
 
-    def input_shapes(self) -> list[tuple[int, ...]]:
-        frame = self._executable.last_frame()
-        return [tuple(frame[list(tensor.shape)].tolist()) for tensor in self._runner.image.inputs]
-
     def _weighted_frames(self, calls: int) -> list[tuple[float, Array]]:
         """Each sampled frame stands for the calls since the one before, and the last frame for the rest."""
         frames = [*self._frames, (calls, self._executable.last_frame())]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import linecache
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -13,7 +12,6 @@ import numpy as np
 from croton.compile.build import Build
 from croton.compile.profiled import switches
 from croton.compile.profiled.samples import Samples
-from croton.compile.profiled.steps import StepTable
 from croton.graph.leaves import Size, array_key
 from croton.graph.types import Array
 from croton.graph.variables import SharedVariable, Variable
@@ -31,12 +29,11 @@ _FEWEST_COLUMNS = 4
 _EXPLICIT_CAST = re.compile(r"""(astype|cast)\(.*(float64|double)|dtype\s*=\s*\S*(float64|double)""")
 
 
-def observe(build: Build, table: StepTable, samples: Samples, profile: Profile, shapes: list[tuple[int, ...]]) -> None:
-    """Adds to `profile.observations`. `shapes` are those of the inputs in the last call."""
-    if step_seconds(profile) > 0:
-        graph = _TimedGraph(build, table, samples, profile)
-        found = (graph.one_hot_products(), graph.promotions(shapes), graph.eager_switches(), graph.forward_parts())
-        profile.observations = [observation for kind in found for observation in kind]
+def observations(build: Build, samples: Samples, profile: Profile) -> list[Observation]:
+    if not samples.fingerprints or step_seconds(profile) <= 0:
+        return []
+    graph = _TimedGraph(build, samples, profile)
+    return [*graph.one_hot_products(), *graph.promotions(), *graph.eager_switches(), *graph.forward_parts()]
 
 
 def _line(x: Variable) -> Line:
@@ -58,14 +55,13 @@ def _is_one_hot(matrix: Array) -> bool:
 class _TimedGraph:
     """The user's graph, with an estimate of the time of each operation that it became."""
 
-    def __init__(self, build: Build, table: StepTable, samples: Samples, profile: Profile) -> None:
+    def __init__(self, build: Build, samples: Samples, profile: Profile) -> None:
         self.build, self.order, self.samples = build, build.order, samples
         self.leaves, self.total = build.signature.positions, step_seconds(profile)
         self.parts: list[tuple[str, tuple[int, ...], float]] = []  # name, origins, seconds
         for step in walk(profile.steps):
-            operations = table.infos[step.id].operations
-            seconds = own_seconds(step) / max(sum(operation.cost for operation in operations), 1)
-            self.parts += [(name, origins, cost * seconds) for name, cost, origins in operations if origins]
+            each = own_seconds(step) / max(sum(operation.cost for operation in step.operations), 1)
+            self.parts += [(x.name, x.origins, x.cost * each) for x in step.operations if x.origins]
         self.seconds: dict[int, float] = defaultdict(float)
         for _, origins, seconds in self.parts:
             for position in origins:
@@ -103,10 +99,10 @@ class _TimedGraph:
                     yield Observation("one-hot-dot", line, share=seconds / self.total, details=details)
                     break
 
-    def promotions(self, shapes: list[tuple[int, ...]]) -> Iterator[Observation]:
+    def promotions(self) -> Iterator[Observation]:
         """float64 arrays that come from float32 ones which met a wider operand, where the data are mostly float32."""
         inputs, argument_count = self.build.signature.inputs, len(self.build.signature.arguments)
-        sizes = [(x.dtype, math.prod(shape)) for x, shape in zip(inputs, shapes)]
+        sizes = [(x.dtype, size) for x, size in zip(inputs, self.samples.sizes)]
         narrow = sum(size for dtype, size in sizes if dtype == "float32")
         if narrow <= sum(size for dtype, size in sizes[:argument_count] if dtype == "float64"):
             return

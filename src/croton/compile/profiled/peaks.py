@@ -16,15 +16,17 @@ from croton import tensor
 from croton.backends import store
 from croton.backends.cpu import jit
 from croton.backends.cpu.runtime.link import thread_count
+from croton.backends.gpu import open_device
 from croton.compile.function import Function
 from croton.compile.signature import make_signature
 from croton.config import config
 from croton.graph.origins import current_origin
-from croton.profiling.record import Bandwidth, Peaks
+from croton.profiling.record import Bandwidth, Peaks, Profile, Where
 
 _CACHED_BYTES = (1 << 15, 1 << 18, 1 << 22, 1 << 24)
 _UNCACHED_BYTES = 1 << 27
 _MATRIX_SIDE = 384
+_DEVICE_SIDES = (256, 512, 1024, 2048, 4096)
 _SECONDS_EACH = 0.02
 
 
@@ -32,45 +34,46 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def cpu_peaks() -> Peaks:
-    """For the number of threads now in force."""
-    return _peaks(thread_count())
+def peaks_of(device: str) -> Peaks:
+    """The CPU's are for the number of threads now in force."""
+    return _peaks(device, thread_count() if device == "cpu" else 1)
 
 
 @functools.cache
-def _peaks(threads: int) -> Peaks:
-    key = f"peaks {jit.host_machine()} {threads}"
+def _peaks(device: str, threads: int) -> Peaks:
+    key = f"peaks {jit.host_machine()} {threads} {device if device == 'cpu' else open_device(device).model}"
     if saved := store.read(key):
         fields = json.loads(saved)
         return Peaks(**fields | {"cached": [Bandwidth(**level) for level in fields["cached"]]})
-    found = []
-    for count in {1, threads}:  # on a busy machine several threads can do worse than one, and that is not its peak
-        with config.change_flags(threads=count, compute_test_value="off", dump=False):
-            found.append(_measure(count))
-    peaks = max(found, key=lambda peaks: peaks.gflops)
-    peaks.gbytes_per_second = max(x.gbytes_per_second for x in found)
-    peaks.cached = [max(levels, key=lambda x: x.gbytes_per_second) for levels in zip(*(x.cached for x in found))]
+    with config.change_flags(compute_test_value="off", dump=False, warn_float64="ignore"):
+        peaks = _measure_cpu(threads) if device == "cpu" else _measure_device(device)
     store.write(key, json.dumps(asdict(peaks)).encode())
     return peaks
 
 
-def _measure(threads: int) -> Peaks:
+def _measure_cpu(threads: int) -> Peaks:
+    """On a busy machine several threads can do worse than one, and that is not its peak."""
+    found = []
+    for count in {1, threads}:
+        with config.change_flags(threads=count):
+            found.append(_measure_threads(count))
+    peaks = max(found, key=lambda peaks: peaks.gflops)
+    peaks.gbytes_per_second = max(x.gbytes_per_second for x in found)
+    peaks.cached = [max(levels, key=lambda x: x.gbytes_per_second) for levels in zip(*(x.cached for x in found))]
+    return peaks
+
+
+def _measure_threads(threads: int) -> Peaks:
     x, ones = tensor.dvector(), np.ones(_UNCACHED_BYTES // 8)
-    total = _unwatched([x], x.sum())
+    total = _unwatched([x], x.sum(), "cpu")
     overhead = _least_seconds(total, ones[:1])
     seconds = {size: _least_seconds(total, ones[: size // 8]) for size in (*_CACHED_BYTES, _UNCACHED_BYTES)}
     *cached, uncached = (Bandwidth(size, size / max(each - overhead, each / 4) / 1e9) for size, each in seconds.items())
     gflops = []
     for dtype in ("float64", "float32"):
         a, matrix = tensor.matrix(dtype=dtype), np.ones((_MATRIX_SIDE, _MATRIX_SIDE), dtype)
-        gflops.append(2 * _MATRIX_SIDE**3 / _least_seconds(_unwatched([a], tensor.dot(a, a)), matrix) / 1e9)
+        gflops.append(2 * _MATRIX_SIDE**3 / _least_seconds(_unwatched([a], tensor.dot(a, a), "cpu"), matrix) / 1e9)
     return Peaks(gflops[0], uncached.gbytes_per_second, threads, gflops[1], cached=cached)
-
-
-def _unwatched(inputs: list[Any], output: Any) -> Function:
-    """A function that no `record` block hears of."""
-    signature = make_signature(inputs, output, None, None, True, None, "raise")
-    return Function(signature, "FAST_RUN", "cpu", None, current_origin())
 
 
 def _least_seconds(function: Callable[..., Any], argument: Any) -> float:
@@ -80,3 +83,35 @@ def _least_seconds(function: Callable[..., Any], argument: Any) -> float:
         function(argument)
         times.append(perf_counter() - start)
     return min(times)
+
+
+def _measure_device(device: str) -> Peaks:
+    x = tensor.fvector()
+    seconds = _kernel_seconds(_unwatched([x], x + 1, device), np.ones(_UNCACHED_BYTES // 4, "float32"))
+    gflops = []
+    for dtype in ("float32", "float64") if open_device(device).has_float64 else ("float32",):
+        a = tensor.matrix(dtype=dtype)
+        product = _unwatched([a], tensor.dot(a, a), device)
+        for side in _DEVICE_SIDES:
+            if (each := _kernel_seconds(product, np.ones((side, side), dtype))) > _SECONDS_EACH / 4:
+                break
+        gflops.append(2 * side**3 / each / 1e9)
+    return Peaks(gflops[-1], 2 * _UNCACHED_BYTES / seconds / 1e9, 1, gflops[0], open_device(device).model)
+
+
+def _kernel_seconds(function: Function, argument: Any) -> float:
+    """The device's own time, without the copies."""
+    runner, times = function._runner, []
+    runner.set_counting(True)
+    for _ in range(3):
+        runner.reset_counts()
+        function(argument)
+        runner.fill_profile(profile := Profile(""))
+        times.append(sum(step.seconds for step in profile.steps if step.where is Where.GPU))
+    return max(min(times), 1e-9)
+
+
+def _unwatched(inputs: list[Any], output: Any, device: str) -> Function:
+    """A function that no `record` block hears of."""
+    signature = make_signature(inputs, output, None, None, True, None, "raise")
+    return Function(signature, "FAST_RUN", device, None, current_origin())

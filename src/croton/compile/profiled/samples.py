@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Samples:
         self._signature, self._deciders, self._keep_calls = signature, deciders, keep_calls
         self.fingerprints: list[str] = []  # of the first calls' arguments
         self.shared_fingerprints: list[int] = []  # at the first call
+        self.sizes: list[int] = []  # of the inputs then
         self.rows: dict[int, Array] = {}  # a few rows of each matrix in the first call's arguments
         self.conditions: list[tuple[int, dict[int, Array]]] = []  # the calls stood for, and what decided their switches
         self.kept: list[KeptCall] = []
@@ -44,6 +46,11 @@ class Samples:
         values = [*given[: len(arguments)], *(named.get(x.name or "", x.value) for x in arguments[len(given) :])]
         if not self.fingerprints:
             self.shared_fingerprints = [_fingerprint(storage.copies[0]) for storage in self._signature.storages]
+            held = [
+                storage.copies[0] if storage.copies[1] is None else storage.copies[1]
+                for storage in self._signature.storages
+            ]
+            self.sizes = [math.prod(getattr(x, "shape", ())) for x in (*values, *held)]
             self.rows = {k: _some_rows(x) for k, x in enumerate(values) if isinstance(x, np.ndarray) and x.ndim == 2}
         if len(self.fingerprints) < _MOST_FINGERPRINTS:
             self.fingerprints.append(f"{hash(tuple(map(_fingerprint, values))) & (1 << 64) - 1:x}")

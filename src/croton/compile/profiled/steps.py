@@ -89,7 +89,7 @@ class StepTable:
             lines = dict.fromkeys(Line(*x.origin) for x in variables)
             # Work that the gradient shares with the forward pass would be done without the gradient too.
             forward = [line for line in lines if not line.backward]
-            operations.append(Operation(operation_name(name, variables), cost, forward or list(lines)))
+            operations.append(Operation(operation_name(name, variables), cost, forward or list(lines), origins))
         return operations
 
     def largest_array(self, frame: Array) -> int:

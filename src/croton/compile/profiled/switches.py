@@ -54,13 +54,18 @@ def exclusive_work(build: Build) -> dict[Side, set[int]]:
             narrower = condition is not None and position and len(sides) < _MOST_CONDITIONS
             under = sides | {(condition, position == 1)} if narrower and condition is not None else sides
             needed_under[operand] = needed_under.get(operand, under) & under
-    # A gradient belongs to a side if it uses that side's values, and comes from one of its lines.
-    lines = {(side, *x.origin[:2]) for x, sides in needed_under.items() for side in sides}
+    # A gradient belongs to a side if its line does, or if it uses the side's values and the line is partly the side's.
+    wholly: dict[tuple[str, int], frozenset[Side]] = {}
+    partly: dict[tuple[str, int], frozenset[Side]] = {}
+    for x, sides in needed_under.items():
+        if x.owner is not None and not x.origin.backward:
+            line = x.origin[:2]
+            wholly[line], partly[line] = wholly.get(line, sides) & sides, partly.get(line, sides) | sides
     work: dict[Side, set[int]] = {}
     for position, x in enumerate(order):
         if x.origin.backward and x not in leaves:
-            used = {side for operand in x.inputs for side in needed_under.get(operand, ())}
-            needed_under[x] = frozenset(side for side in used if (side, *x.origin[:2]) in lines)
+            line, used = x.origin[:2], {side for operand in x.inputs for side in needed_under.get(operand, ())}
+            needed_under[x] = wholly.get(line, frozenset()) | (partly.get(line, frozenset()) & used)
         for side in needed_under.get(x, ()):
             work.setdefault(side, set()).add(position)
     return work

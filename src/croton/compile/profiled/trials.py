@@ -46,7 +46,7 @@ def try_settings(build: Build, device: str, calls: Sequence[KeptCall]) -> list[T
         return [Trial("other settings", remark="not tried, since running its Python Op again might have side effects")]
     present = Setting(build.mode, device, thread_count())
     trials = []
-    with config.change_flags(compute_test_value="off", dump=False):
+    with config.change_flags(compute_test_value="off", dump=False, warn_float64="ignore"):
         baseline = _Replay(build, present, calls)
         for name, setting in _alternatives(build, present):
             try:

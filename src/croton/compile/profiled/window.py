@@ -68,13 +68,16 @@ class Window:
         return profile
 
     def examined(self) -> Profile | None:
-        from croton.compile.profiled.observations import observe
-        from croton.compile.profiled.peaks import cpu_peaks
+        from croton.compile.profiled.observations import observations
+        from croton.compile.profiled.peaks import peaks_of
 
-        profile, native = self.measured(), self._meter.native
-        if profile and profile.calls and native:
-            profile.cpu_peaks = cpu_peaks()
-            observe(self._meter.build, native.table, self._samples, profile, native.input_shapes())
+        profile, meter = self.measured(), self._meter
+        if profile and profile.calls:
+            profile.observations = observations(meter.build, self._samples, profile)
+            if meter.native:
+                profile.cpu_peaks = peaks_of("cpu")
+            elif profile.launches:
+                profile.gpu_peaks = peaks_of(meter.runner.executable.device.name)
         return profile
 
     def trials(self) -> list[Trial]:

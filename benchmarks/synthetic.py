@@ -6,7 +6,7 @@ import numpy as np
 def chain(th, T, nodes):
     """One long elementwise expression, with no two constants alike."""
     y = x = T.dvector("x")
-    for k in range(nodes // 4):
+    for k in range(nodes // 3):
         y = T.tanh(y * (1 + 0.001 * k)) + x
     return [x], [y], [], [np.linspace(-1, 1, 100)]
 
@@ -15,7 +15,7 @@ def terms(th, T, nodes):
     """A sum of many small log-densities, with its gradient."""
     x = T.dvector("x")
     rng = np.random.default_rng(0)
-    logp = sum(T.sum(T.log1p((rng.normal(size=20) - x[k % 50]) ** 2)) for k in range(nodes // 20))
+    logp = sum(T.sum(T.log1p((rng.normal(size=20) - x[k % 50]) ** 2)) for k in range(nodes // 21))
     return [x], [logp, th.grad(logp, x)], [], [rng.normal(size=50)]
 
 
@@ -31,7 +31,7 @@ def layers(th, T, nodes):
 def branches(th, T, nodes):
     """A chain of lazy conditionals."""
     y, gates = inputs = [T.dvector("x"), T.dvector("gates")]
-    count = nodes // 10
+    count = nodes // 8
     for k in range(count):
         y = th.ifelse(gates[k] > 0, T.exp(-y) / T.sum(y), y + 1)
     return inputs, [y], [], [np.ones(16), np.arange(count) % 2.0]

@@ -113,6 +113,12 @@ def timed(action, *args):
     return time.perf_counter() - start, result
 
 
+def named_values(outputs, before, after):
+    """A call's outputs, and the changes that it made to the parameters."""
+    values = {f"output {k}": np.asarray(x) for k, x in enumerate(outputs)}
+    return {**values, **{f"update {k}": new - old for k, (old, new) in enumerate(zip(before, after))}}
+
+
 def prepare(library, workload, scale, values_path):
     figures = {}
     figures["import_seconds"], runner = timed(Jax if library == "jax" else Symbolic, library)
@@ -124,9 +130,7 @@ def prepare(library, workload, scale, values_path):
     figures["compile_seconds"], outputs = timed(runner.compile_and_call)
     figures["peak_bytes"] = max(memory("VmHWM"), peak_while_building)
     figures["model_bytes"] = max(memory("VmHWM") - baseline, 0)
-    values = {f"output {k}": np.asarray(x) for k, x in enumerate(outputs)}
-    values.update({f"update {k}": new - old for k, (new, old) in enumerate(zip(runner.parameters(), before))})
-    np.savez(values_path, **values)
+    np.savez(values_path, **named_values(outputs, before, runner.parameters()))
     return runner, dict(figures, version=runner.version, nodes=runner.nodes())
 
 

@@ -1,0 +1,74 @@
+"""The benchmarks compare like with like, and say so when they do not."""
+
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks import measure, report, scaling, worker
+from benchmarks.__main__ import main
+from benchmarks.workloads import WORKLOADS
+
+
+def values(runner, workload):
+    runner.build(workload, 1)
+    before = runner.parameters()
+    return worker.named_values(runner.compile_and_call(), before, runner.parameters())
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_each_workload_agrees_with_its_jax_twin(workload):
+    jax = pytest.importorskip("jax")
+    if workload == "branch_tree":  # JAX takes many seconds to compile it, and can run it uncompiled
+        with jax.disable_jit():
+            tree, _, args = worker.Jax("jax").builders[workload](1)
+            theirs = worker.named_values([tree(*args)], [], [])
+    else:
+        theirs = values(worker.Jax("jax"), workload)
+    assert measure.disagreement(values(worker.Symbolic("croton"), workload), theirs) is None
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [{"output 0": np.array([1, 2.00001])}, {"output 0": np.array([1, np.nan])}, {"output 0": np.ones((1, 2))}, {}],
+)
+def test_a_disagreement_is_noticed(theirs):
+    ours = {"output 0": np.array([1.0, 2.0])}
+    assert measure.disagreement(ours, ours) is None
+    assert measure.disagreement(ours, theirs) and measure.disagreement(theirs, ours)
+
+
+def test_a_run_is_checked_saved_and_reported_again(tmp_path, capsys):
+    saved = tmp_path / "run.json"
+    assert main(["ratings_wide", "--peers", "reference", "--save", str(saved)]) == 0
+    printed = capsys.readouterr().out
+    row = json.loads(saved.read_text())["workloads"]["ratings_wide"]
+    assert [len(figures["batches"]) for figures in row.values()] == [9, 9] and "warm_seconds" in row["croton"]
+    assert f"{report.ratio(row['reference']['call_seconds'], row['croton']['call_seconds'])} | yes |" in printed
+    assert main(["--load", str(saved), "--peers", "none"]) == 0
+    assert capsys.readouterr().out == printed
+
+
+def test_a_library_that_fails_fails_the_run(capsys):
+    assert main(["garch", "--peers", "none", "--device", "abacus"]) == 1
+    printed = capsys.readouterr()
+    assert "| garch | failed |" in printed.out and "abacus" in printed.err
+
+
+def test_the_lead_is_over_the_fastest_peer_and_a_loss_shows(tmp_path):
+    times = {"croton": 4e-6, "jax": 8e-6, "pytensor": 2e-6}
+    row = {name: {"call_seconds": seconds, "compile_seconds": 1} for name, seconds in times.items()}
+    run = {"machine": "", "cores": 1, "device": "cpu", "scale": 1, "date": "", "workloads": {"garch": row}}
+    assert "| garch | 4.00 | 2.00 | 8.00 | 0.500x | yes |" in report.markdown(run)
+    pytest.importorskip("matplotlib")
+    report.plot(run, tmp_path / "plot.svg")
+    assert all(word in (tmp_path / "plot.svg").read_text() for word in ("garch", "JAX", "PyTensor"))
+
+
+def test_loop_memory_is_seen_to_follow_what_is_kept():
+    if not worker.memory("VmHWM"):
+        pytest.skip("this system does not report peak memory")
+    settings, history = measure.Settings(scale=10_000), 10_000 * 1000 * 8
+    kinds = ("last_state", "checkpoints", "full_history")
+    last, checkpoints, full = (scaling.croton_on(kind, settings)[0]["model_bytes"] for kind in kinds)
+    assert max(last, checkpoints) < history / 4 and full > history * 0.9

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from croton.config import config
 from croton.graph.errors import label
 from croton.graph.traverse import substitute, toposort
 from croton.graph.variables import Variable
@@ -27,14 +28,18 @@ def clone(
     several = isinstance(output, list | tuple)
     outputs = [as_tensor_variable(x) for x in (output if several else [output])]
     pairs = replace.items() if isinstance(replace, Mapping) else replace or ()
-    replacements = {old: _replacement(old, new, strict) for old, new in pairs}
+    with config.change_flags(compute_test_value="off"):
+        replacements = {old: _replacement(old, new, strict) for old, new in pairs}
     order = toposort(outputs, lambda x: () if x in replacements else x.inputs)
     if not share_inputs:
         replacements = {x: x.clone() for x in order if x.owner is None and x.known is None} | replacements
-    copies = dict(zip(order, substitute(order, replacements)))
+    # A copy keeps its original's test value, as in Theano, so a replacement needs none.
+    with config.change_flags(compute_test_value="off"):
+        copies = dict(zip(order, substitute(order, replacements)))
     for old, new in copies.items():
-        if old not in replacements and hasattr(old.tag, "index_steps"):
-            new.tag.index_steps = old.tag.index_steps
+        if new is not old and old not in replacements:
+            vars(new.tag).update(vars(old.tag))
+            vars(new.tag).pop("stands_for", None)  # it names variables of the old graph
     return [copies[x] for x in outputs] if several else copies[outputs[0]]
 
 

@@ -146,7 +146,9 @@ def test_an_op_that_destroys_its_input_spares_the_callers(mode):
         outputs[0][0] = inputs[0]
 
     given = V.copy()
-    np.testing.assert_allclose(theano.function([v], performing(double, destroy_map={0: [0]})(v) + v, mode)(given), 3 * V)
+    np.testing.assert_allclose(
+        theano.function([v], performing(double, destroy_map={0: [0]})(v) + v, mode)(given), 3 * V
+    )
     assert list(given) == list(V)
 
 

@@ -31,7 +31,7 @@ def _as_the_user_builds() -> Iterator[None]:
     """Make users' variables, without test values, even in the middle of compiling."""
     interner, building.interner = building.interner, None
     try:
-        with config.change_flags(compute_test_value="off", warn_float64="ignore"):
+        with config.change_flags(compute_test_value="off"):
             yield
     finally:
         building.interner = interner

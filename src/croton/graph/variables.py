@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import copy
 import itertools
-import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
-from croton.config import config
 from croton.graph.origins import current_origin
 from croton.graph.storage import Storage
 from croton.graph.types import Array, TensorType
 from croton.graph.value import NO_SCOPES, Value, free_scopes
 
 _serials = itertools.count()
-_warned: dict[Any, Any] = {}  # so that each line gets one warning
 
 
 def next_serial() -> int:
@@ -39,8 +36,6 @@ class Variable(Value):
         self.tag = SimpleNamespace()
         self.serial = next(_serials)
         self.origin = current_origin()
-        if config.warn_float64 != "ignore" and type.dtype == "float64":
-            _report_float64(self)
 
     @property
     def dtype(self) -> str:  # type: ignore[override]
@@ -79,15 +74,6 @@ class Variable(Value):
 
     def __repr__(self) -> str:
         return self.name or (f"{self.op}.{self.index}" if self.owner else f"<{self.type}>")
-
-
-def _report_float64(variable: Variable) -> None:
-    if isinstance(variable, Constant):
-        return
-    message = f"A float64 variable is made here, and the flag warn_float64 is set:\n{variable.origin}"
-    if config.warn_float64 == "raise":
-        raise TypeError(message)
-    warnings.warn_explicit(message, UserWarning, variable.origin.file, variable.origin.line, registry=_warned)
 
 
 class Constant(Variable):

@@ -36,6 +36,13 @@ class LegacyModule(ModuleType):
             super().__setattr__(name, value)
 
 
+class _UnsupportedModule(LegacyModule):
+    """Any name under `theano.sparse` can be imported as a module, even one that was a function."""
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        Unsupported(self.__name__)()
+
+
 def _import_from_opcode() -> int:
     from opcode import opmap
 
@@ -71,7 +78,7 @@ class _Finder:
         raise ModuleNotFoundError(_lacking(name, siblings), name=name)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return LegacyModule(spec.name)
+        return (_UnsupportedModule if unsupported_part(spec.name) else LegacyModule)(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "theano":

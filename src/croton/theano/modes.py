@@ -6,6 +6,7 @@ import functools
 from typing import Any, Self
 
 from croton import compile
+from croton.compile.precision import report_float64
 from croton.config import MODES, config
 from croton.theano import flags
 
@@ -56,7 +57,9 @@ FAST_RUN, FAST_COMPILE = get_mode("FAST_RUN"), get_mode("FAST_COMPILE")
 
 @functools.wraps(compile.function)
 def function(inputs: Any, outputs: Any = None, mode: Any = None, *more: Any, **options: Any) -> compile.Function:
-    return compile.function(inputs, outputs, mode and flags.mode_name(mode), *more, **options)
+    compiled = compile.function(inputs, outputs, mode and flags.mode_name(mode), *more, **options)
+    report_float64(compiled._build)
+    return compiled
 
 
 def Param(variable: Any, default: Any = None, name: str | None = None, **options: Any) -> compile.In:

@@ -55,7 +55,8 @@ def _numpy_names() -> dict[str, Any]:
         "product": np.prod, "cumproduct": np.cumprod, "alltrue": np.all, "sometrue": np.any, "round_": np.round,
         "trapz": np.trapezoid, "row_stack": np.vstack, "mat": np.asmatrix, "asfarray": _as_float_array,
         "in1d": lambda a, b, *more, **named: np.isin(a, b, *more, **named).ravel(),
-        "asscalar": lambda a: a.item(), "cast": _Casts(), "math": math, "warnings": warnings,
+        "MachAr": lambda: np.finfo(float), "asscalar": lambda a: a.item(),
+        "cast": _Casts(), "math": math, "warnings": warnings,
         "VisibleDeprecationWarning": np.exceptions.VisibleDeprecationWarning, "AxisError": np.exceptions.AxisError,
     }  # fmt: skip
 

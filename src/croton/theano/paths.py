@@ -46,6 +46,7 @@ _NNET = (
     "tensor.nnet",
     "tensor.nnet:ultra_fast_sigmoid=sigmoid softmax_op=softmax softmax_graph=softmax logsoftmax_op=logsoftmax "
     "crossentropy_categorical_1hot=categorical_crossentropy",
+    "tensor.nnet.abstract_conv:conv2d_grad_wrt_inputs abstract_conv2d=conv2d",
     "theano.tensor:softmax_with_bias crossentropy_softmax_1hot crossentropy_softmax_1hot_with_bias",
 )
 _NO_GPU = "theano.absent:cuda_available=unavailable cuda_enabled=unavailable pygpu_activated=unavailable"
@@ -109,6 +110,9 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "tensor.extra_ops": ("tensor.extra_ops", "theano.tensor:cpu_contiguous=real"),
     "tensor.nlinalg": ("tensor.nlinalg", "tensor:alloc_diag=diag"),
     "tensor.nnet": _NNET,
+    "tensor.nnet.abstract_conv": ("tensor.nnet.abstract_conv",),
+    "tensor.nnet.bn": ("tensor.nnet.bn",),
+    "tensor.nnet.conv": ("theano.nnet:conv2d",),
     "tensor.nnet.nnet": _NNET,
     "tensor.nnet.sigm": ("tensor.nnet:hard_sigmoid sigmoid softplus ultra_fast_sigmoid=sigmoid",),
     "tensor.opt": ("tensor.opt:Assert assert_op assert_=assert_op",),
@@ -116,7 +120,12 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "tensor.random.utils": ("tensor.random:RandomStream=RandomStreams",),
     "tensor.shared_randomstreams": ("tensor.random:RandomStreams",),
     "tensor.sharedvar": ("tensor.sharedvar", "tensor.sharedvar:ScalarSharedVariable=TensorSharedVariable"),
+    "tensor.signal": (),
+    "tensor.signal.conv": ("tensor.signal.conv",),
+    "tensor.signal.downsample": ("tensor.signal.pool:max_pool_2d_same_size", "theano.nnet:max_pool_2d=pool_2d"),
+    "tensor.signal.pool": ("tensor.signal.pool", "theano.nnet:pool_2d pool_3d"),
     "tensor.slinalg": ("tensor.slinalg",),
+    "tensor.sort": ("tensor:argsort sort",),
     "tensor.subtensor": ("tensor:inc_subtensor set_subtensor take", _SUBTENSOR),
     "tensor.type": ("tensor:TensorType",),
     "tensor.var": ("tensor:AsTensorError TensorConstant TensorVariable",),

@@ -25,7 +25,7 @@ from croton.profiling.record import Bandwidth, Peaks, Profile, Where
 
 _CACHED_BYTES = (1 << 15, 1 << 18, 1 << 22, 1 << 24)
 _UNCACHED_BYTES = 1 << 27
-_MATRIX_SIDE = 384
+_MATRIX_SIDE = 256  # for one thread: about a millisecond, which a busy machine still leaves uninterrupted
 _DEVICE_SIDES = (256, 512, 1024, 2048, 4096)
 _SECONDS_EACH = 0.02
 
@@ -69,16 +69,16 @@ def _measure_threads(threads: int) -> Peaks:
     overhead = _least_seconds(total, ones[:1])
     seconds = {size: _least_seconds(total, ones[: size // 8]) for size in (*_CACHED_BYTES, _UNCACHED_BYTES)}
     *cached, uncached = (Bandwidth(size, size / max(each - overhead, each / 4) / 1e9) for size, each in seconds.items())
-    gflops = []
+    gflops, side = [], round(_MATRIX_SIDE * threads ** (1 / 3) / 32) * 32
     for dtype in ("float64", "float32"):
-        a, matrix = tensor.matrix(dtype=dtype), np.ones((_MATRIX_SIDE, _MATRIX_SIDE), dtype)
-        gflops.append(2 * _MATRIX_SIDE**3 / _least_seconds(_unwatched([a], tensor.dot(a, a), "cpu"), matrix) / 1e9)
+        a, matrix = tensor.matrix(dtype=dtype), np.ones((side, side), dtype)
+        gflops.append(2 * side**3 / _least_seconds(_unwatched([a], tensor.dot(a, a), "cpu"), matrix) / 1e9)
     return Peaks(gflops[0], uncached.gbytes_per_second, threads, gflops[1], cached=cached)
 
 
 def _least_seconds(function: Callable[..., Any], argument: Any) -> float:
     times: list[float] = []
-    while len(times) < 5 or (sum(times) < _SECONDS_EACH and len(times) < 500):
+    while len(times) < 8 or (sum(times) < _SECONDS_EACH and len(times) < 500):
         start = perf_counter()
         function(argument)
         times.append(perf_counter() - start)

@@ -14,10 +14,10 @@ from croton.profiling.verdict import Section
 from croton.profiling.words import counted, duration, label, listed, percent, place, share, size
 
 _MOST_SECTIONS = 100
-_MOST_ROWS = 60
+_FEWEST_ROWS, _MOST_ROWS = 8, 60
 _ROOFLINE_KEY = (
     "A step near the sloping line waits for memory, and one near the flat line for arithmetic. Far below both, "
-    "the work is too small or uses slow functions such as exp. Above the slope, its data fit in the cache."
+    "the work is too small, or its operations wait for each other. Above the slope, its data fit in the cache."
 )
 
 
@@ -150,8 +150,9 @@ def _source(profile: Profile, total: float) -> Iterator[str]:
 
 
 def _steps(steps: list[Step], profile: Profile, total: float, inner: bool) -> Iterator[str]:
-    ranked = analysis.heaviest_first(steps)
-    for step in ranked[:_MOST_ROWS]:
+    ranked = analysis.heaviest_first(steps)[:_MOST_ROWS]
+    ranked = [step for rank, step in enumerate(ranked) if rank < _FEWEST_ROWS or step.seconds >= 0.0005 * total]
+    for step in ranked:
         percentage = percent(step.seconds, total) if inner else analysis.percent_of(step, total)
         remarks = ", ".join(verdict.step_remarks(step, profile))
         yield (
@@ -162,7 +163,7 @@ def _steps(steps: list[Step], profile: Profile, total: float, inner: bool) -> It
         )
         yield from _inside(step, profile, total)
         yield "</details>"
-    rest = (analysis.seconds_of(steps) if inner else total) - analysis.seconds_of(ranked[:_MOST_ROWS])
+    rest = (analysis.seconds_of(steps) if inner else total) - analysis.seconds_of(ranked)
     if rest >= 0.0005 * total > 0:
         yield f'<p class="hint">Steps not listed take {share(rest, total)} ({duration(rest)}).</p>'
 

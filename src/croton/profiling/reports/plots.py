@@ -10,7 +10,7 @@ from croton.profiling import analysis
 from croton.profiling.record import Peaks, Profile, Step, Where, walk
 from croton.profiling.words import duration, label, place, printable, share
 
-_MOST_NODES = 40
+_FEWEST_NODES, _MOST_NODES = 8, 40
 _MOST_POINTS = 30
 _NODE_WIDTH, _NODE_HEIGHT, _GAP_X, _GAP_Y = 200, 42, 16, 30
 _NODES_IN_A_ROW = 4
@@ -32,6 +32,7 @@ def rooflines(profile: Profile) -> list[str]:
     steps = analysis.heaviest_first(
         s for s in walk(profile.steps) if s.flops and s.bytes and s.seconds and not s.bodies
     )
+    steps = [step for step in steps if step.seconds >= 0.001 * steps[0].seconds]
     plots = []
     for name, peaks in (("CPU", profile.cpu_peaks), ("GPU", profile.gpu_peaks)):
         points = [step for step in steps if (step.where is Where.GPU) == (name == "GPU")][:_MOST_POINTS]
@@ -67,7 +68,7 @@ def _roofline(steps: list[Step], peaks: Peaks, processor: str, total: float) -> 
     corners = [at(x0, x0 + bandwidth), at(ridge, roof), at(x1, roof)]
     parts.append(f'<polyline class="roof" points="{" ".join(f"{x},{y}" for x, y in corners)}"/>')
     limits = f"{gflops:,.0f} GFLOP/s in {'float32' if single else 'float64'}, {peaks.gbytes_per_second:,.0f} GB/s"
-    parts.append(_label(right - 4, corners[2][1] - 7, f"{processor} peak: {limits}", "end"))
+    parts.append(_label(right, 12, f"{processor} peak: {limits}", "end"))
     parts.append(_label((left + right) // 2, bottom + 34, "FLOPs per byte moved") + _label(4, 12, "GFLOP/s", "start"))
     for number, (step, point) in reversed(list(enumerate(zip(steps, points), 1))):
         x, y = at(*point)
@@ -81,10 +82,18 @@ def _roofline(steps: list[Step], peaks: Peaks, processor: str, total: float) -> 
             parts.append(f'<text class="ink" x="{x}" y="{y + 4}" text-anchor="middle">{number}</text>')
             parts.append(
                 _label(
-                    right + 20, top + 18 * number, f"{number}  {label(step, 28)}, {share(step.seconds, total)}", "start"
+                    right + 20,
+                    top + 18 * number,
+                    f"{number}  {label(step, 24)}, {_line_of(step)}{share(step.seconds, total)}",
+                    "start",
                 )
             )
-    return _svg("Roofline plot", 848, bottom + 42, parts)
+    return _svg("Roofline plot", 880, bottom + 42, parts)
+
+
+def _line_of(step: Step) -> str:
+    line = analysis.main_line(step)
+    return f"line {line.line}, " if line else ""
 
 
 def _label(x: int, y: int, content: str, anchor: str = "middle") -> str:
@@ -98,7 +107,8 @@ def _svg(name: str, width: int, height: int, parts: list[str]) -> str:
 
 def graph(steps: list[Step], total: float) -> str:
     """The heaviest steps, each below those that it reads. An edge passes through the steps left out."""
-    shown = {step.id for step in analysis.heaviest_first(steps)[:_MOST_NODES]}
+    ranked = analysis.heaviest_first(steps)[:_MOST_NODES]
+    shown = {step.id for rank, step in enumerate(ranked) if rank < _FEWEST_NODES or step.seconds >= 0.001 * total}
     owner = {inner.id: step.id for step in steps for inner in walk([step])}
     sources: dict[int, set[int]] = {}
     depth: dict[int, int] = {}

@@ -53,7 +53,8 @@ def main(words=None):
     settings = Settings(options.scale, options.cores, options.device, options.theano, options.reuse)
     for workload in options.workloads:
         libraries = ["croton", *options.peers] + ["theano"] * bool(options.theano)
-        if workload == "branch_tree" and not options.slow:
+        # PyTensor 3 has no pool_2d.
+        if workload == "lenet_train" or (workload == "branch_tree" and not options.slow):
             libraries = [library for library in libraries if library != "pytensor"]
         row = run["workloads"][workload] = measure(workload, libraries, settings)
         run["date"] = datetime.date.today().isoformat()

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from benchmarks import data
+from benchmarks.lenet import lenet_train
 
 f32 = np.float32
 
@@ -208,7 +209,7 @@ WORKLOADS = {
     build.__name__: build
     for build in (
         pulsar, ratings_wide, ratings_long, attention_step, lstm_train, garch, branch_tree, mlp_train,
-        logistic, hierarchical, kalman, ode_rk4,
+        logistic, hierarchical, kalman, ode_rk4, lenet_train,
     )
 }  # fmt: skip
 

@@ -11,6 +11,7 @@ from jax import lax
 from jax.nn import sigmoid
 
 from benchmarks import data
+from benchmarks.lenet import lenet_train_jax
 
 jax.config.update("jax_enable_x64", True)
 f32 = np.float32
@@ -20,7 +21,7 @@ def _with_gradient(function, args, fixed=()):
     return jax.value_and_grad(function, tuple(range(len(args)))), [], [*args, *fixed]
 
 
-def sgd(loss):
+def _sgd(loss):
     def step(params, *args):
         value, gradients = jax.value_and_grad(loss)(params, *args)
         return value, [p - f32(0.01) * g for p, g in zip(params, gradients)]
@@ -100,7 +101,7 @@ def lstm_train(scale):
         zero = jnp.zeros((xs.shape[1], n), f32)
         return jnp.mean((lax.scan(step, (zero, zero), xs)[1] @ v - ys) ** 2)
 
-    return sgd(loss), d.params, d.args
+    return _sgd(loss), d.params, d.args
 
 
 def garch(scale):
@@ -147,7 +148,7 @@ def mlp_train(scale):
         W1, b1, W2, b2 = params
         return -jnp.mean(jax.nn.log_softmax(jnp.tanh(x @ W1 + b1) @ W2 + b2)[jnp.arange(len(y)), y])
 
-    return sgd(loss), d.params, d.args
+    return _sgd(loss), d.params, d.args
 
 
 def logistic(scale):
@@ -213,10 +214,15 @@ def ode_rk4(scale):
     return _with_gradient(loss, d.args)
 
 
+def lenet_train(scale):
+    step, (params, *args) = lenet_train_jax(scale)
+    return step, params, args
+
+
 WORKLOADS = {
     build.__name__: build
     for build in (
         pulsar, ratings_wide, ratings_long, attention_step, lstm_train, garch, branch_tree, mlp_train,
-        logistic, hierarchical, kalman, ode_rk4,
+        logistic, hierarchical, kalman, ode_rk4, lenet_train,
     )
 }  # fmt: skip

@@ -1,0 +1,106 @@
+"""The manual's code runs and prints what it shows, its links lead somewhere, and its API list is the real one."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from importlib import import_module, metadata
+from pathlib import Path
+
+import pytest
+
+import croton
+from croton.cli import COMMANDS
+from croton.config import FLAGS
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+
+# A block that has one of these patterns needs that distribution.
+EXTRAS = {
+    r"\bpymc\b": "pymc",
+    r"\bnutpie\b": "nutpie",
+    r"\bpytensor\b": "pytensor",
+    r"opencl|[\"']gpu[\"']": "pyopencl",
+}
+EXTRAS |= {r"[\"']cuda\d*[\"']": "cupy-cuda12x", r"\bdistributed\b": "distributed"}
+
+
+def blocks(page):
+    """Each Python block, padded so that its lines keep their numbers in the page."""
+    text = PAGES[page]
+    found = re.finditer(r"^```python\n(.*?)^```", text, re.S | re.M)
+    return ["\n" * text.count("\n", 0, match.start(1)) + match[1] for match in found]
+
+
+def missing_extras(block):
+    installed = {distribution.name.lower() for distribution in metadata.distributions()}
+    return {name for pattern, name in EXTRAS.items() if re.search(pattern, block) and name not in installed}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_a_pages_blocks_run_in_order_and_print_what_they_show(page, tmp_path):
+    """`print(...)  # text` promises that text as a line of output. Blocks stop at the first that lacks an extra."""
+    lines, missing = [], set()
+    for block in blocks(page):
+        if missing := missing_extras(block):
+            break
+        lines += block.splitlines()[len(lines) :]
+    script = tmp_path / "page.py"
+    script.write_text("\n".join(lines))
+    environment = {**os.environ, "CROTON_FLAGS": f"base_compiledir={croton.config.base_compiledir}"}
+    command = [sys.executable, script]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    printed = iter(done.stdout.splitlines())
+    for promised in re.findall(r"^ *print\(.*\)  # (.*)$", script.read_text(), re.M):
+        assert promised in printed, done.stdout
+    if missing:
+        pytest.skip(f"the rest of the page needs {', '.join(missing)}")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`|<!--.*?-->", "", PAGES[page], flags=re.S)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if page != "README.md" and f"]({page})" not in PAGES["README.md"]] == []
+
+
+def listed_names():
+    """For each heading of the API page, the names in the first column of its tables."""
+    sections = re.findall(r"^## `?(.*?)`?\n(.*?)(?=^## |\Z)", PAGES["docs/api.md"], re.S | re.M)
+    return {
+        heading: {name for cell in re.findall(r"^\|(.*?)\|", body, re.M) for name in re.findall(r"`(\w+)", cell)}
+        for heading, body in sections
+    }
+
+
+def exported(module):
+    if module == "croton.pymc":  # read, since importing it needs PyMC
+        source = (ROOT / "src/croton/pymc/__init__.py").read_text()
+        return set(ast.literal_eval(re.search(r"^__all__ = (\[.*?\])", source, re.S | re.M)[1]))
+    return set(import_module(module).__all__)
+
+
+@pytest.mark.parametrize("module", [heading for heading in listed_names() if heading.startswith("croton")])
+def test_the_api_page_lists_what_a_module_exports(module):
+    assert listed_names()[module] == exported(module)
+
+
+def test_the_api_page_has_every_module_that_a_public_one_exports():
+    modules = {heading for heading in listed_names() if heading.startswith("croton")} - {"croton.pymc"}
+    members = [getattr(import_module(module), name) for module in modules for name in exported(module)]
+    inner = {member.__name__ for member in members if isinstance(member, type(sys)) and hasattr(member, "__all__")}
+    assert inner - modules == set()
+
+
+def test_the_api_page_lists_every_flag_and_command():
+    assert listed_names()["Flags"] == set(FLAGS)
+    assert listed_names()["Commands"] == set(COMMANDS)

@@ -26,7 +26,7 @@ NUMPY_PROGRAMS = {
     "integers": lambda r: r.random_integers((6,), -2, 2),
     "choice": lambda r: r.choice((3,), 4, False, CHANCES[0].tolist()),
     "permutation": lambda r: r.permutation((2,), 5),
-    "multinomial": lambda r: r.multinomial(n=7, pvals=CHANCES),
+    "multinomial": lambda r: r.multinomial(n=7, pvals=CHANCES[::2]),
     "shuffle": lambda r: r.shuffle_row_elements(r.uniform((2, 4))),
 }
 

@@ -23,7 +23,7 @@ from croton.ops import scalar
 from croton.ops.checks import Require
 from croton.ops.elementwise import cast
 from croton.ops.external import External
-from croton.ops.sizes import as_size, integer
+from croton.ops.sizes import as_size, integer, product
 from croton.ops.views import with_pattern
 from croton.ops.windows import POSITIVE, folded, unfolded
 
@@ -35,10 +35,25 @@ _CHANNELS = Require(ValueError, "The image has {} channels, but the filters are 
 _GROUPS = Require(ValueError, "{} channels or filters cannot be split into {} equal groups.")
 _OUTPUT = Require(ValueError, "The convolution's output has length {} on an axis where its other shapes give {}.")
 
+# One set of rules serves the compiler's sizes and the reference's.
+_SYMBOLIC: tuple[Any, ...] = (integer, scalar.add, scalar.sub, lambda size, factor: product([size, integer(factor)]),
+                              scalar.floordiv, scalar.mod, scalar.maximum, scalar.le, scalar.eq)  # fmt: skip
+_NUMERIC: tuple[Any, ...] = (
+    int,
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.floor_divide,
+    np.mod,
+    np.maximum,
+    np.less_equal,
+    np.equal,
+)
+
 
 @dataclass(frozen=True)
 class Convolution(External):
-    """The array in the role `wanted`, from the other two in the order of ROLES. Unless it is the output, its lengths follow."""
+    """The `wanted` array, from the other two in the order of ROLES and then (except for the output) its lengths."""
 
     wanted: Role
     strides: tuple[int, ...]
@@ -63,12 +78,8 @@ class Convolution(External):
 
     def _shape_and_checks(self, a: Sequence[Any], b: Sequence[Any], lengths: Sequence[Any]) -> tuple[Any, list[Any]]:
         """The result's shape, and (check, condition, details). Sizes are Python's integers, or symbolic."""
-        is_symbolic = isinstance(a[0], Value)
-        add, mul, floordiv, mod, le, eq = (
-            function if is_symbolic else function.numpy
-            for function in (scalar.add, scalar.mul, scalar.floordiv, scalar.mod, scalar.le, scalar.eq)
-        )
-        groups, number = self.groups, integer if is_symbolic else int
+        arithmetic = _SYMBOLIC if isinstance(a[0], Value) else _NUMERIC
+        groups, (number, add, sub, mul, floordiv, mod, maximum, le, eq) = self.groups, arithmetic
         shapes = self.by_role([a, b], None)
         if self.wanted == "image":
             shapes["image"] = [b[0], mul(a[1], groups), *lengths]
@@ -79,12 +90,9 @@ class Convolution(External):
         checks = [(_GROUPS, eq(mod(n, groups), 0), n, number(groups)) for n in (image[1], filters[0]) if groups > 1]
         checks.append((_CHANNELS, eq(image[1], channels), image[1], channels))
         for length, window, stride, dilation in zip(image[2:], filters[2:], self.strides, self.dilations):
-            span = (
-                window if dilation == 1 else add((scalar.times if is_symbolic else mul)(window, dilation), 1 - dilation)
-            )
+            span = window if dilation == 1 else sub(mul(window, dilation), dilation - 1)
             checks += [(POSITIVE, le(1, window), window, number(stride)), (_FITS, le(span, length), span, length)]
-            count = add(floordiv(add(length, mul(span, -1)), stride), 1)
-            output.append(scalar.maximum(count, 0) if is_symbolic else count)
+            output.append(maximum(add(floordiv(sub(length, span), stride), 1), 0))
         checks += [(_OUTPUT, eq(*pair), *pair) for pair in zip(shapes["output"] or (), output)]
         return shapes[self.wanted] or output, checks
 

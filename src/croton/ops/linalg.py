@@ -54,7 +54,7 @@ def above_diagonal(x: Value) -> Any:
 
 
 def identity_like(x: V) -> V:
-    return broadcast_like(cast(scalar.eq(above_diagonal(x), 0), x.dtype), x)  # type: ignore[no-any-return]
+    return broadcast_like(cast(scalar.eq(above_diagonal(x), 0), x.dtype), x)
 
 
 def onto_lower_triangle(adjoint: V) -> V:
@@ -141,7 +141,8 @@ class Cholesky(MatrixRoutine):
 
 
 def _is_swapped(x: Node) -> bool:
-    return type(x.op) is Transpose and None not in x.op.order[-2:] and bool(x.op.order[-2] > x.op.order[-1])
+    order: Any = x.op.order[-2:] if type(x.op) is Transpose else [None]
+    return None not in order and order[0] > order[1]
 
 
 class _System(MatrixRoutine):

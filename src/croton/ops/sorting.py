@@ -58,7 +58,7 @@ class SearchSorted(_Positions):
 
 @dataclass(frozen=True)
 class Unique(External):
-    """Of the distinct rows, in ascending order: where each first occurs, which each row is, and how often each occurs."""
+    """Of the distinct rows, ascending: where each first occurs, which each row is, and how often each occurs."""
 
     def __str__(self) -> str:
         return "unique"

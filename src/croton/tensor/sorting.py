@@ -63,7 +63,7 @@ def unique(
     return_counts: bool = False,
     axis: int | None = None,
 ) -> Any:
-    """The distinct elements (or slices along an axis) in ascending order, and the extras asked for. It runs in Python."""
+    """The distinct elements (or slices along an axis) in ascending order, and any extras. It runs in Python."""
     x, axis = _along(x, axis)
     extras = sorting.Unique().apply([transpose(x, [axis, *(k for k in range(x.ndim) if k != axis)])])
     values = gather(x, [extras[0]], axis)

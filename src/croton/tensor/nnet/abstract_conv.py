@@ -260,7 +260,7 @@ def _separable(
     **named: Any,
 ) -> Tensor:
     """A convolution of each channel by itself, then a mixing of the channels."""
-    depthwise = kind(input_shape, depthwise_filter_shape, *settings, **named, num_groups=num_channels)
+    depthwise = kind(input_shape, depthwise_filter_shape, *settings, **named | {"num_groups": num_channels})
     return kind(None, pointwise_filter_shape, filter_flip=depthwise.filter_flip)(
         depthwise(input, depthwise_filters), pointwise_filters
     )

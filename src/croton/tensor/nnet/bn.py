@@ -1,7 +1,7 @@
 """Batch normalisation.
 
-`axes` are those that the statistics are taken over: a list, "per-activation" for the first, or "spatial" for all but the
-second. A parameter either lacks those axes, or has the inputs' rank with length 1 along them.
+`axes` are those that the statistics are taken over: a list, "per-activation" for the first, or "spatial" for all but
+the second. A parameter either lacks those axes, or has the inputs' rank with length 1 along them.
 """
 
 from __future__ import annotations

@@ -35,25 +35,24 @@ def _write_merges(source: Value, target: Value, n: Value, run: Value) -> None:
 
 def argsort(call: NativeCall) -> None:
     f, (x,), (order,) = call.function, call.arguments, call.results
-    n = x.shape[-1]
+    rows, n = count(f, x.shape[:-1]), x.shape[-1]
     release_gil_for(call, *x.shape, f.constant(32))
     # A merge reads one pair past a run that has ended.
-    with f.when(count(f, x.shape) > 0), scratch(call, "int64", n + 1, f.constant(4)) as memory:
-        with f.loop(0, count(f, x.shape[:-1])) as row:
-            pairs, spare, run = Cell(memory.pointer), Cell(memory.pointer.at(n * 2 + 2, "int64")), Cell(f.constant(1))
-            with f.loop(0, n) as k:
-                memory.pointer.at(k * 2, "int64").store(_key(x, row * n + k))
-                memory.pointer.at(k * 2 + 1, "int64").store(k)
-            with f.forever() as done:
-                with f.when(run.get() >= n):
-                    f.jump(done)
-                source, target = pairs.get(), spare.get()
-                call_helper("merge_runs", [source, target, n, run.get()], _write_merges)
-                pairs.set(target)
-                spare.set(source)
-                run.set(run.get() * 2)
-            with f.loop(0, n) as k:
-                order.pointer.at(row * n + k, "int64").store(pairs.get().at(k * 2 + 1, "int64").load("int64"))
+    with f.when(count(f, x.shape) > 0), scratch(call, "int64", n * 4 + 4) as memory, f.loop(0, rows) as row:
+        pairs, spare, run = Cell(memory.pointer), Cell(memory.pointer.at(n * 2 + 2, "int64")), Cell(f.constant(1))
+        with f.loop(0, n) as k:
+            memory.pointer.at(k * 2, "int64").store(_key(x, row * n + k))
+            memory.pointer.at(k * 2 + 1, "int64").store(k)
+        with f.forever() as done:
+            with f.when(run.get() >= n):
+                f.jump(done)
+            source, target = pairs.get(), spare.get()
+            call_helper("merge_runs", [source, target, n, run.get()], _write_merges)
+            pairs.set(target)
+            spare.set(source)
+            run.set(run.get() * 2)
+        with f.loop(0, n) as k:
+            order.pointer.at(row * n + k, "int64").store(pairs.get().at(k * 2 + 1, "int64").load("int64"))
 
 
 def searchsorted(call: NativeCall) -> None:

@@ -46,6 +46,13 @@ def _reduce(t: Translator, node: Any, x: Tensor) -> Tensor:
     return reduce(function, cast(x, working), axes)
 
 
+@rule("ProdWithoutZeros")
+def _product_without_zeros(t: Translator, node: Any, x: Tensor) -> Tensor:
+    x, axes = _with_axes(node, x)
+    counts = scalar.ne(x, 0)
+    return scalar.where(reduce(scalar.or_, counts, axes), reduce(scalar.mul, scalar.where(counts, x, 1), axes), 0)
+
+
 @rule("Argmax")
 def _argmax(t: Translator, node: Any, x: Tensor) -> Tensor:
     return T.argmax(x, node.op.axis)
@@ -56,7 +63,7 @@ def _running(t: Translator, node: Any, x: Tensor) -> Tensor:
     return (T.cumsum if node.op.mode == "add" else T.cumprod)(cast(x, node.outputs[0].type.dtype), node.op.axis)
 
 
-def _floating(node: Any, x: Tensor) -> tuple[Tensor, list[int]]:
+def _with_axes(node: Any, x: Tensor) -> tuple[Tensor, list[int]]:
     return cast(x, node.outputs[0].type.dtype), several_axes(node.op.axis, x.ndim)
 
 
@@ -67,13 +74,13 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @rule("LogSumExp")
 def _log_total(t: Translator, node: Any, x: Tensor) -> Tensor:
-    x, axes = _floating(node, x)
+    x, axes = _with_axes(node, x)
     return _log_sum_exp(x, axes) if axes else x
 
 
 @rule("Softmax", "LogSoftmax")
 def _softmax(t: Translator, node: Any, x: Tensor) -> Tensor:
-    x, axes = _floating(node, x)
+    x, axes = _with_axes(node, x)
     shifted = scalar.sub(x, insert_axes(GradientMark("disconnected")(reduce(scalar.maximum, x, axes)), axes))
     if type(node.op).__name__ == "LogSoftmax":
         return scalar.sub(shifted, insert_axes(_log_sum_exp(shifted, axes), axes))
@@ -83,5 +90,5 @@ def _softmax(t: Translator, node: Any, x: Tensor) -> Tensor:
 
 @rule("SoftmaxGrad")
 def _softmax_gradient(t: Translator, node: Any, adjoint: Tensor, shares: Tensor) -> Tensor:
-    weighted, axes = _floating(node, scalar.mul(adjoint, shares))
+    weighted, axes = _with_axes(node, scalar.mul(adjoint, shares))
     return scalar.sub(weighted, scalar.mul(shares, insert_axes(reduce(scalar.add, weighted, axes), axes)))

@@ -118,7 +118,10 @@ def _split(t: Translator, node: Any, *operands: Tensor) -> Any:
 
 @rule("ARange")
 def _arange(t: Translator, node: Any, *bounds: Tensor) -> Tensor:
-    return T.arange(*bounds, dtype=node.op.dtype)
+    """A range of one number broadcasts, as `take_along_axis` needs of its indices."""
+    numbers = T.arange(*bounds, dtype=node.op.dtype)
+    is_single = all(x.known is not None for x in bounds) and 0 < (bounds[1].known - bounds[0].known) / bounds[2].known <= 1
+    return views.with_pattern(numbers, [is_single])
 
 
 @rule("Eye")

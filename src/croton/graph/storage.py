@@ -39,7 +39,6 @@ class Storage:
         return tuple((copy if host is None else host).shape)
 
     def get(self) -> Array:
-        host: Array
         host, copy = self.copies
         while host is None:
             host = copy.to_host()
@@ -47,7 +46,8 @@ class Storage:
                 self.copies[0] = host
             else:  # another thread changed the value, perhaps in place, while it was coming down
                 host, copy = self.copies
-        return host
+        value: Array = host
+        return value
 
     def set(self, value: Array) -> None:
         self.copies[:] = native_layout(value), None

@@ -14,6 +14,7 @@ from croton.graph.types import Array
 
 _AS_IT_IS, _TRANSPOSED = 0, 1  # cublasOperation_t
 _LARGEST_INT = 2**31 - 1
+_MOST_PINNED_BYTES = 1 << 26
 
 
 def find() -> list[Found]:
@@ -58,6 +59,7 @@ class Cuda(Device):
         super().__init__(name, facts["name"].decode())
         self.number, self.units, self._largest = number, facts["multiProcessorCount"], facts["totalGlobalMem"]
         self._stream = cupy.cuda.Stream.null
+        self._staged: list[tuple[Any, Any]] = []
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -86,10 +88,18 @@ class Cuda(Device):
         return Region(cupy.cuda.alloc(size), 0, size)  # its OutOfMemoryError is a MemoryError
 
     def upload(self, target: Region, source: Array) -> None:
-        _pointer(target).copy_from_host_async(source.ctypes.data, source.nbytes, self._stream)
+        """Only a copy from pinned memory lets the host go on, and that memory must last until the copy is done."""
+        if source.nbytes > _MOST_PINNED_BYTES:
+            _pointer(target).copy_from_host(source.ctypes.data, source.nbytes)
+            return
+        pinned = cupy.cuda.alloc_pinned_memory(source.nbytes)
+        np.frombuffer(pinned, "uint8", source.nbytes)[:] = source.reshape(-1).view("uint8")
+        _pointer(target).copy_from_host_async(pinned.ptr, source.nbytes, self._stream)
+        with self.lock:
+            self._staged = [*(pair for pair in self._staged if not pair[0].done), (self._stream.record(), pinned)]
 
     def download(self, target: Array, source: Region) -> None:
-        _pointer(source).copy_to_host_async(target.ctypes.data, target.nbytes, self._stream)
+        _pointer(source).copy_to_host(target.ctypes.data, target.nbytes)
 
     def copy(self, target: Region, source: Region, size: int) -> None:
         _pointer(target).copy_from_device_async(_pointer(source), size, self._stream)
@@ -104,7 +114,7 @@ class Cuda(Device):
         self._stream.synchronize()
 
     def finish_uploads(self) -> None:
-        """CUDA has read ordinary memory by the time that a copy from it returns."""
+        """`upload` has finished with its source by the time that it returns."""
 
     def mark(self) -> Any:
         return self._stream.record(cupy.cuda.Event())
@@ -124,7 +134,8 @@ class Cuda(Device):
             raise TypeError(f"it is on cuda{value.device.id}, and the function runs on {self.name}")
         if not value.flags.c_contiguous:
             raise TypeError("it is a device array that is not contiguous in C order; use cupy.ascontiguousarray")
-        return DeviceArray(self, Region(value.data, 0, value.nbytes), tuple(value.shape), value.dtype.name)
+        region = Region(value.data, 0, value.nbytes) if value.size else self.allocate(0)
+        return DeviceArray(self, region, tuple(value.shape), value.dtype.name)
 
     def export(self, array: DeviceArray) -> Any:
         return cupy.ndarray(array.shape, array.dtype, _pointer(array.region))

@@ -62,7 +62,7 @@ class DeviceExecutable:
 
     def call(self, arguments: Sequence[Value], check_shared: Callable[[int, Array], Array]) -> list[Any]:
         """Call this inside `device.current()`. If an argument is on the device, results with axes stay there."""
-        recorder = self.timings and Recorder(self.device, self.timings)
+        recorder = None if self.timings is None else Recorder(self.device, self.timings)
         frame = Frame(self.source, self.counts, recorder, dict(self._numbers))
         stay = any(isinstance(x, DeviceArray) for x in arguments)
         frame.pack = self._take_pack(frame)
@@ -211,8 +211,8 @@ class DeviceExecutable:
                 values[k] = self._device_array(frame, tensor)
             frame.postponed = []
             self._commit(frame)
-            work = [*frame.postponed, *(partial(self._store, k, value) for k, value in values.items())]
-            _uninterrupted(work)
+            frame.postponed += [partial(self._store, k, value) for k, value in values.items()]
+            _uninterrupted(frame.postponed)
 
     def _store(self, k: int, value: Value) -> None:
         storage = self._storages[k - self._first_shared]

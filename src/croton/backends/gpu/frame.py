@@ -39,11 +39,7 @@ class Cell:
 
 class Cells(dict[Buffer, Cell]):
     def __missing__(self, buffer: Buffer) -> Cell:
-        if buffer.memory is not None and buffer.memory is not buffer:
-            cell = self[buffer.memory]
-        else:
-            cell = Cell()
-        self[buffer] = cell
+        cell = self[buffer] = Cell() if buffer.memory is None or buffer.memory is buffer else self[buffer.memory]
         return cell
 
 
@@ -189,7 +185,7 @@ class Frame:
         if host is None:
             assert not math.prod(shape)
             return np.empty(shape, place.dtype)
-        return host.reshape(-1).view(place.dtype).reshape(shape)
+        return host.reshape(-1).view(place.dtype)[: math.prod(shape)].reshape(shape)
 
     def fetch(self, cells: Iterable[Cell], reason: str) -> None:
         """Bring down some buffers, with every scalar and the status, in one wait. Raise if a kernel has failed."""

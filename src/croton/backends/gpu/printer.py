@@ -156,7 +156,7 @@ class Printer:
         if expr.kind == "load":
             return f"{self.buffer(expr.detail)}[{operands[0]}]"
         if expr.kind == "check":
-            self._check(f"!{operands[0]}", Site(*expr.detail, expr.origins or ()), operands[1:])
+            self._check(f"!{operands[0]}", Site(expr.detail[0], expr.detail[1], expr.origins or ()), operands[1:])
             return operands[0]
         if expr.detail == "cast":
             return scalars.cast(operands[0], expr.args[0].dtype, expr.dtype)

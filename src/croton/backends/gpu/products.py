@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from croton.backends.gpu.device import Matrices, Region
 from croton.backends.gpu.dialects import C_TYPES, of_word
 from croton.backends.gpu.frame import Frame
-from croton.backends.gpu.nests import Action
+from croton.backends.gpu.nests import Action, affine
 from croton.backends.gpu.printer import Printer, Source
 from croton.backends.gpu.serial import evaluate_on_host
 from croton.backends.gpu.words import to_word
@@ -15,6 +18,7 @@ from croton.schedule.expressions import reachable
 from croton.schedule.program import Buffer, Gemm
 
 _TILE = 64
+_NEEDED = "a factor or an offset of a matrix product was computed on the device"
 _EXTRAS = "m n k a_start a_layer a_row a_column b_start b_layer b_row b_column scale keep"
 # A work-group makes a 64 x 64 tile, each thread 4 x 4 elements of it, from 16 terms at a time in local memory.
 # Threads load along whichever axis of an operand is contiguous. The 65th column keeps them in different banks.
@@ -57,15 +61,19 @@ def prepare_product(source: Source, step: Gemm) -> Action:
     out.add(*_TILED.format(T=C_TYPES[dtype], scale=of_word("scale", dtype), **names).splitlines())
     entry, item = out.finish("product"), np.dtype(dtype).itemsize
     polys = [*step.shape, *(poly for x in (step.a, step.b) for poly in (x.offset, *x.strides))]
-    factor = reachable([step.scale])
+    numbers = [affine(poly) for poly in polys]
+    expressions = reachable([step.scale, *numbers])
+    reads = [expr.detail for expr in expressions if expr.kind == "read"]
+
+    @functools.lru_cache(maxsize=1)
+    def worked_out(*words: int) -> tuple[Any, list[int]]:
+        values = evaluate_on_host(dict(zip(reads, words)), expressions)
+        return values[step.scale], [int(values[number]) for number in numbers]
 
     def run(frame: Frame) -> None:
-        stack, m, n, k, *layout = map(frame.poly, polys)
+        scale, (stack, m, n, k, *layout) = worked_out(*[frame.word(slot, _NEEDED) for slot in reads])
         if not stack * m * n:
             return
-        if any(expr.kind == "read" and expr.detail in frame.positions for expr in factor):
-            frame.fetch([], "the factor of a matrix product was computed on the device")
-        scale = evaluate_on_host(frame, factor)[step.scale]
         operands = []
         for stand_in, x, (start, *strides) in ((a, step.a, layout[:4]), (b, step.b, layout[4:])):
             memory, offset, size = frame.region(frame.cells[x.buffer])

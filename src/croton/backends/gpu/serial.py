@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from croton.backends.description import Failure, Site
 from croton.backends.gpu.counting import Row
-from croton.backends.gpu.frame import Frame
+from croton.backends.gpu.frame import Cell, Frame
 from croton.backends.gpu.nests import Action
 from croton.backends.gpu.printer import Entry, Printer, Source
 from croton.backends.gpu.words import from_word, to_word
@@ -50,7 +50,7 @@ def slots_on_device(program: Program, given: Sequence[Slot]) -> set[Slot]:
                 for operand in [expr.detail] if expr.kind == "read" else expr.args:
                     users[operand].append(expr)
             for sink in step.sinks:
-                users[sink.value].append(sink.target)
+                (users[sink.value] if _is_plain_scalar(sink) else pending).append(sink.target)
         elif isinstance(step, Copy):
             users[step.source].append(step.target)
         elif isinstance(step, Call):
@@ -65,46 +65,45 @@ def slots_on_device(program: Program, given: Sequence[Slot]) -> set[Slot]:
     return {item for item in reached if isinstance(item, Slot)}
 
 
-def evaluate_on_host(frame: Frame, expressions: Sequence[Expr]) -> dict[Expr, Any]:
+def evaluate_on_host(
+    words: Mapping[Slot, int], expressions: Sequence[Expr], cells: Mapping[Buffer, Cell] | None = None
+) -> dict[Expr, Any]:
     """The values of those expressions whose operands are all on the host."""
     values: dict[Expr, Any] = {}
     with np.errstate(all="ignore"):
         for expr in expressions:
-            if all(arg in values for arg in expr.args) and (value := _value_of(frame, expr, values)) is not None:
+            value = _value_of(expr, values, words, cells) if all(arg in values for arg in expr.args) else None
+            if value is not None:
                 values[expr] = value
     return values
 
 
-def _value_of(frame: Frame, expr: Expr, values: dict[Expr, Any]) -> Any:
+def _value_of(
+    expr: Expr, values: Mapping[Expr, Any], words: Mapping[Slot, int], cells: Mapping[Buffer, Cell] | None
+) -> Any:
     if expr.kind in ("constant", "index"):
         return np.asarray(expr.detail if expr.kind == "constant" else 0, expr.dtype)
     if expr.kind == "read":
-        return None if expr.detail in frame.positions else from_word(frame.words[expr.detail], expr.dtype)
+        return from_word(words[expr.detail], expr.dtype) if expr.detail in words else None
     if expr.kind == "affine":
         total = sum(n * math.prod(int(values[atom]) for atom in atoms) for atoms, n in expr.detail.terms.items())
         return np.asarray((total + 2**63) % 2**64 - 2**63, "int64")
     operands = [values[arg] for arg in expr.args]
     if expr.kind == "load":
-        host = frame.cells[expr.detail].host
+        host = None if cells is None else cells[expr.detail].host
         elements = () if host is None else host.reshape(-1).view(expr.dtype)
         # An offset can be outside the array only if a check on the device is about to fail.
         return np.asarray(elements[operands[0]]) if 0 <= operands[0] < len(elements) else None
     if expr.kind == "check":
         if not operands[0]:
-            _fail(frame, Site(*expr.detail, expr.origins or ()), [int(x) for x in operands[1:]])
+            raise Failure(Site(expr.detail[0], expr.detail[1], expr.origins or ()), [int(x) for x in operands[1:]])
         return operands[0]
     if expr.detail == "quotient":
         return np.asarray(operands[0] // max(operands[1], 1))
     try:
         return np.asarray(TABLE[expr.detail].numpy(*operands)).astype(expr.dtype, copy=False)
     except (ArithmeticError, IndexError, ValueError) as error:
-        _fail(frame, Site(type(error), str(error), expr.origins or ()), [])
-
-
-def _fail(frame: Frame, site: Site, details: Sequence[int]) -> None:
-    if frame.unchecked:
-        frame.fetch([], "an earlier failure is reported first")
-    raise Failure(site, details)
+        raise Failure(Site(type(error), str(error), expr.origins or ()), []) from None
 
 
 def _varying(expressions: Sequence[Expr], on_device: Container[Slot]) -> set[Expr]:
@@ -146,7 +145,11 @@ class ScalarKernel:
         operands = None if self.has_loads else [frame.words.get(slot) for slot in self.reads]
         last, results, is_done = self._last
         if operands is None or operands != last:
-            values = evaluate_on_host(frame, self.expressions)
+            try:
+                values = evaluate_on_host(frame.words, self.expressions, frame.cells)
+            except Failure:
+                frame.fetch([], "an earlier failure on the device is reported first")
+                raise
             results = [(slot, to_word(values[expr], slot.dtype)) for slot, expr in self.scalars if expr in values]
             is_done = len(values) == len(self.expressions) and not self.always_launched
             self._last = operands, results, is_done

@@ -90,6 +90,7 @@ class Steps:
         def run(frame: Frame) -> None:
             """Memory is taken only when the device first writes to it."""
             cell, size = frame.cells[step.buffer], item * math.prod(map(frame.word, step.factors))
+            size = size if size >= 0 else 2**63 - 1  # a sum of sizes has overflowed
             if step.keep and (cell.region or cell.host is not None):
                 region = frame.region_to_write(cell)
                 if region.size < size:
@@ -129,7 +130,7 @@ class Steps:
                 new.region = None
             else:
                 new.host = None
-                frame.copy(frame.region(new), frame.region(old), old.size)
+                frame.copy(frame.region(new), frame.region(old), new.size)
             new.host = old.host  # nothing writes to an array on the host
 
         return copy_scalar if isinstance(target, Slot) else copy_array

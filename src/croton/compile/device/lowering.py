@@ -58,7 +58,7 @@ def _own_form(node: Node) -> External | None:
 def keep_whole(graph: Graph) -> Graph:
     def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
         op = _own_form(node)
-        return op and op.apply([new[x] for x in node.inputs])
+        return None if op is None else op.apply([new[x] for x in node.inputs])
 
     return transform(graph, visit)
 

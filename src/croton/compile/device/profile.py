@@ -77,9 +77,9 @@ def fill_profile(profile: Profile, executable: DeviceExecutable, timings: Timing
     profile.launches = sum(tally.launches for tally in timings.rows.values())
     profile.synchronisations, profile.nodes = timings.synchronisations, table.operation_count
     lane = f"GPU {executable.device.name}"
-    for row, on_device, start, length in timings.spans:
-        shown = steps.get(row) if row else None
-        name = shown.name if shown else "wait for the device" if row is None else "bookkeeping"
+    for cause, on_device, start, length in timings.spans:
+        shown = steps.get(cause) if cause else None
+        name = shown.name if shown else "wait for the device" if cause is None else "bookkeeping"
         profile.timeline.append(Event(name, lane if on_device else "host", start, length, shown.id if shown else None))
     profile.notes.append(
         f"Ran on {executable.device.name} ({executable.device.model}). Kernels and transfers are timed by its events. "

@@ -1,0 +1,33 @@
+"""NVIDIA's compiler, which needs no GPU and no driver."""
+
+import functools
+from types import SimpleNamespace
+
+# All that the printer asks of a device.
+TARGET = SimpleNamespace(name="cuda0", model="", dialect="cuda", has_float64=True, parameter_bytes=4096)
+
+
+@functools.cache
+def is_installed():
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
+def compile_to_ptx(text):
+    from cuda.bindings import nvrtc
+
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernels.cu", 0, [], [])
+    options = [b"--gpu-architecture=compute_75", b"-ftz=true"]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, ptx)
+    nvrtc.nvrtcDestroyProgram(program)
+    return ptx.decode()

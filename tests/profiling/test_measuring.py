@@ -296,7 +296,8 @@ def test_the_flag_reports_at_exit_with_a_sum():
         "for name in 'ab': croton.function([x], T.exp(x), name=name * 3)(1.0)\n"
         "croton.function([x], x, name='hidden', profile=False)(1.0)"
     )
-    flags = f"profile=true,base_compiledir={croton.config.base_compiledir}"
+    # No other test uses three threads, so the peaks are not in the cache, and are measured while Python exits.
+    flags = f"profile=true,threads=3,base_compiledir={croton.config.base_compiledir}"
     environment = os.environ | {"CROTON_FLAGS": flags}
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert result.stderr.startswith("2 functions ran for") and not result.stdout

@@ -11,8 +11,8 @@ from profiling.samples import function, healthy, step, training
 from croton.profiling import ProfileError, analysis
 from croton.profiling.diff import compare
 from croton.profiling.load import load, parse
-from croton.profiling.merge import merge
-from croton.profiling.record import Event, Observation, Where, walk
+from croton.profiling.merge import join, merge
+from croton.profiling.record import Event, Kind, Observation, Where, walk
 from croton.profiling.reports.files import FORMATS, render
 from croton.profiling.serial import to_json
 
@@ -143,3 +143,15 @@ def test_fuzzed_json_is_read_or_refused():
         read += 1
         assert all(render(profiles, format) for format in FORMATS)
     assert read > 20
+
+
+def test_readings_of_one_function_join_though_their_transfers_differ():
+    def upload(id, reason):
+        return samples.step(id, "upload", 0.1, Kind.TRANSFER, Where.TRANSFER, reason=reason, bytes=8)
+
+    first = samples.function(upload(0, "x"), upload(1, "w"), samples.step(2, "dot", 1))
+    second = samples.function(upload(0, "x"), samples.step(1, "dot", 1), upload(2, "result"))
+    joined = join(first, second)
+    rows = [(step.reason or step.name, step.calls) for step in joined.steps]
+    assert (rows, joined.scope) == ([("x", 200), ("w", 100), ("dot", 200), ("result", 100)], "function")
+    assert len({step.id for step in joined.steps}) == 4 and len(first.steps) == 3

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from itertools import count
 from typing import TypeVar
 
 from croton.profiling.analysis import grouped, step_seconds
-from croton.profiling.record import Conversion, Profile, Step, Timing, walk
+from croton.profiling.record import Conversion, Kind, Profile, Step, Timing, walk
 from croton.profiling.words import percent
 
 Number = TypeVar("Number", int, float)
@@ -53,6 +54,32 @@ def merge(profiles: Sequence[Profile], name: str) -> Profile:
     if merged.foreign:
         _merge_tables(merged, profiles)
     return merged
+
+
+def join(earlier: Profile, later: Profile) -> Profile:
+    """Two readings of one function. On a device, each lists only the transfers that happened in it."""
+    earlier, later = replace(earlier, steps=deepcopy(earlier.steps)), replace(later, steps=deepcopy(later.steps))
+    ids = count(1 + max((step.id for profile in (earlier, later) for step in walk(profile.steps)), default=0))
+    _pad(earlier.steps, later.steps, ids)
+    return merge([earlier, later], earlier.name)
+
+
+def _pad(ours: list[Step], theirs: list[Step], ids: Iterator[int]) -> None:
+    """Gives each list, with no calls, the transfers that only the other has."""
+
+    def likeness(step: Step) -> tuple[str, str]:
+        return step.name, step.reason
+
+    position = 0
+    while position < max(len(ours), len(theirs)):
+        a, b = ours[position : position + 1], theirs[position : position + 1]
+        if a and b and likeness(a[0]) == likeness(b[0]):
+            for first, second in zip(a[0].bodies, b[0].bodies):
+                _pad(first.steps, second.steps, ids)
+        else:
+            extra, lacking = (a[0], theirs) if not b or (a and a[0].kind is Kind.TRANSFER) else (b[0], ours)
+            lacking.insert(position, replace(extra, id=next(ids), seconds=0.0, calls=0, bytes=0, reads=[]))
+        position += 1
 
 
 def _sum(values: Iterable[Number | None]) -> Number | None:

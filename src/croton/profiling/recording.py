@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
 from croton.config import config
@@ -76,6 +77,8 @@ def record(name: str | None = None, *, keep_calls: bool = False) -> Iterator[Pro
 def report_at_exit(stats: ProfileStats) -> None:
     """Adds to the report that is printed at exit, if the flag ``profile`` is then set. Internal."""
     if not _at_exit:
+        # Measuring the peaks imports SciPy, which needs this module, and it refuses to load once Python is exiting.
+        import_module("concurrent.futures.thread")
         atexit.register(_report)
     _at_exit.setdefault(stats, os.getpid())
 

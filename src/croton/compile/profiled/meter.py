@@ -144,6 +144,9 @@ class Meter:
             in_steps = seconds_of(profile.steps)
             profile.seconds = max(profile.seconds or 0.0, in_steps + converting)
             profile.overhead_seconds = profile.seconds - in_steps
+        if profile.median_overhead_seconds is None and self._spans and profile.calls:
+            usual = statistics.median(end - start for start, end in self._spans)
+            profile.median_overhead_seconds = max(usual - seconds_of(profile.steps) / profile.calls, 0.0)
         if self.native or not profile.timeline:
             profile.timeline += [Event(self._name, "host", start, end - start) for start, end in self._spans]
         return profile

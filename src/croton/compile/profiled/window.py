@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import replace
+from functools import reduce
 
 from croton.compile.function import Function
 from croton.compile.profiled.meter import Meter
 from croton.compile.profiled.samples import Samples
-from croton.profiling.merge import merge
+from croton.profiling.merge import join
 from croton.profiling.record import Profile, Trial
 
 _meters: weakref.WeakKeyDictionary[Function, tuple[Meter, weakref.WeakSet[Window]]] = weakref.WeakKeyDictionary()
@@ -38,7 +39,7 @@ class Window:
     def _bank(self) -> None:
         if self._open and (reading := self._meter.read()).calls:
             for window in self._open:
-                window._banked = [_joined([*window._banked, reading])]
+                window._banked = [reduce(join, [*window._banked, reading])]
         self._meter.reset()
 
     def reset(self) -> None:
@@ -59,7 +60,7 @@ class Window:
         readings = [reading for reading in readings if reading.calls]
         if not readings and not self._compiled_now:
             return None
-        profile = replace(_joined(readings) if readings else meter.blank())
+        profile = replace(reduce(join, readings) if readings else meter.blank())
         profile.argument_fingerprints = list(self._samples.fingerprints)
         if self._compiled_now:
             profile.compile_phases = dict(meter.build.seconds)
@@ -84,7 +85,3 @@ class Window:
         from croton.compile.profiled.trials import try_settings
 
         return try_settings(self._meter.build, self._meter.device, self._samples.kept)
-
-
-def _joined(readings: list[Profile]) -> Profile:
-    return readings[0] if len(readings) == 1 else merge(readings, readings[0].name)

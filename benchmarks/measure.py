@@ -46,9 +46,12 @@ def start(command, cores, variables=None, **options):
     """A Python process on `cores` cores, with as many BLAS threads, that may keep its bytecode."""
     environment = {**os.environ, **(variables or {}), "PYTHONDONTWRITEBYTECODE": ""}
     environment |= {f"{name}_NUM_THREADS": str(cores) for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
-    chosen = usable_cores()[-cores:]
-    pin = (lambda: os.sched_setaffinity(0, chosen)) if hasattr(os, "sched_setaffinity") else None
-    return subprocess.Popen(command, cwd=ROOT, env=environment, preexec_fn=pin, text=True, **options)
+    pin, before = getattr(os, "sched_setaffinity", lambda *_: None), usable_cores()
+    pin(0, before[-cores:])  # for the child to inherit
+    try:
+        return subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **options)
+    finally:
+        pin(0, before)
 
 
 def _variables(library, cache, settings):

@@ -1,6 +1,10 @@
 """The benchmarks compare like with like, and say so when they do not."""
 
 import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -9,23 +13,28 @@ from benchmarks import measure, report, scaling, worker
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS
 
+COMPARE_WITH_JAX = """
+import jax
+from benchmarks import measure, worker, workloads
 
 def values(runner, workload):
     runner.build(workload, 1)
     before = runner.parameters()
     return worker.named_values(runner.compile_and_call(), before, runner.parameters())
 
+for name in workloads.WORKLOADS:
+    with jax.disable_jit(name == "branch_tree"):  # which JAX takes many seconds to compile
+        print(name, measure.disagreement(values(worker.Symbolic("croton"), name), values(worker.Jax("jax"), name)))
+"""
 
-@pytest.mark.parametrize("workload", WORKLOADS)
-def test_each_workload_agrees_with_its_jax_twin(workload):
-    jax = pytest.importorskip("jax")
-    if workload == "branch_tree":  # JAX takes many seconds to compile it, and can run it uncompiled
-        with jax.disable_jit():
-            tree, _, args = worker.Jax("jax").builders[workload](1)
-            theirs = worker.named_values([tree(*args)], [], [])
-    else:
-        theirs = values(worker.Jax("jax"), workload)
-    assert measure.disagreement(values(worker.Symbolic("croton"), workload), theirs) is None
+
+@pytest.mark.skipif(not find_spec("jax"), reason="JAX is not installed")
+def test_each_workload_agrees_with_its_jax_twin(tmp_path):
+    # JAX gets a process of its own: its threads would stay beside the tests that fork.
+    variables = {"CROTON_FLAGS": f"base_compiledir={tmp_path}", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", COMPARE_WITH_JAX]
+    done = subprocess.run(command, cwd=measure.ROOT, env=os.environ | variables, capture_output=True, text=True)
+    assert done.stdout.splitlines() == [f"{name} None" for name in WORKLOADS], done.stderr
 
 
 @pytest.mark.parametrize(

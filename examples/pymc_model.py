@@ -23,4 +23,6 @@ with pm.Model(coords={"group": list("ABCDEFGH")}) as model:
     predicted = pm.sample_posterior_predictive(result.sel(draw=slice(None, None, 10)), random_seed=1)
 
 print(f"slope: {float(result.posterior['slope'].mean()):.1f}")
-print(f"spread of the predictions: {float(predicted.posterior_predictive['y'].std()):.2f} (the data's is {y.std():.2f})")
+print(
+    f"spread of the predictions: {float(predicted.posterior_predictive['y'].std()):.2f} (the data's is {y.std():.2f})"
+)

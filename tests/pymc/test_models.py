@@ -27,9 +27,14 @@ def counts():
         pm.NegativeBinomial("a", mu=rate, alpha=pm.LogNormal("alpha"), observed=[0, 3, 7])
         pm.ZeroInflatedPoisson("b", psi=share, mu=rate, observed=[0, 0, 2])
         pm.Binomial("c", n=[4, 9], p=share, observed=[0, 9])
+    return model
+
+
+def categories():
+    with pm.Model() as model:
         pm.Categorical("d", logit_p=pm.ZeroSumNormal("z", shape=3), observed=[0, 2, 2])
         cuts = pm.Normal("cuts", [-1, 1], transform=pm.distributions.transforms.ordered)
-        pm.OrderedLogistic("e", eta=rate, cutpoints=cuts, observed=[0, 1, 2])
+        pm.OrderedLogistic("e", eta=pm.Normal("eta"), cutpoints=cuts, observed=[0, 1, 2])
         pm.Multinomial("f", 5, pm.Dirichlet("p", np.ones(3)), observed=[[0, 2, 3]])
     return model
 
@@ -49,14 +54,18 @@ def both_routes(model, graph=None):
     density = Density(model, starting_points(model, None, jitter=False)(0))
     outputs = density.value_and_gradient()
     compiled = croton.function(density.inputs, outputs, on_unused_input="ignore")
-    return compiled, pm.compile(model.value_vars, graph or [model.logp(), model.dlogp()], mode="CROTON"), python_ops(outputs)
+    return (
+        compiled,
+        pm.compile(model.value_vars, graph or [model.logp(), model.dlogp()], mode="CROTON"),
+        python_ops(outputs),
+    )
 
 
 def flat(results):
     return np.concatenate([np.ravel(x) for x in results])
 
 
-@pytest.mark.parametrize("build", [*MODELS.values(), counts, tails], ids=lambda build: build.__name__)
+@pytest.mark.parametrize("build", [*MODELS.values(), counts, categories, tails], ids=lambda build: build.__name__)
 def test_density_and_gradient(build):
     model = build()
     graph = [model.logp(), model.dlogp()]

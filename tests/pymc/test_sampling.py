@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-nutpie = pytest.importorskip("nutpie", reason="needs the extra [pymc]")
+pytest.importorskip("nutpie", reason="needs the extra [pymc]")
 
+import nutpie
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -190,7 +191,9 @@ def test_the_profile_names_variables_and_model_lines():
     stats, report = croton.pymc.profile(model, seconds=0.05, summary=False), io.StringIO()
     stats.summary(report)
     assert next(iter(stats.by_variable())) == "many"
-    assert sum(stats.by_variable().values()) * stats.fct_callcount == pytest.approx(stats.profiles()[0].seconds, rel=0.01)
+    assert sum(stats.by_variable().values()) * stats.fct_callcount == pytest.approx(
+        stats.profiles()[0].seconds, rel=0.01
+    )
     assert 'pm.StudentT("many"' in report.getvalue()
     assert "By random variable" in report.getvalue()
     assert "<td>many</td>" in stats._repr_html_()

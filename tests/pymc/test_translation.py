@@ -96,6 +96,7 @@ OTHERS = {
     "logic": lambda: [(m > 0).all(0), (m > 0).any(), pt.isnan(pt.log(m)), pt.eye(3, 4, 1), c.shape, c.size],
     "duplicates": lambda: [pt.inc_subtensor(v[k], 1.0, ignore_duplicates=True), pt.fill_diagonal(m, s)],
     "spectra": lambda: [la.eigh(positive(m))[0], la.svd(c, compute_uv=False), la.expm(m)],
+    "indices that broadcast when they run": lambda: [m[k[: k[0] - 1], k], pt.take_along_axis(v[None], k[:, None], 1)],
     "nothing": lambda: [v[:0].sum(), m[:0] @ v, pt.logsumexp(m[:0], 1), v, pt.constant([1.5, 2])],
 }
 

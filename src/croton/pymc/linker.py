@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
+import pytensor
 from pytensor.compile import mode as modes
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
 
@@ -15,14 +18,40 @@ from croton.pymc import rules  # noqa: F401
 from croton.pymc.foreign import Held, is_numeric, python_ops, static_shape, type_for, with_objects
 from croton.pymc.translate import Translator, with_sizes
 
+_CHECKS_BY_TAG = {"local_check_parameter_to_ninf_switch": "-inf", "local_remove_check_parameter": "ignore"}
 
-def compile_graph(inputs: Sequence[Any], outputs: Sequence[Any], **options: Any) -> Callable[..., list[Any]]:
+
+class WithChecks(ViewOp):  # type: ignore[misc]
+    """Its operand. It tells the linker what the graph's parameter checks do, and stays when the graph is copied."""
+
+    __props__ = ("checks",)
+
+    def __init__(self, checks: str) -> None:
+        self.checks = checks
+
+
+class MarkChecks(GraphRewriter):  # type: ignore[misc]
+    """`pm.compile` names a rewrite for parameter checks, which is part of a pass that we skip. Note which it named."""
+
+    def apply(self, fgraph: Any) -> None:
+        tags = getattr(getattr(pytensor.config.mode, "provided_optimizer", None), "include", ())
+        for tag, checks in _CHECKS_BY_TAG.items():
+            if tag in tags and fgraph.outputs:
+                client = fgraph.get_output_client(0)
+                fgraph.change_node_input(*client, WithChecks(checks)(fgraph.outputs[0]), reason="croton", check=False)
+
+
+def compile_graph(
+    inputs: Sequence[Any], outputs: Sequence[Any], checks: str = "raise", **options: Any
+) -> Callable[..., list[Any]]:
     """PyTensor's variables as a callable, which takes and gives their kinds of value. `options` are `function`'s."""
     arguments = [type_for(x)(x.name) for x in inputs]
-    translator = Translator({x: with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)})
+    translator = Translator(
+        {x: with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)}, checks
+    )
     results = translator.translate(outputs)
     if held := {k: x for k, x in enumerate(results) if isinstance(x, Held)}:
-        rest = compile_graph(inputs, [x for k, x in enumerate(outputs) if k not in held], **options)
+        rest = compile_graph(inputs, [x for k, x in enumerate(outputs) if k not in held], checks, **options)
         return lambda *values: _with_held(rest(*values), held)
     compiled = function(arguments, results, on_unused_input="ignore", **options)
     is_plain = all(map(is_numeric, inputs)) and all(is_numeric(x) and hasattr(x.type, "shape") for x in outputs)
@@ -51,7 +80,8 @@ class CrotonLinker(JITLinker):  # type: ignore[misc]
         return fgraph
 
     def jit_compile(self, fgraph: Any) -> Callable[..., list[Any]]:
-        return compile_graph(fgraph.inputs, fgraph.outputs, name=getattr(fgraph, "name", None))
+        checks = next((node.op.checks for node in fgraph.apply_nodes if type(node.op) is WithChecks), "raise")
+        return compile_graph(fgraph.inputs, fgraph.outputs, checks, name=getattr(fgraph, "name", None))
 
     def create_thunk_inputs(self, storage_map: Any) -> list[Any]:
         return [storage_map[x] for x in self.fgraph.inputs]
@@ -69,6 +99,6 @@ class CrotonLinker(JITLinker):  # type: ignore[misc]
         return [thunk], order[-1:], call
 
 
-MODE = modes.Mode(CrotonLinker(), RewriteDatabaseQuery(include=[]))
+MODE = modes.Mode(CrotonLinker(), RewriteDatabaseQuery(include=[], extra_rewrites=[(MarkChecks(), 200)]))
 modes.register_linker("croton", CrotonLinker())
 modes.register_mode("CROTON", MODE)

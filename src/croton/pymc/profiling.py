@@ -47,7 +47,7 @@ class ModelProfile(ProfileStats):
         seconds = self.by_variable()
         return [(share(own, sum(seconds.values())), duration(own), printable(name)) for name, own in seconds.items()]
 
-    def summary(self, file: IO[str] | None = None, *arguments: Any, **options: Any) -> None:  # type: ignore[override]
+    def summary(self, file: IO[str] | None = None, *arguments: Any, **options: Any) -> None:
         """Prints the usual report, then the time of each variable."""
         super().summary(file, *arguments, **options)
         rows = [f"{part:>8} {spent:>9}  {name}" for part, spent, name in self._rows()]

@@ -139,15 +139,16 @@ def _logarithm(x: Tensor) -> Tensor:
     return scalar.log(x)
 
 
-def _operand(x: Tensor | None, function: ScalarFunction) -> Tensor | None:
+def _operand(x: Tensor, function: ScalarFunction) -> Tensor:
+    """The first operand, if this function made `x`. Otherwise None, as for an `x` of None."""
     return x.inputs[0] if x is not None and function_of(x) is function else None
 
 
 def _switch(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """A choice between log(p) and log(1 - p), where p is a sigmoid, needs only one softplus."""
-    chance = _operand(a, scalar.log)
-    logit = _operand(chance, scalar.sigmoid)
-    if logit is not None and _operand(_operand(b, scalar.log1p), scalar.neg) is chance:
+    chance, rest = _operand(a, scalar.log), _operand(b, scalar.log)
+    logit, one = _operand(chance, scalar.sigmoid), _operand(rest, scalar.sub)
+    if logit is not None and one is not None and rest.inputs[1] is chance and one.ndim == 0 and is_number(one, 1):
         return scalar.neg(scalar.softplus(scalar.where(condition, scalar.neg(logit), logit)))
     return scalar.where(condition, a, b)
 

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 from croton import tensor as T
+from croton.graph.leaves import shape_of
 from croton.ops import scalar
+from croton.ops.checks import require
+from croton.ops.gather import gather
+from croton.ops.views import iota
 from croton.pymc.foreign import Held, is_numeric
 from croton.pymc.rules.elementwise import folded, plain
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor, vector_of
 from croton.tensor.indexing import indexed
 from croton.tensor.static import scalars_in
+
+_MISMATCH = "Index arrays of lengths {} and {} do not broadcast together."
 
 
 def _key(t: Translator, node: Any, first: int, operands: Sequence[Any]) -> tuple[Any, ...]:
@@ -37,10 +44,26 @@ def _key(t: Translator, node: Any, first: int, operands: Sequence[Any]) -> tuple
             raise Unsupported
         return int(value.known) if value.known is not None and not value.ndim else value
 
-    layout = getattr(node.op, "idx_list", None)
-    return tuple(
-        map(ours, node.inputs[first:] if layout is None else indices_from_subtensor(node.inputs[first:], layout))
-    )
+    layout, given = getattr(node.op, "idx_list", None), node.inputs[first:]
+    entries = given if layout is None else indices_from_subtensor(given, layout)
+    return _stretched(list(map(ours, entries)), entries)
+
+
+def _stretched(key: list[Any], entries: Sequence[Any]) -> tuple[Any, ...]:
+    """In PyTensor, index arrays also broadcast along an axis that only turns out to have length 1 when it runs."""
+    arrays = [k for k, x in enumerate(key) if getattr(x, "ndim", 0) and x.dtype != "bool"]
+    for back in range(1, max((key[k].ndim for k in arrays), default=0) + 1):
+        long = [k for k in arrays if key[k].ndim >= back and not key[k].broadcastable[-back]]
+        if len({key[k] for k in long}) < 2:
+            continue
+        sizes = {k: shape_of(key[k])[-back] for k in long}
+        common = functools.reduce(lambda a, b: scalar.where(scalar.eq(a, 1), b, a), sizes.values())
+        for k, size in sizes.items():
+            if entries[k].type.shape[-back] is None and size.known is None:
+                fits = scalar.or_(scalar.eq(size, 1), scalar.eq(size, common))
+                length = require(common, fits, IndexError, _MISMATCH, size, common)
+                key[k] = gather(key[k], [scalar.where(scalar.eq(size, 1), 0, iota(length))], key[k].ndim - back)
+    return tuple(key)
 
 
 def _is_fixed(entry: Any) -> bool:

@@ -43,7 +43,7 @@ def _product(t: Translator, node: Any, a: Tensor, b: Tensor) -> Tensor:
 @rule("Cholesky")
 @_stacked
 def _cholesky(t: Translator, node: Any, a: Tensor) -> Tensor:
-    return slinalg.cholesky(*_floats(node, a), lower=_core(node).lower, on_error="nan")
+    return slinalg.cholesky(_floats(node, a)[0], lower=_core(node).lower, on_error="nan")
 
 
 @rule("SolveTriangular")
@@ -73,7 +73,7 @@ def _solve(t: Translator, node: Any, a: Tensor, b: Tensor) -> Tensor:
 @rule("MatrixInverse")
 @_stacked
 def _inverse(t: Translator, node: Any, a: Tensor) -> Tensor:
-    return nlinalg.matrix_inverse(*_floats(node, a), on_error="nan")
+    return nlinalg.matrix_inverse(_floats(node, a)[0], on_error="nan")
 
 
 @rule("Det")
@@ -94,13 +94,13 @@ def _eigh(t: Translator, node: Any, a: Tensor, *metric: Tensor) -> list[Tensor]:
     if metric:
         raise Unsupported
     op = _core(node)
-    return nlinalg.eigh(*_floats(node, a), UPLO=op.UPLO if hasattr(op, "UPLO") else "UL"[op.lower])
+    return nlinalg.eigh(_floats(node, a)[0], UPLO=op.UPLO if hasattr(op, "UPLO") else "UL"[op.lower])
 
 
 @rule("SVD")
 @_stacked
 def _svd(t: Translator, node: Any, a: Tensor) -> Any:
-    return nlinalg.svd(*_floats(node, a), full_matrices=_core(node).full_matrices, compute_uv=_core(node).compute_uv)
+    return nlinalg.svd(_floats(node, a)[0], full_matrices=_core(node).full_matrices, compute_uv=_core(node).compute_uv)
 
 
 @rule("Expm")

@@ -73,7 +73,8 @@ def _specify_shape(t: Translator, node: Any, x: Tensor, *stated: Any) -> Tensor:
 
 @rule("Reshape")
 def _reshape(t: Translator, node: Any, x: Tensor, shape: Tensor) -> Tensor:
-    return views.reshape(x, _entries(shape, node.op.ndim))
+    pattern = [True] * node.op.ndim if all(x.broadcastable) else None
+    return views.reshape(x, _entries(shape, node.op.ndim), pattern)
 
 
 @rule("JoinDims")
@@ -117,10 +118,12 @@ def _split(t: Translator, node: Any, *operands: Tensor) -> Any:
 
 
 @rule("ARange")
-def _arange(t: Translator, node: Any, *bounds: Tensor) -> Tensor:
+def _arange(t: Translator, node: Any, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
     """A range of one number broadcasts, as `take_along_axis` needs of its indices."""
-    numbers = T.arange(*bounds, dtype=node.op.dtype)
-    is_single = all(x.known is not None for x in bounds) and 0 < (bounds[1].known - bounds[0].known) / bounds[2].known <= 1
+    numbers = T.arange(start, stop, step, node.op.dtype)
+    is_single = (
+        all(x.known is not None for x in (start, stop, step)) and 0 < (stop.known - start.known) / step.known <= 1
+    )
     return views.with_pattern(numbers, [is_single])
 
 

@@ -126,3 +126,16 @@ _GROWTH = """
 )
 def test_memory_stays_flat(work, count, megabytes):
     assert float(run(_GROWTH, work, count)) < megabytes
+
+
+@pytest.mark.parametrize("count", [16, 40])
+def test_many_inputs_of_one_size(count):
+    """From 16 sizes on, the check that they agree is no longer one flat list."""
+    parts, m = [T.dvector() for _ in range(count)], T.dmatrix()
+    total = sum(parts[1:], parts[0])
+    cost = T.tanh(T.concatenate([m, (m + total) * parts[0]]).T).sum() + T.tanh(total).sum()
+    slopes = grad(T.tanh(grad(cost, m)).sum() + grad(cost, parts[0]).sum(), [m, parts[1]])
+    f, values = function([m, *parts], slopes, "DebugMode"), np.random.default_rng(0).normal(size=(count + 2, 3)) / 4
+    assert [slope.shape for slope in f(values[:2], *values[2:])] == [(2, 3), (3,)]
+    with pytest.raises(ValueError, match="Shapes do not match"):
+        f(values[:2], *values[3:], np.ones(4))

@@ -6,9 +6,9 @@ Run `PYTHONPATH=tests python -m fuzzing --help` for long runs, and `PYTHONPATH=t
 import numpy as np
 
 import croton.tensor as T
-from croton import grad, scan, until
+from croton import clone, grad, scan, until
 from croton.ifelse import ifelse
 from fuzzing.data import argument, constant, state
 from fuzzing.oracle import check
 
-__all__ = ["T", "argument", "check", "constant", "grad", "ifelse", "np", "scan", "state", "until"]
+__all__ = ["T", "argument", "check", "clone", "constant", "grad", "ifelse", "np", "scan", "state", "until"]

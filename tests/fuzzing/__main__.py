@@ -6,8 +6,9 @@ import pathlib
 import sys
 import time
 from collections import Counter
+from functools import partial
 
-from fuzzing.runner import Runner
+from fuzzing.runner import Runner, generate_code_for
 
 
 def main():
@@ -16,11 +17,13 @@ def main():
     parser.add_argument("--count", type=int, help="stop after this many graphs")
     parser.add_argument("--seconds", type=float, default=60, help="stop after this long")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--machine", help="generate code for this kind of processor, such as sse2")
+    parser.add_argument("--level", type=int, help="of LLVM's code generator; 0 runs more graphs in the same time")
     parser.add_argument("--each", type=int, default=2, help="how many failures of each kind to shrink")
     parser.add_argument("--out", type=pathlib.Path, default="fuzz-failures", help="the folder for failing cases")
     options = parser.parse_args()
     deadline, kinds, count = time.monotonic() + options.seconds, Counter(), 0
-    with Runner(options.device) as runner:
+    with Runner(options.device, prepare=partial(generate_code_for, options.machine, options.level)) as runner:
         for seed in itertools.islice(itertools.count(options.first), options.count):
             if time.monotonic() > deadline:
                 break

@@ -47,11 +47,12 @@ def loop(d):
     options = [f"n_steps={d.one_of(0, 1, 2, 3, *[small_integer(d, 5)] * 3)}"] * (not sequences or d.chance(0.1))
     options += ["go_backwards=True"] * d.chance(0.2)
     options += ["truncate_gradient=2"] * (not d.is_smooth and d.chance(0.05))
-    name = _step_function(d, parameters, carries, plain := max(d.one_of(0, 0, 1, 2), not carries))
+    counted = d.leaf(d.pick(lambda x: x.size < 30_000).axes, maker="state") if d.chance(0.15) else None
+    name = _step_function(d, parameters, carries, plain := max(d.one_of(0, 0, 1, 2), not carries), counted)
     starts += ["None"] * plain
     call = ", ".join([name, f"[{', '.join(sequences)}]", f"[{', '.join(starts)}]", *options, "return_list=True"])
     results = d.new_name("r")
-    d.lines.append(f"{results} = scan({call})[0]")
+    d.lines.append(f"{results} = scan({call})")
     try:
         exec(d.lines[-1], d.names)
     except (TypeError, ValueError):
@@ -59,11 +60,11 @@ def loop(d):
         need(False)
     for k in range(len(starts)):
         reading = d.one_of("", "", "", "[-1]", "[-1]", ".sum(0)", "[-2:]", "[::-1]")
-        term = d.let(f"{results}[{k}]{reading}", may_fail=0.7)
-    return term
+        term = d.let(f"{results}[0][{k}]{reading}", may_fail=0.7)
+    return d.let(f"{results}[1][{counted}]", may_fail=1) if counted else term
 
 
-def _step_function(d, parameters, carries, plain):
+def _step_function(d, parameters, carries, plain, counted):
     outer = d.lines, d.terms
     sums = [carry for carry, style in carries if style == "sum"]
     d.lines, d.terms, d.depth = [], [*d.terms, *(x for x in parameters if x not in sums)], d.depth + 1
@@ -71,8 +72,9 @@ def _step_function(d, parameters, carries, plain):
         grow(d, d.rng.randint(1, 5))
         results = [_next_value(d, carry, style) for carry, style in carries]
         results += [str(d.pick(lambda x: x.ndim < 4 and x.size < 30_000, fresh=0)) for _ in range(plain)]
+        updates = f", {{{counted}: {_next_value(d, counted, d.one_of('any', 'sum', 'write'))}}}" if counted else ""
         stop = f", until({condition(d)})" * d.chance(0.15)
-        name, body = d.new_name("f"), [*d.lines, f"return [{', '.join(results)}]{stop}"]
+        name, body = d.new_name("f"), [*d.lines, f"return [{', '.join(results)}]{updates}{stop}"]
     finally:
         (d.lines, d.terms), d.depth = outer, d.depth - 1
     d.lines.append(f"def {name}({', '.join(map(str, parameters))}):\n" + textwrap.indent("\n".join(body), "    "))
@@ -107,6 +109,31 @@ def gradient(d):
     """Anywhere in a graph, a loop's step included."""
     cost = cost_of(d, [d.pick(fresh=0)])
     return gradient_of(d, cost, d.pick(lambda x: x.kind == "f" and x is not cost, fresh=0))
+
+
+@form(0.7)
+def directional_derivative(d):
+    y, x = d.pick(lambda x: x.kind == "f", fresh=0), d.pick(lambda x: x.kind == "f", fresh=0)
+    return d.let(f"T.Rop({y}, {x}, {same_type(d, x)}, disconnected_outputs='ignore')")
+
+
+@form(0.7)
+def substitution(d):
+    """A copy of a graph with one value replaced. The copies of its loops share their scopes with the originals."""
+    y, x = d.pick(fresh=0), d.pick(lambda x: x.name[0] != "c", fresh=0)
+    need(not d.depth)
+    return d.let(f"clone({y}, {{{x}: {same_type(d, x)}}})")
+
+
+@form(0.15)
+def long_chain(d):
+    """More work than one kernel takes."""
+    x = d.pick(lambda x: x.kind == "f" and x.size < 300)
+    y, name = d.partner(x, False), d.new_name("f")
+    body = f"for k in range({d.one_of(20, 70)}):\n        h = {d.one_of('T.sin(h)', 'h / 2')} + {y} * k\n    return h"
+    d.lines.append(f"def {name}(h):\n    {body}")
+    exec(d.lines[-1], d.names)
+    return d.let(f"{name}({x})")
 
 
 def update(d):

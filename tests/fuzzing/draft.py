@@ -71,7 +71,8 @@ class Draft:
             sizes[rng.randrange(self.calls)] = rng.choice(_LARGE)
         fixed = rng.choice((1, 2, 3, 3, 4, 5, 8, 9, 16, 33))
         self.lengths = [*zip(*sizes), (fixed,) * self.calls][:: rng.choice([1, 1, 1, 3])]
-        if rng.random() < 0.2:  # every size known while compiling, as far as constants tell
+        self.is_static = rng.random() < 0.2  # most sizes are known while compiling
+        if self.is_static:
             self.lengths = [(size,) * self.calls for size in (fixed, *sizes[0][:2])]
         self.makers = ["argument"] * 4 + ["state"] * rng.choice([1, 1, 4])
         self.one = (1,) * self.calls
@@ -117,6 +118,8 @@ class Draft:
         for call in self.each if maker != "constant" else ():
             self.values[call][variable] = (variable.recipe.alias or variable).recipe.value(call)
         self.leaf_terms.append(Term(name, variable, axes))
+        if self.is_static and maker == "argument" and is_fixed and axes and self.chance(0.8):
+            return self.let(f"T.specify_shape({name}, {shapes[0]})")
         return self.leaf_terms[-1]
 
     def stand_in(self, source, failing=frozenset()):

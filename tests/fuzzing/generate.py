@@ -7,6 +7,11 @@ from fuzzing import control, forms
 from fuzzing.draft import NAME, Draft, Unfit, leaf_source
 from fuzzing.shrink import pruned
 
+_THEMES = [
+    [], [], [], [control.branch], [control.branch, control.loop], [control.loop, control.gradient],
+    [control.loop, forms.product, forms.write], [forms.index, forms.write], [forms.reduction, forms.dimshuffle],
+    [forms.reshape, forms.repeat_or_tile, forms.dimshuffle, forms.join], [control.loop, control.substitution],
+]  # fmt: skip
 HEADER = "from fuzzing import *\n"
 
 
@@ -14,6 +19,8 @@ def generate(seed):
     d = Draft(seed)
     # Each case favours a few forms, which makes the deep combinations of those likely.
     d.taste = {form: d.one_of(0.2, 1, 1, 1, 4) for form in forms.FORMS}
+    for form in d.rng.choice(_THEMES):
+        d.taste[form] = 7
     while not d.terms:
         forms.grow(d, d.one_of(2, 3, 5, 8, 8, 12, 20))
     read = set(NAME.findall("\n".join(line.partition("=")[2] for line in d.lines)))
@@ -40,7 +47,7 @@ def generate(seed):
     options += [f"updates=[{', '.join(f'({x}, {new})' for x, new in updates.items())}]"] * bool(updates)
     options += [f"slopes=[{', '.join(f'({c}, {x}, {g})' for c, x, g in slopes)}]"] * bool(slopes)
     options += ["mode='FAST_COMPILE'"] * d.chance(0.2)
-    odds = {"threads": 0.05 + d.is_large, "cached": 0.05, "pickled": 0.05, "plan": 0.3}
+    odds = {"threads": 0.05 + d.is_large, "cached": 0.05, "pickled": 0.05, "plan": 0.3, "tight": 0.35}
     extras = [name for name, probability in odds.items() if d.chance(probability)]
     options += [f"extras={extras}"] * bool(extras)
     final = f"check({', '.join(options)})"

@@ -1,7 +1,9 @@
 """What must be true of a case: compiled code gives the reference's results and errors, and true gradients."""
 
+import contextlib
 import itertools
 import pickle
+from unittest import mock
 
 import numpy as np
 
@@ -15,6 +17,19 @@ from fuzzing.data import laid_out
 from fuzzing.plans import verify_plan
 
 ERRORS = (ValueError, IndexError, ZeroDivisionError, AssertionError)
+# With these, a small case takes the paths that only large data or long programs otherwise reach.
+LIMITS = {
+    "backends.cpu.chunks.LEAST_WORK": 4,
+    "backends.cpu.kernel._BLOCK": 64,
+    "backends.cpu.values._MOST_INLINE_COST": 30,
+    "schedule.regions._MOST_TASKS": 4,
+    "schedule.grouping._MOST_DOMAINS_TRACKED": 2,
+    "ops.agreement._MOST_ATOMS": 3,
+    "passes.rules.constants._SMALL": 4,
+    "passes.rules.indexing._SPARSE": 2,
+    "passes.rules.indexing._VERY_SPARSE": 3,
+    "passes.rules.indexing._MUCH_SHORTER": 1,
+}
 
 
 class Fault(Exception):
@@ -29,8 +44,15 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
     """Compile, and make each call that the leaves describe.
 
     `slopes` has (cost, leaf, gradient) triples to try against finite differences. `extras` may name "threads" (one
-    thread and two give the same bits), "cached", "pickled" and "plan" (verify the buffer plan).
+    thread and two give the same bits), "cached", "pickled", "plan" (verify the buffer plan) and "tight" (see `LIMITS`).
     """
+    with contextlib.ExitStack() as stack:
+        for name, limit in LIMITS.items() if "tight" in extras else ():
+            stack.enter_context(mock.patch(f"croton.{name}", limit))
+        _check(outputs, updates, slopes, mode, extras)
+
+
+def _check(outputs, updates, slopes, mode, extras):
     outputs = [*outputs, *(gradient for _, _, gradient in slopes)]
     roots = [*outputs, *itertools.chain(*updates), *(x for cost, leaf, _ in slopes for x in (cost, leaf))]
     leaves = [x for x in toposort(roots) if hasattr(x, "recipe")]

@@ -10,6 +10,7 @@ import warnings
 from typing import NamedTuple
 
 import croton
+from croton.backends.cpu import jit
 from croton.graph.evaluate import evaluate
 from fuzzing.draft import NAME
 from fuzzing.generate import generate
@@ -53,6 +54,15 @@ def _leaves_for(source):
             units = tuple(axis for axis, unit in enumerate(x.broadcastable) if unit)
             found[name] = f"argument({x.dtype!r}, {shapes}, seed={name[1:]}{f', units={units}' * bool(units)})"
     return found
+
+
+def generate_code_for(machine=None, level=None):
+    """For `prepare`: another of `jit.MACHINES` that this processor can run, or one level of LLVM's code generator."""
+    compile_object = jit.compile_object
+    if machine is not None:
+        jit.host_machine = lambda: jit.MACHINES[machine]
+    if level is not None:
+        jit.compile_object = lambda text, machine, *_: compile_object(text, machine, level)
 
 
 def _serve(connection, flags, prepare):

@@ -38,6 +38,8 @@ class Interner:
         self._results: dict[tuple[Op, tuple[Node, ...]], Sequence[Node]] = {}
         self._count = 0
         self.integers: dict[int, Node] = {}
+        self.size_sets: dict[Node, int] = {}  # what each long check of sizes compares, as bits
+        self.size_checks: dict[int, Node] = {}  # and the one check for each such set
         self.origins: tuple[int, ...] = ()  # given to every node that is made or found
 
     def __enter__(self) -> Self:

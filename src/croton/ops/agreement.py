@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, or_
 from typing import Any
 
 from croton.graph.leaves import SIZE_TYPE
-from croton.graph.nodes import Node
+from croton.graph.nodes import Node, current_interner
 from croton.graph.op import Op, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import Value
@@ -41,6 +42,11 @@ class Same(Op):
 
     def fold(self, *sizes: Node) -> Node | None:
         members = sorted({atom for size in sizes for atom in atoms(size)}, key=attrgetter("serial"))
+        if len(members) > 1 and any(type(member.op) is Same for member in members):
+            # A long check is one atom. Compared with its own parts it must give nothing new, or rules never settle.
+            compared = functools.reduce(or_, map(_compared, sizes))
+            if (equal := current_interner().size_checks.get(compared)) is not None:
+                return equal
         return members[0] if len(members) == 1 else None if tuple(members) == sizes else self(*members)
 
     def evaluate(self, *sizes: Array) -> int:
@@ -59,6 +65,17 @@ SAME = Same()
 def atoms(size: Node) -> Sequence[Node]:
     """The sizes that this one has been checked to equal."""
     return size.inputs if type(size.op) is Same and len(size.inputs) < _MOST_ATOMS else (size,)
+
+
+def _compared(size: Node) -> int:
+    """The set of all the plain sizes behind this one, with a bit for each."""
+    interner = current_interner()
+    if size not in interner.size_sets:
+        is_check = type(size.op) is Same
+        bits = functools.reduce(or_, map(_compared, size.inputs)) if is_check else 1 << len(interner.size_sets)
+        interner.size_sets[size] = bits
+        interner.size_checks.setdefault(bits, size)
+    return interner.size_sets[size]
 
 
 def same(first: Node, *others: Node) -> Node:

@@ -149,7 +149,7 @@ class LoopResults(NamedTuple, Generic[V]):
 
 @dataclass
 class LoopParts(Generic[V]):
-    """A loop taken apart. `stop`, a bool scalar, ends it after the step at which it is true, and rules out `reverse`."""
+    """A loop taken apart. `stop`, a bool scalar, ends it after a step at which it is true, and rules out `reverse`."""
 
     scope: Scope
     trips: V

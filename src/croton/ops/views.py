@@ -76,7 +76,7 @@ def iota(n: Any) -> Any:
 class Broadcast(Op):
     """An operand (of full rank or rank 0) with the given sizes and pattern.
 
-    Its broadcastable axes stretch, and its other axes are checked. So this also fills, states a shape, and changes a pattern.
+    Its broadcastable axes stretch, and its other axes are checked. So it also fills, states a shape, or sets a pattern.
     """
 
     pattern: tuple[bool, ...]

@@ -63,7 +63,7 @@ def test_every_triangular_solve(dtype):
         return [linalg.TriangularSolve(*flag)(a, b.T.copy() if flag[2] else b) for flag in flags]
 
     solve = BothWays(solves, *[normal(2, 2, dtype=dtype)] * 2)
-    for n, m in itertools.product(ORDERS, (0, 1, 3, 8, 21)):
+    for n, m in [(0, 2), (2, 0), (1, 1), (8, 1), (9, 1), (3, 3), (5, 8), (32, 21), (33, 1), (40, 3)]:
         a, b = definite(n, dtype=dtype) + normal(n, n, dtype=dtype) / 50, normal(n, m, dtype=dtype)
         for (lower, transposed, on_right, unit), x in zip(flags, solve(a, b)):
             triangle = np.tril(a) if lower else np.triu(a)

@@ -260,7 +260,8 @@ def _separable(
     **named: Any,
 ) -> Tensor:
     """A convolution of each channel by itself, then a mixing of the channels."""
-    depthwise = kind(input_shape, depthwise_filter_shape, *settings, **named | {"num_groups": num_channels})
+    named["num_groups"] = num_channels
+    depthwise = kind(input_shape, depthwise_filter_shape, *settings, **named)
     return kind(None, pointwise_filter_shape, filter_flip=depthwise.filter_flip)(
         depthwise(input, depthwise_filters), pointwise_filters
     )
@@ -288,12 +289,15 @@ def causal_conv1d(
 
 def bilinear_upsampling(
     input: TensorLike,
-    ratio: TensorLike,
+    ratio: TensorLike = None,
+    frac_ratio: None = None,
     batch_size: Any = None,
     num_input_channels: Any = None,
     use_1D_kernel: bool = True,
 ) -> Tensor:
     """Images with `ratio` times the rows and columns, interpolated. Their edges are held."""
+    if ratio is None or frac_ratio is not None:
+        raise NotImplementedError("Croton upsamples only by a whole number: pass ratio, and no frac_ratio.")
     x, (factor,) = as_tensor_variable(input), sizes_from([ratio])
     x = cast(x, np.result_type("float32", x.dtype).name)
     for axis in (x.ndim - 2, x.ndim - 1):

@@ -24,7 +24,7 @@ def next_serial() -> int:
 class Variable(Value):
     """A symbolic tensor. Two equal expressions are two variables."""
 
-    known = None
+    known: Array | None = None
     free = NO_SCOPES
 
     def __init__(

@@ -25,16 +25,20 @@ _ADVICE = {
     name: advice
     for names, advice in {
         "local_optimizer optdb Optimizer PatternSub OpSub EquilibriumOptimizer TopoOptimizer toolbox FunctionMaker "
-        "register_canonicalize register_specialize register_stabilize register_uncanonicalize optdb": _REWRITES,
+        "register_canonicalize register_specialize register_stabilize register_uncanonicalize": _REWRITES,
         "CLinker cmodule cutils CDataType blas_c blas_headers": _C_CODE,
         "complex angle cscalar cvector cmatrix ctensor3 ctensor4 zscalar zvector zmatrix ztensor3 ztensor4 fft "
         "fourier": _COMPLEX,
         "Subtensor IncSubtensor AdvancedSubtensor AdvancedSubtensor1 AdvancedIncSubtensor AdvancedIncSubtensor1 Alloc "
-        "CAReduce Sum Join Reshape Shape Shape_i MakeVector ARange Flatten MaxAndArgmax Composite": _NODE_CLASSES,
+        "CAReduce Sum Join Reshape Shape Shape_i MakeVector ARange Flatten MaxAndArgmax "
+        "Composite Dot Pool Scan": _NODE_CLASSES,
         "Type Generic PureType generic": "Graphs hold only tensors. Keep other objects as attributes of your Op.",
         "typed_list": "Pad the items to one shape and stack them, or loop over them in Python.",
         "lstsq ctc": _WRAP,
         "d3viz": "Use theano.printing.pydotprint, or the HTML report of `croton profile`.",
+        "misc": "Use pickle for pkl_utils: variables and functions pickle at any depth.",
+        "raw_random": "Use theano.tensor.shared_randomstreams.RandomStreams.",
+        "IfElse": "Use theano.ifelse.ifelse.",
         "ProfileMode": "Pass profile=True to function, or run the script with `croton profile`.",
         "MonitorMode": "Use the mode NanGuardMode, or theano.printing.Print.",
         "subgraph_grad": "Use grad with known_grads and consider_constant.",

@@ -20,6 +20,7 @@ from croton.graph.types import Array, TensorType
 from croton.graph.variables import Apply, SharedVariable, Variable
 from croton.ops.checks import GradientMark
 from croton.tensor.conversion import TensorLike, as_tensor_variable
+from croton.tensor.random import MRG_RandomStreams
 
 
 class TestValueError(AttributeError):
@@ -164,7 +165,17 @@ _ATTRIBUTES: dict[type, dict[str, Any]] = {
         "filter_variable": lambda type_, x, allow_convert=True: with_type_of(type_(), as_tensor_variable(x)),
         "value_zeros": lambda type_, shape: np.zeros(shape, type_.dtype),
     },
-    Function: {"maker": property(_maker), "free": lambda function: None, "sync_shared": lambda function: None},
+    MRG_RandomStreams: {
+        "multinomial_wo_replacement": lambda streams, size=None, n=1, pvals=None, **options: streams.choice(
+            n, None, False, pvals, **options
+        ),
+    },
+    Function: {
+        "maker": property(_maker),
+        "get_shared": lambda function: [x for x, *_ in function._build.signature.shared],
+        "free": lambda function: None,
+        "sync_shared": lambda function: None,
+    },
 }
 
 

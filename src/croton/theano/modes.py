@@ -62,6 +62,15 @@ def function(inputs: Any, outputs: Any = None, mode: Any = None, *more: Any, **o
     return compiled
 
 
-def Param(variable: Any, default: Any = None, name: str | None = None, **options: Any) -> compile.In:
+class In(compile.In):
+    def __init__(self, variable: Any, name: Any = None, value: Any = None, update: Any = None, **options: Any) -> None:
+        if update is not None or options.pop("implicit", None) or options.pop("shared", None):
+            raise NotImplementedError(
+                "An input keeps no state. Make it a shared variable, and pass updates to function."
+            )
+        super().__init__(variable, name, value, **options)
+
+
+def Param(variable: Any, default: Any = None, name: str | None = None, **options: Any) -> In:
     """The name that `In` once had."""
-    return compile.In(variable, name, default, **options)
+    return In(variable, name, default, **options)

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from croton import tensor
+from croton.ops.checks import require
 from croton.tensor import nnet
 from croton.tensor.conversion import Tensor, TensorLike
 from croton.tensor.signal import pool
+from croton.tensor.static import sizes_from
 
 _RENAMED = {"ds": "ws", "st": "stride", "padding": "pad"}
 
@@ -38,3 +41,18 @@ def conv2d(
 ) -> Tensor:
     """`nnet.conv.conv2d`. Its other options tuned Theano's C code."""
     return nnet.conv2d(input, filters, image_shape, filter_shape, border_mode, subsample)
+
+
+def images2neibs(ten4: TensorLike, neib_shape: Any, neib_step: Any = None, mode: str = "valid") -> Tensor:
+    """Each patch of each image as a row. In the mode "valid" the patches must fit the images exactly."""
+    if mode not in ("valid", "ignore_borders"):
+        raise NotImplementedError(f"images2neibs has the modes 'valid' and 'ignore_borders'. For {mode!r}, pad first.")
+    x, window = tensor.as_tensor_variable(ten4), sizes_from(neib_shape, 2)
+    steps, places = window if neib_step is None else sizes_from(neib_step, 2), []
+    for length, size, step in zip(sizes_from(x.shape, 4)[2:], window, steps):
+        if mode == "valid":
+            fits = tensor.eq((length - size) % step, 0) & (length >= size)
+            x = require(x, fits, TypeError, "Patches of size {} do not cover an axis of length {}.", size, length)
+        places.append(tensor.arange(0, length - size + 1, step)[:, None] + tensor.arange(size))
+    patches = x[:, :, places[0][:, None, :, None], places[1][None, :, None, :]]
+    return patches.reshape((-1, window[0] * window[1]))

@@ -17,8 +17,14 @@ _OP = (
 _FUNCTION_GRAPH = ("theano.graph:FunctionGraph", "compile:MissingInputError")
 _GRAPH_ERRORS = ("theano.graph:MethodNotDefined TestValueError",)
 _SHARED = ("tensor.sharedvar:SharedVariable shared",)
-_FUNCTION = ("compile", "theano.modes:function Param", "compile:SymbolicInput=In SymbolicOutput=Out")
-_COMPILE_OPS = ("extending:as_op", "theano.graph:ViewOp view_op", "theano.tensor:Rebroadcast")
+_FUNCTION = ("compile", "theano.modes:In Param function", "compile:SymbolicInput=In SymbolicOutput=Out")
+_COMPILE_OPS = (
+    "extending:as_op",
+    "theano.graph:ViewOp view_op",
+    "theano.op_classes:Rebroadcast",
+    "tensor:shape specify_shape deep_copy_op=tensor_copy",
+)
+_PROFILE = "profiling.stats:ProfileStats"
 _SCAN = ("scan", "cloning:clone")
 _SCALAR = (
     "theano.scalar",
@@ -38,7 +44,10 @@ _TENSOR = (
     "extending:Apply DisconnectedType Elemwise Op grad_not_implemented grad_undefined",
     "printing:pprint",
     "theano.graph:ShapeError",
-    "theano.tensor:DimShuffle Rebroadcast real conj=real scalar_from_tensor=real tensor_from_scalar=real all_dtypes "
+    "tensor.sharedvar:_shared=shared",
+    "theano.op_classes:AllocDiag DimShuffle ExtractDiag Rebroadcast",
+    "theano.tensor:argtopk bincount ones_like topk topk_and_argtopk zeros_like",
+    "theano.tensor:real conj=real scalar_from_tensor=real tensor_from_scalar=real all_dtypes "
     "complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes uint_dtypes tensor3s "
     "ftensor3s dtensor3s tensor4s ftensor4s dtensor4s",
 )
@@ -47,7 +56,13 @@ _NNET = (
     "tensor.nnet:ultra_fast_sigmoid=sigmoid softmax_op=softmax softmax_graph=softmax logsoftmax_op=logsoftmax "
     "crossentropy_categorical_1hot=categorical_crossentropy",
     "tensor.nnet.abstract_conv:conv2d_grad_wrt_inputs abstract_conv2d=conv2d",
+    "theano.op_classes:LogSoftmax Softmax",
     "theano.tensor:softmax_with_bias crossentropy_softmax_1hot crossentropy_softmax_1hot_with_bias",
+)
+_NLINALG = (
+    "tensor.nlinalg",
+    "tensor:alloc_diag=diag",
+    "theano.op_classes:AllocDiag Det Eig Eigh ExtractDiag MatrixInverse MatrixPinv QRFull SVD",
 )
 _NO_GPU = "theano.absent:cuda_available=unavailable cuda_enabled=unavailable pygpu_activated=unavailable"
 _NO_CUDNN = ("theano.absent:dnn_available=never dnn_present=never",)
@@ -55,7 +70,7 @@ _NO_CUDNN = ("theano.absent:dnn_available=never dnn_present=never",)
 _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "compat": ("theano.compat",),
     "compat.python2x": ("theano.compat",),
-    "compile": (*_FUNCTION, *_SHARED, *_COMPILE_OPS, "theano.modes", "extending:OpFromGraph"),
+    "compile": (*_FUNCTION, *_SHARED, *_COMPILE_OPS, "theano.modes", "extending:OpFromGraph", _PROFILE),
     "compile.builders": ("extending:OpFromGraph",),
     "compile.debugmode": ("theano.modes:DebugMode",),
     "compile.function": _FUNCTION,
@@ -65,6 +80,7 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "compile.mode": ("theano.modes",),
     "compile.nanguardmode": ("theano.modes:NanGuardMode",),
     "compile.ops": _COMPILE_OPS,
+    "compile.profiling": (_PROFILE,),
     "compile.sharedvalue": _SHARED,
     "configdefaults": ("theano.flags",),
     "configparser": ("theano.flags",),
@@ -79,7 +95,7 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
         "gradient",
         "gradient:consider_constant=zero_grad",
         "extending:NullType NullTypeGradError grad_not_implemented grad_undefined",
-        "theano.tensor:disconnected_type",
+        "theano.tensor:disconnected_type undefined_grad",
     ),
     "graph": (),
     "graph.basic": (_VARIABLES, _WALKING),
@@ -92,8 +108,9 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "sandbox.cuda": (_NO_GPU,),
     "sandbox.cuda.dnn": _NO_CUDNN,
     "sandbox.gpuarray": (_NO_GPU,),
-    "sandbox.linalg": ("tensor.nlinalg", "tensor.slinalg"),
-    "sandbox.linalg.ops": ("tensor.nlinalg", "tensor.slinalg"),
+    "sandbox.linalg": (*_NLINALG, "tensor.slinalg"),
+    "sandbox.linalg.ops": (*_NLINALG, "tensor.slinalg"),
+    "sandbox.neighbours": ("theano.nnet:images2neibs",),
     "sandbox.rng_mrg": ("tensor.random:MRG_RandomStreams MRG_RandomStream=MRG_RandomStreams",),
     "sandbox.softsign": ("tensor.nnet:softsign",),
     "scalar": (*_SCALAR, *_SCALAR_SCIPY),
@@ -106,13 +123,14 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "sparse": (),
     "tensor": _TENSOR,
     "tensor.basic": _TENSOR,
-    "tensor.elemwise": ("extending:Elemwise", "theano.tensor:DimShuffle"),
-    "tensor.extra_ops": ("tensor.extra_ops", "theano.tensor:cpu_contiguous=real"),
-    "tensor.nlinalg": ("tensor.nlinalg", "tensor:alloc_diag=diag"),
+    "tensor.elemwise": ("extending:Elemwise", "theano.op_classes:DimShuffle"),
+    "tensor.extra_ops": ("tensor.extra_ops", "theano.tensor:bincount cpu_contiguous=real", "theano.op_classes:Unique"),
+    "tensor.nlinalg": _NLINALG,
     "tensor.nnet": _NNET,
     "tensor.nnet.abstract_conv": ("tensor.nnet.abstract_conv",),
     "tensor.nnet.bn": ("tensor.nnet.bn",),
     "tensor.nnet.conv": ("theano.nnet:conv2d",),
+    "tensor.nnet.neighbours": ("theano.nnet:images2neibs",),
     "tensor.nnet.nnet": _NNET,
     "tensor.nnet.sigm": ("tensor.nnet:hard_sigmoid sigmoid softplus ultra_fast_sigmoid=sigmoid",),
     "tensor.opt": ("tensor.opt:Assert assert_op assert_=assert_op",),
@@ -124,11 +142,14 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "tensor.signal.conv": ("tensor.signal.conv",),
     "tensor.signal.downsample": ("tensor.signal.pool:max_pool_2d_same_size", "theano.nnet:max_pool_2d=pool_2d"),
     "tensor.signal.pool": ("tensor.signal.pool", "theano.nnet:pool_2d pool_3d"),
-    "tensor.slinalg": ("tensor.slinalg",),
-    "tensor.sort": ("tensor:argsort sort",),
+    "tensor.slinalg": ("tensor.slinalg", "theano.op_classes:Expm"),
+    "tensor.sort": ("tensor:argsort sort", "theano.tensor:argtopk topk topk_and_argtopk"),
     "tensor.subtensor": ("tensor:inc_subtensor set_subtensor take", _SUBTENSOR),
     "tensor.type": ("tensor:TensorType",),
-    "tensor.var": ("tensor:AsTensorError TensorConstant TensorVariable",),
+    "tensor.var": (
+        "tensor:AsTensorError TensorConstant TensorVariable",
+        "tensor.variable:_tensor_py_operators=TensorMethods",
+    ),
     "tensor.xlogx": ("theano.tensor:xlogx xlogy0",),
     "updates": ("scan:OrderedUpdates",),
     "version": ("theano.tensor:version full_version=version short_version=version",),
@@ -136,13 +157,14 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
 
 PATHS = {f"theano.{path}": sources for path, sources in _UNDER_THEANO.items()} | {
     "theano": (
-        ":In Lop OrderedUpdates Out Rop clone foldl foldr grad map pp pprint=pp reduce scan scan_checkpoints shared",
+        ":Lop OrderedUpdates Out Rop clone foldl foldr grad map pp pprint=pp reduce scan scan_checkpoints shared",
         _VARIABLES,
         "extending:Op OpFromGraph as_op",
         "tensor:dot get_scalar_constant_value",
+        _PROFILE,
         "theano.flags",
         "theano.graph:FunctionGraph",
-        "theano.modes:Mode Param function",
+        "theano.modes:In Mode Param function",
         "theano.tensor:__version__=version _asarray=asarray sparse_grad=real",
     )
 }

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from croton import gradient, tensor
+from croton.extending import NullType, OpFromGraph
+from croton.graph.errors import label
 from croton.graph.types import DTYPES, FLOATS, INTEGERS, Array
 from croton.tensor import nnet
 from croton.tensor.constructors import _several
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis
 
 all_dtypes, float_dtypes, continuous_dtypes, complex_dtypes = list(DTYPES), list(FLOATS), list(FLOATS), list[str]()
 integer_dtypes, discrete_dtypes = list(INTEGERS), ["bool", *INTEGERS]
 int_dtypes, uint_dtypes = ([dtype for dtype in INTEGERS if dtype[0] == kind] for kind in "iu")
-tensor3s, ftensor3s, dtensor3s = map(_several, (tensor.tensor3, tensor.ftensor3, tensor.dtensor3))
-tensor4s, ftensor4s, dtensor4s = map(_several, (tensor.tensor4, tensor.ftensor4, tensor.dtensor4))
+tensor3s, ftensor3s, dtensor3s = _several(tensor.tensor3), _several(tensor.ftensor3), _several(tensor.dtensor3)
+tensor4s, ftensor4s, dtensor4s = _several(tensor.tensor4), _several(tensor.ftensor4), _several(tensor.dtensor4)
 disconnected_type = gradient.DisconnectedType()
 
 
@@ -41,21 +42,43 @@ def advanced_inc_subtensor1(x: TensorLike, y: TensorLike, indices: TensorLike) -
     return tensor.inc_subtensor(advanced_subtensor1(x, indices), y)
 
 
-class DimShuffle:
-    def __init__(self, input_broadcastable: Sequence[bool], new_order: Sequence[Any], inplace: bool = True) -> None:
-        self.input_broadcastable, self.new_order = tuple(input_broadcastable), tuple(new_order)
-
-    def __call__(self, x: TensorLike) -> Tensor:
-        return as_tensor_variable(x).dimshuffle(self.new_order)
+def zeros_like(model: TensorLike, dtype: Any = None, opt: bool = False) -> Tensor:
+    return tensor.zeros_like(model, dtype)
 
 
-class Rebroadcast:
-    def __init__(self, *axis: tuple[int, bool]) -> None:
-        self.axis = dict(axis)
+def ones_like(model: TensorLike, dtype: Any = None, opt: bool = False) -> Tensor:
+    return tensor.ones_like(model, dtype)
 
-    def __call__(self, x: TensorLike) -> Tensor:
-        x = as_tensor_variable(x)
-        return tensor.patternbroadcast(x, [self.axis.get(k, unit) for k, unit in enumerate(x.broadcastable)])
+
+def bincount(x: TensorLike, weights: TensorLike = None, minlength: Any = None, assert_nonneg: bool = False) -> Tensor:
+    return tensor.bincount(x, weights, minlength)
+
+
+def topk_and_argtopk(
+    x: TensorLike, kth: TensorLike, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> tuple[Tensor, Tensor]:
+    """The `kth` largest elements, or for a negative `kth` the smallest, in rising order. And their positions."""
+    x, kth = as_tensor_variable(x), as_tensor_variable(kth).astype("int64")
+    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    length = x.shape[axis]
+    cut = slice(tensor.switch(kth > 0, tensor.maximum(length - kth, 0), 0), tensor.switch(kth > 0, length, -kth))
+    key = (*[slice(None)] * axis, cut)
+    return tensor.sort(x, axis)[key], tensor.argsort(x, axis)[key].astype(idx_dtype)
+
+
+def topk(*given: Any, **named: Any) -> Tensor:
+    return topk_and_argtopk(*given, **named)[0]
+
+
+def argtopk(*given: Any, **named: Any) -> Tensor:
+    return topk_and_argtopk(*given, **named)[1]
+
+
+def undefined_grad(x: TensorLike) -> Tensor:
+    """`x`, through which no gradient may be taken."""
+    x = as_tensor_variable(x)
+    operand, refusal = x.type(), NullType(f"A gradient passes through undefined_grad({label(x)}).")()
+    return OpFromGraph([operand], [operand], grad_overrides=[refusal])(x)
 
 
 def xlogy0(x: TensorLike, y: TensorLike) -> Tensor:

@@ -11,6 +11,7 @@ from scipy.linalg import cython_blas
 from croton.backends.cpu import jit
 from croton.backends.cpu.gemm import define_gemm
 from croton.backends.cpu.ir import Module
+from croton.backends.cpu.runtime import link
 
 MACHINES = {"host": jit.host_machine()} | {name: m for name, m in jit.MACHINES.items() if runs_here(m)}
 BLAS_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)
@@ -38,7 +39,7 @@ class Gemm:
         self.callback, module = BLAS_SIGNATURE(counted), Module(machine)
         name = define_gemm(module, dtype)
         imports = {"blas_" + routine: ctypes.cast(self.callback, ctypes.c_void_p).value}
-        imports["croton_threads"] = ctypes.addressof(self.threads)
+        imports |= {"croton_threads": ctypes.addressof(self.threads), "croton_parallel": link.core()["croton_parallel"]}
         self.library = jit.Library(jit.compile_object(module.text(), machine), [name, name + "_packed"], imports)
         size, pointer = ctypes.c_int64, ctypes.c_void_p
         types = [size, size, size, scalar, pointer, size, size, pointer, size, size, scalar, pointer, size]
@@ -110,7 +111,10 @@ def test_sizes_around_the_blocks(gemm):
             check(gemm, random, *shape, ("upside down", layout))
 
 
-def test_large_products_go_to_blas_if_their_strides_allow(gemm):
+@each_dtype
+def test_large_products_go_to_blas_if_their_strides_allow(dtype, monkeypatch):
+    monkeypatch.setattr("croton.backends.cpu.gemm._HUGE_WORK", 100**3)
+    gemm = Gemm(jit.host_machine(), dtype)
     suitable = {"rows", "columns", "padded rows", "padded columns"}
     make = whole_numbers(np.random.default_rng(2), gemm.dtype)
     for layouts in itertools.product(LAYOUTS, repeat=2):
@@ -123,13 +127,16 @@ def test_large_products_go_to_blas_if_their_strides_allow(gemm):
 
 @each_dtype
 @pytest.mark.skipif(jit.host_machine().vector_bytes != 32, reason="only AVX2 keeps products of this size")
-def test_more_threads_send_more_to_blas(dtype):
-    gemm = Gemm(jit.host_machine(), dtype)
-    for threads, size, calls in [(1, 600, 0), (2, 20, 0), (2, 600, 1)]:
-        gemm.threads.value, c = threads, np.empty((64, size), dtype)
-        gemm(1, np.ones((64, size), dtype), np.ones((size, size), dtype), 0, c)
-        assert (c == size).all()
-        assert gemm.blas_calls == calls
+def test_threads_do_not_change_the_bits(dtype):
+    gemm, random = Gemm(jit.host_machine(), dtype), np.random.default_rng(5)
+    for m, k, n in [(64, 600, 600), (5000, 70, 9), (41, 300, 131)]:
+        a, b = (random.normal(size=shape).astype(dtype) for shape in [(k, m), (k, n)])
+        results = np.empty((3, m, n), dtype)
+        for gemm.threads.value, c in zip((1, 2, 7), results):
+            gemm(1, a.T, b, 0, c)
+        assert (results == results[0]).all()
+        np.testing.assert_allclose(results[0], a.T @ b, atol=1000 * np.finfo(dtype).eps)
+    assert gemm.blas_calls == 0
 
 
 def test_the_packed_routine_gives_the_same_bits_however_c_is_split(gemm):
@@ -174,6 +181,8 @@ def test_strides_beyond_32_bits(gemm):
 def test_code_for_other_machines_compiles(name, dtype):
     module = Module(jit.MACHINES[name])
     assert define_gemm(module, dtype) == define_gemm(module, dtype)
-    assert set(module.imports()) - {"croton_threads"} == {"blas_sgemm" if dtype == "float32" else "blas_dgemm"}
+    assert set(module.imports()) - {"croton_threads", "croton_parallel"} == {
+        "blas_sgemm" if dtype == "float32" else "blas_dgemm"
+    }
     assembly = jit.compile_object(module.text(), module.machine, assembly=True).decode()
     assert {"sse2": "xmm", "avx2": "ymm", "avx512": "zmm", "neon": "fmla"}[name] in assembly

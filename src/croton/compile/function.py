@@ -69,6 +69,7 @@ class Function:
         Function.__init__(
             self, state["signature"], state["mode"], state["device"], state["name"], Origin(*state["origin"]), image
         )
+        self.profile = attach_profile(self, None)
 
 
 def _runner_for(build: Build, arguments: Arguments, device: str, image: Image | None) -> Any:

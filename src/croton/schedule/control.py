@@ -12,7 +12,7 @@ from croton.schedule.environment import Environment
 from croton.schedule.kernels import operation_of
 from croton.schedule.placement import Choice, Region
 from croton.schedule.program import Branch, Buffer, Copy, Ensure, Move, Place, Repeat, Reserve, Routine, Step
-from croton.schedule.steps import copy_into, open_sizes
+from croton.schedule.steps import copy_into
 from croton.schedule.writes import Row
 
 if TYPE_CHECKING:
@@ -40,9 +40,8 @@ def ensure(scheduler: RegionScheduler, region: Region) -> None:
         unit.schedulers[region.parent].block.insert(0, Copy(unit.routines[region].done, places.number(False, "bool")))
     scheduler.block.append(Ensure(unit.routines[region]))
     own = unit.schedulers[region].environment
-    for node in region.nodes:
-        for value in (*node.outputs, *open_sizes(node)):
-            scheduler.environment.found[value] = partial(own.place, value)
+    scheduler.environment.found.update({node: partial(own.place, node) for node in own.found})
+    scheduler.facts.adopt(own.facts)
 
 
 def loop(scheduler: RegionScheduler, node: Node) -> None:

@@ -37,6 +37,10 @@ class SizeFacts:
             self._equal_to[second] = first
             self._pieces.clear()
 
+    def adopt(self, other: SizeFacts) -> None:
+        for a, b in other._equal_to.items():
+            self.unite(a, b)
+
     def learn_consequences(self, computed: Sequence[Node]) -> None:
         """Among computed sizes, one function of equal operands gives equal results, and `a * 8 == b * 8` gives `a == b`."""
         for _ in range(2):

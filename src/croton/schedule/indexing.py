@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from croton.graph.nodes import Node
+from croton.ops import scalar
+from croton.ops.elementwise import function_of
 from croton.ops.gather import positions_of
 from croton.ops.loop import Counter, Element
 from croton.ops.slices import Slice, Window, windows
@@ -44,6 +46,8 @@ class Indexer:
         return [self.count([size]) for size in shape]
 
     def integer(self, node: Node) -> Poly:
+        if function_of(node) is scalar.position and (index := node.inputs[0].known) is not None and index >= 0:
+            return Poly.of(int(index))  # its check has been made by now
         return Poly.of(self.read(node, []))
 
     def own_index(self, shape: Sequence[Node]) -> Index:

@@ -79,7 +79,7 @@ class RegionScheduler:
         self._makers: dict[Node, list[Task]] = {}
         self._sources: dict[Node, Source] = {}
         self._assemblies: dict[Node, Assembly] = {}
-        self._shared_steps: dict[Choice | Region, Task] = {}
+        self._branches: dict[Choice, Task] = {}
         self._choice_needs: dict[Choice, list[Node]] = {}
         self._uses: Counter[Node] = Counter()
 
@@ -122,17 +122,18 @@ class RegionScheduler:
         return self._targets.get(node) or self.environment.places.for_node(node)
 
     def _unknown(self, nodes: Iterable[Node]) -> list[Node]:
-        found = [x for node in nodes if not self.environment.knows(x := producer(node))]
+        """What is still to be computed. A routine needs nothing of its callers, so it is run on sight, before all else."""
+        found = []
+        for node in map(producer, nodes):
+            home = self.unit.placement.homes.get(node, self.region)
+            if home.callers and home is not self.region and not self.environment.knows(node):
+                control.ensure(self, home)
+            if not self.environment.knows(node):
+                found.append(node)
         self._uses.update(found)
         return found
 
-    def _routine_of(self, node: Node) -> Region | None:
-        home = self.unit.placement.homes.get(node)
-        return home if home is not None and home.callers and home is not self.region else None
-
     def _needs(self, node: Node) -> Sequence[Node]:
-        if self._routine_of(node):
-            return ()
         if type(node.op) is not IfElse:
             return self._unknown(strict_needs(node))
         choice = self.unit.placement.choices[node]
@@ -146,7 +147,7 @@ class RegionScheduler:
         late: dict[Node, None] = {}
         builder = None
         for node in order:
-            simple = is_view(node) or (node.ndim == 0 and is_elementwise(node) and not self._routine_of(node))
+            simple = is_view(node) or (node.ndim == 0 and is_elementwise(node))
             if not simple or any(producer(need) in late for need in node.deps):
                 late[node] = None
                 continue
@@ -197,10 +198,6 @@ class RegionScheduler:
             base, in_order, scalars = Source(None, False, frozenset()) if kind is Iota else self._source(node.inputs[0])
             own = [x for x in node.deps[kind is not Iota :] if producer(x) in self._makers]
             self._sources[node] = Source(base, in_order and keeps_order(node), scalars.union(own))
-        elif routine := self._routine_of(node):
-            if routine not in self._shared_steps:
-                self._shared_steps[routine] = self._task(None, partial(control.ensure, self, routine))
-            self._makers[node] = [self._shared_steps[routine]]
         elif is_elementwise(node):
             task = self._task(node.shape, partial(self._compute, node))
             task.movable, self._makers[node] = True, [task]
@@ -216,10 +213,10 @@ class RegionScheduler:
             self._add_concatenation(node)
         elif kind is IfElse:
             choice = self.unit.placement.choices[node]
-            if choice not in self._shared_steps:
-                self._shared_steps[choice] = self._task(None, partial(control.branch, self, choice))
-                self._link(self._shared_steps[choice], (), self._choice_needs[choice])
-            self._makers[node] = [self._shared_steps[choice]]
+            if choice not in self._branches:
+                self._branches[choice] = self._task(None, partial(control.branch, self, choice))
+                self._link(self._branches[choice], (), self._choice_needs[choice])
+            self._makers[node] = [self._branches[choice]]
         else:
             emit = control.loop if kind is Loop else RegionScheduler._dot if kind is Dot else RegionScheduler._external
             self._makers[node] = [self._task(None, partial(emit, self, node))]

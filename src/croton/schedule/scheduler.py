@@ -11,9 +11,10 @@ from croton.schedule.environment import Environment, Places
 from croton.schedule.in_place import in_place_updates
 from croton.schedule.kernels import finished
 from croton.schedule.placement import Placement
-from croton.schedule.program import Program, Tensor
+from croton.schedule.program import Program, Repeat, Tensor
 from croton.schedule.regions import RegionScheduler, Unit
 from croton.schedule.steps import Block
+from croton.schedule.unroll import unroll
 
 _FRAMES_PER_BRANCH = 8
 
@@ -49,5 +50,7 @@ def schedule(graph: Graph) -> Program:
         block[:] = finished(block)
     updates: dict[int, Tensor | None] = dict.fromkeys(in_place) | dict(zip(new_values, results[kept:]))
     program = Program(inputs, results[:kept], updates, blocks[1], blocks[0], unit.all_routines)
+    for loop in [step for step in program.steps() if isinstance(step, Repeat)]:
+        unroll(loop)
     plan_buffers(program)
     return program

@@ -59,7 +59,7 @@ class Executable:
         self.image, self._storages, self._python_ops = image, storages, python_ops
         self._kept: list[Any] = []
         self._raised = threading.local()
-        self.counters = np.zeros((len(image.steps), 2), "int64")  # for each step: ticks, runs
+        self.counters = np.zeros((len(image.steps), 3), "int64")  # for each step: ticks, runs, jobs for the pool
         self.descriptor = descriptor = np.zeros(Descriptor.WORDS, "int64")
         self._table = self._link()
         template = np.array(image.frame, "int64")

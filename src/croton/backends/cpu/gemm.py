@@ -4,7 +4,8 @@
               ptr b, i64 b_row_stride, i64 b_col_stride, T beta, ptr c, i64 c_row_stride)
 
 computes C = alpha A B + beta C. Strides count elements, and may be negative or zero. beta is 0 or 1, and with 0, C is
-not read. The code imports `blas_sgemm` or `blas_dgemm` (Fortran's convention) and the i64 `croton_threads`.
+not read. The code imports `blas_sgemm` or `blas_dgemm` (Fortran's convention) and the thread pool. The path that a
+product takes does not depend on the number of threads, so neither does its rounding.
 
 A *tile* of C, up to six rows by two vectors, stays in registers while k runs. A is read one element at a time, at any
 strides. B is read a *panel* (two vectors wide) at a time: in place if that is cheap, else from a copy on the stack.
@@ -18,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from croton.backends.cpu.ir import Cell, Function, Module, Operand, Value, byte_size
+from croton.backends.cpu.ir import Cell, Function, Machine, Module, Operand, Value, byte_size
 
 _HEIGHTS = (2, 4, 6)
 _PACKED_BYTES = 128 * 1024  # a block of B that stays in the second-level cache
@@ -28,7 +29,8 @@ _STREAMED_DEPTH = 16
 _PREFETCH_ROWS = 6
 _TINY = 8
 _SMALL_WORK = 32**3  # multiply-adds
-_THREADED_WORK = 1 << 22
+_THREADED_WORK = 1 << 20
+_HUGE_WORK = 1 << 30
 
 
 class _Matrix(NamedTuple):
@@ -63,6 +65,11 @@ class _Product(NamedTuple):
     def finish_with(self, callee: str | Value) -> None:
         self.call(callee)
         self.m.function.ret()
+
+
+def _product_of(arguments: Sequence[Value]) -> _Product:
+    m, n, k, alpha, *operands, beta, c, c_stride = arguments
+    return _Product(m, n, k, alpha, _Matrix(*operands[:3]), _Matrix(*operands[3:]), beta, c, c_stride)
 
 
 def _smaller(a: Value, b: Operand) -> Value:
@@ -101,6 +108,11 @@ def _chunks(total: Value, size: Value) -> Iterator[tuple[Value, Value]]:
             function.jump(done)
 
 
+def blas_threshold(machine: Machine) -> int:
+    """Products of more multiply-adds go to BLAS. Our kernels have been measured against it on AVX2 only."""
+    return _HUGE_WORK if machine.vector_bytes == 32 else _SMALL_WORK
+
+
 def define_gemm(module: Module, dtype: str) -> str:
     """Define the product for float32 or float64, unless the module has it, and give its name."""
     name = f"gemm_{dtype}"
@@ -123,8 +135,7 @@ class _Writer:
         matrix = ["ptr", "int64", "int64"]
         types = ["int64", "int64", "int64", self.dtype, *matrix, *matrix, self.dtype, "ptr", "int64"]
         function = Function(self.module, "void", types)
-        m, n, k, alpha, *operands, beta, c, c_stride = function.parameters
-        yield function, _Product(m, n, k, alpha, _Matrix(*operands[:3]), _Matrix(*operands[3:]), beta, c, c_stride)
+        yield function, _product_of(function.parameters)
         function.ret()
         self.module.define(self.name(part), function)
 
@@ -134,6 +145,7 @@ class _Writer:
         self.module.define_data(self.name("_tiles"), f"private constant [{len(tiles)} x ptr] [{', '.join(tiles)}]")
         self.define_block()
         self.define_packed()
+        self.define_shared()
         self.define_blas()
         self.define_general()
         self.define_entry()
@@ -186,10 +198,25 @@ class _Writer:
             .load("ptr")
         )
 
+    def compact(self, p: _Product, row: Value, height: Value) -> _Matrix:
+        """A strip of A. A transposed one that several panels will read is copied, or its rows would evict each other."""
+        f, dtype, full, strip = row.function, self.dtype, _HEIGHTS[-1], p.a.moved(row, 0, self.dtype)
+        start, stride = Cell(strip.start), Cell(strip.col_stride)
+        with f.when(strip.row_stride.eq(1) & height.eq(full) & (p.n > 2 * self.panel) & (p.k <= _MAX_DEPTH)):
+            copy = f.stack(f"[{_MAX_DEPTH * full * self.size} x i8], align 64")
+            with f.loop(0, p.k) as step:
+                source = strip.at(0, step, dtype)
+                _prefetch(source.at(4 * full, dtype))
+                for first, count in ((0, 4), (4, full - 4)):
+                    copy.at(step * full + first, dtype).store(source.at(first, dtype).load(dtype, count))
+            start.set(copy)
+            stride.set(full)
+        return _Matrix(start.get(), strip.row_stride, stride.get())
+
     def define_block(self) -> None:
         dtype = self.dtype
         with self.routine("_block") as (f, p), _chunks(p.m, f.constant(_HEIGHTS[-1])) as (row, height):
-            strip = p._replace(m=height, a=p.a.moved(row, 0, dtype), c=p.c.at(row * p.c_stride, dtype))
+            strip = p._replace(m=height, a=self.compact(p, row, height), c=p.c.at(row * p.c_stride, dtype))
             whole = p.n & -self.panel
             with f.when(whole > 0):
                 body = strip._replace(n=whole)
@@ -205,7 +232,7 @@ class _Writer:
         with self.routine("_packed") as (f, p):
             buffer = f.stack(f"[{_PACKED_BYTES + _PACKED_BYTES // 32} x i8], align 64")
             width = f.constant(capacity) >> _bit_length(_larger(_smaller(p.k, _MAX_DEPTH), 32) - 1)
-            with _chunks(p.n, width) as (col, n), _chunks(p.k, f.constant(_MAX_DEPTH)) as (step, k):
+            with _chunks(p.k, f.constant(_MAX_DEPTH)) as (step, k), _chunks(p.n, width) as (col, n):
                 # An odd number of rows keeps the panels from competing for the same cache sets.
                 packed = _Matrix(buffer, f.constant(self.panel), (k | 1) * self.panel)
                 self.pack(p.b.moved(step, col, dtype), k, n, packed)
@@ -248,26 +275,38 @@ class _Writer:
             values = [b_flag, a_flag, p.n, p.m, p.k, p.alpha, p.b.start, b_lead, p.a.start, a_lead, p.beta, p.c]
             f.call(f"blas_{'s' if self.size == 4 else 'd'}gemm", "void", [*map(_by_reference, [*values, p.c_stride])])
 
-    def blas_is_faster(self, p: _Product) -> Value:
-        """Rules measured against OpenBLAS on AVX2. With other vector widths we keep only small products."""
-        f = p.m.function
-        work = p.m.to("float64") * p.n.to("float64") * p.k.to("float64")
-        if f.machine.vector_bytes != 32:
-            return work > _SMALL_WORK
-        # BLAS copies A too, which pays when A is large, and sooner when its rows are not contiguous.
-        large_a = p.a.col_stride.eq(1).select((p.m > 128) & (p.k > 128), (p.m > 64) & (p.k >= 64))
-        faster = large_a & (p.n > 2 * self.panel)
-        if self.dtype == "float32":  # a narrow C leaves many of our lanes idle
-            faster |= (p.n < self.panel) & (p.m >= 32) & (p.k >= 32)
-        return faster | (work >= _THREADED_WORK) & (f.external("croton_threads").load("int64") > 1)
+    def define_shared(self) -> None:
+        """`_packed`, on pieces of C that the thread pool shares out."""
+        dtype, task = self.dtype, Function(self.module, "void", ["ptr", "int64"])
+        with self.routine("_shared") as (f, p):
+            threads = f.external("croton_threads").load("int64")
+            with f.when((p.m.to("float64") * (p.n * p.k).to("float64") < _THREADED_WORK) | (threads < 2)):
+                p.finish_with(self.name("_packed"))
+            # Every piece packs its own columns of B, so C is cut into columns unless it is tall.
+            by_rows, pieces = (p.n < 2 * self.panel * threads) | (p.m > 16 * p.n), _smaller(threads, 64)
+            grain = by_rows.select(f.constant(_HEIGHTS[-1]), self.panel)
+            share = ((by_rows.select(p.m, p.n) - 1) / (pieces * grain) + 1) * grain
+            fields, context = [*f.parameters, by_rows, share], f.stack(f"[{len(f.parameters) + 2} x i64]")
+            for index, value in enumerate(fields):
+                context.at(index, "int64").store(value)
+            f.call("croton_parallel", "void", [f.symbol(self.name("_piece")), context, pieces])
+        *given, by_rows, share = (task.parameters[0].at(k, "int64").load(x.dtype) for k, x in enumerate(fields))
+        p, first = _product_of(given), task.parameters[1] * share
+        row, col = by_rows.select(first, 0), by_rows.select(0, first)
+        m, n = by_rows.select(_smaller(p.m - row, share), p.m), by_rows.select(p.n, _smaller(p.n - col, share))
+        with task.when((m > 0) & (n > 0)):
+            a, b, c = p.a.moved(row, 0, dtype), p.b.moved(0, col, dtype), p.c.at(row * p.c_stride + col, dtype)
+            p._replace(m=m, n=n, a=a, b=b, c=c).call(self.name("_packed"))
+        task.ret()
+        self.module.define(self.name("_piece"), task)
 
     def define_general(self) -> None:
         with self.routine("_general") as (f, p):
-            with f.when(self.blas_is_faster(p)):
+            with f.when(p.m.to("float64") * p.n.to("float64") * p.k.to("float64") > blas_threshold(f.machine)):
                 p.finish_with(self.name("_blas"))
             cached = _smaller(p.k, _MAX_DEPTH) * p.n <= _IN_PLACE_BYTES // self.size
             with f.when(~(_has_adjacent_columns(p) & (cached | (p.m <= 2 * _HEIGHTS[-1])))):
-                p.finish_with(self.name("_packed"))
+                p.finish_with(self.name("_shared"))
             # B is small or hardly reused, so a copy would not pay. A large B streams by, a few rows at a time.
             with _chunks(p.k, cached.select(f.constant(_MAX_DEPTH), _STREAMED_DEPTH)) as (step, k):
                 b = _Matrix(p.b.at(step, 0, self.dtype), p.b.row_stride, f.constant(self.panel))

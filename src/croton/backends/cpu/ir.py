@@ -252,15 +252,9 @@ class Value:
         arguments = [self, function.constant(align, "int32"), mask, function.constant(0, dtype, lanes)]
         return function.call(f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", dtype, arguments, lanes)
 
-    def store(self, value: Value, mask: Value | None = None) -> None:
-        if value.dtype == "bool":
-            value = value.to("uint8")
-        function, align = self.function, byte_size(value.dtype)
-        if mask is None:
-            function.emit(f"store {value}, {self}, align {align}")
-        else:
-            name = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
-            function.call(name, "void", [value, self, function.constant(align, "int32"), mask])
+    def store(self, value: Value) -> None:
+        value = value.to("uint8") if value.dtype == "bool" else value
+        self.function.emit(f"store {value}, {self}, align {byte_size(value.dtype)}")
 
 
 class Cell:

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from croton.backends.cpu import scalars
 from croton.backends.cpu.chunks import own_range
 from croton.backends.cpu.frame import StepWriter
-from croton.backends.cpu.ir import Cell, Value, byte_size
-from croton.backends.cpu.values import Scalars, combine, should_inline
-from croton.backends.cpu.vectors import Line, Vectors
-from croton.backends.description import cost_of
+from croton.backends.cpu.ir import Cell, Value
+from croton.backends.cpu.tiling import choose_tile
+from croton.backends.cpu.values import Line, Scalars, combine, should_inline
+from croton.backends.cpu.vectors import Lanes, Vectors
 from croton.schedule.expressions import Expr
 from croton.schedule.kernels import identity_of
 from croton.schedule.program import Kernel, Sink
 
 # A float32 sum goes over to float64 after this many terms, which makes it at least as accurate as a pairwise sum.
-_BLOCK = 1024
+_BLOCK = 2048
+
+Bound: TypeAlias = Value | int
+Sum: TypeAlias = tuple[Sink, int]  # a sink, and which of the tile's rows it is for (0 if they all share it)
 
 
-class Shape(NamedTuple):
-    """How the innermost loop is written: a plain body of `unroll` vectors (if not 0), then a masked body for the rest."""
+class Row(NamedTuple):
+    """One iteration of the outer loops. `is_real` is false where it only repeats the last one to fill a tile."""
 
-    lanes: int
-    unroll: int
+    values: Scalars
+    is_real: Value | None = None
 
 
 def write_kernel(writer: StepWriter, kernel: Kernel) -> None:
@@ -43,132 +47,134 @@ def write_scalar_kernel(values: Scalars, kernel: Kernel) -> None:
 
 class _Nest:
     def __init__(self, writer: StepWriter, kernel: Kernel) -> None:
-        self.kernel, self.function = kernel, writer.function
+        self.kernel, self.writer, self.function = kernel, writer, writer.function
         self.depth_of = {loop.index: depth for depth, loop in enumerate(kernel.loops, 1)}
         self.innermost = len(kernel.loops)
         # Each expression is computed inside as few loops as it can be.
         self.expressions: dict[int, list[Expr]] = defaultdict(list)
         for expr in kernel.expressions():
             self.expressions[self._depth(expr)].append(expr)
-        body = self.expressions[self.innermost]
-        self.values = Scalars(writer, fixed_integers=True, inline=should_inline(body))
         # A sum whose target stays put during the innermost loop is held in registers.
         self.held = [sink for sink in kernel.sinks if sink.combiner and self._depth(sink.offset) < self.innermost]
         self.written = [sink for sink in kernel.sinks if sink not in self.held]
-        self.totals: dict[Sink, Cell] = {}
-        self.cost = sum(map(cost_of, body)) + len(kernel.sinks)
-        self.element_bytes = self._element_bytes(body)
-        self.shape = self._shape(body)
+        self.tile = choose_tile(self.function.machine, kernel, self.expressions[self.innermost], self.held)
+        self.totals: dict[Sum, Cell] = {}
 
     def _depth(self, expr: Expr) -> int:
         return max([self.depth_of.get(index, 0) for index in expr.loops], default=0)
 
-    def _element_bytes(self, body: list[Expr]) -> int:
-        """The width of the type in which most of the work is done."""
-        work: Counter[int] = Counter()
-        for expr in [e for e in body if e.kind in ("load", "call")] + [sink.value for sink in self.kernel.sinks]:
-            work[max(byte_size(expr.dtype), 4)] += (cost_of(expr) + 1) * (4 if expr.dtype[0] == "f" else 1)
-        return 8 if work[8] > work[4] else 4
-
-    def _shape(self, body: list[Expr]) -> Shape:
-        machine, (index, length) = self.function.machine, self.kernel.loops[-1]
-        lanes, count = machine.vector_bytes // self.element_bytes, length.number
-        while count is not None and lanes > 2 and lanes // 2 >= count:
-            lanes //= 2
-        accesses = [(e.args[0], e.dtype) for e in body if e.kind == "load"]
-        accesses += [(sink.offset, sink.value.dtype) for sink in self.written]
-        parts = [offset.detail.along(index) for offset, _ in accesses]
-        regular = all(stride.number in (1, -1) and not indirect.terms for _, stride, indirect in parts)
-        masks_are_cheap = machine.has_masked_memory and all(byte_size(dtype) >= 4 for _, dtype in accesses)
-        if not regular or self.cost > 40:
-            # Beside this much work the mask costs little, and one body compiles twice as fast as two.
-            unroll = int(not masks_are_cheap or (count is not None and count % lanes == 0))
-        else:
-            unroll = (
-                4 if self.cost <= 8 and len(self.held) <= 2 else 2 if self.cost <= 20 and len(self.held) <= 4 else 1
-            )
-        while count is not None and unroll > 1 and count % (unroll * lanes) and count < 4 * unroll * lanes:
-            unroll //= 2
-        return Shape(lanes, 0 if count is not None and count < lanes else unroll)
+    def _is_shared(self, sink: Sink) -> bool:
+        """Whether the rows of a tile all combine into the same elements of a sink."""
+        return self.tile.rows == 1 or (bool(sink.combiner) and self.kernel.loops[-2].index not in sink.offset.loops)
 
     def write(self) -> None:
-        values = self.values
+        values = Scalars(self.writer, fixed_integers=True, inline=should_inline(self.expressions[self.innermost]))
         values.compute(self.expressions[0])
-        for expr in self.kernel.expressions():
-            if expr.kind == "load":
-                values.pointer(expr.detail)
+        for place in [e.detail for e in self.kernel.expressions() if e.kind == "load"]:
+            values.pointer(place)
         for sink in self.kernel.sinks:
             values.pointer(sink.target)
-        work = self.cost * self.element_bytes / self.function.machine.vector_bytes
-        self._write_loop(1, own_range(values, self.kernel, work))
+        work = self.tile.cost * self.tile.element_bytes / self.function.machine.vector_bytes
+        self._write_loop(1, [Row(values)], own_range(values, self.kernel, work))
 
-    def _write_loop(self, depth: int, bounds: tuple[Value | int, Value | int] | None = None) -> None:
-        values, loop = self.values, self.kernel.loops[depth - 1]
-        length = loop.length.number
-        start, stop = bounds or (0, values.poly(loop.length) if length is None else length)
-        ending = [sink for sink in self.held if self._depth(sink.offset) == depth - 1]
-        for sink in ending:
-            wide = "float64" if _sums_in_blocks(sink) else sink.value.dtype
-            self.totals[sink] = Cell(self._identity(sink, wide, self.shape.lanes))
+    def _write_loop(self, depth: int, rows: Sequence[Row], bounds: tuple[Bound, Bound] | None = None) -> None:
+        values, length = rows[0].values, self.kernel.loops[depth - 1].length
+        start, stop = bounds or (0, values.poly(length) if length.number is None else length.number)
+        ending = [(sink, k) for sink in self.held if self._depth(sink.offset) == depth - 1 for k in range(len(rows))]
+        for sink, k in ending:
+            # A sum that ends with the innermost loop is folded to a scalar first, which makes short rows cheap.
+            lanes = 1 if depth == self.innermost else self.tile.lanes
+            self.totals[sink, k] = Cell(self._identity(sink, "float64" if _sums_in_blocks(sink) else None, lanes))
         if depth == self.innermost:
-            self._write_innermost(start, stop)
+            self._write_innermost(rows, start, stop)
         else:
-            with self.function.loop(start, stop) as position:
-                here = self.expressions[depth]
-                values.values.update({expr: position for expr in here if expr.kind == "index"})
-                values.compute(here)
-                self._write_loop(depth + 1)
-        for sink in ending:
-            values.store(sink, _folded(sink, self.totals[sink].get(), 1).to(sink.value.dtype))
+            count = self.tile.rows if depth == self.innermost - 1 else 1
+            is_exact = isinstance(stop, int) and stop % count == 0
+            with self.function.loop(start, stop, count) as first:
+                self._write_loop(
+                    depth + 1, [self._row(values, depth, first, k, None if is_exact else stop) for k in range(count)]
+                )
+        for sink, k in ending:
+            rows[k].values.store(sink, _folded(sink, self.totals[sink, k].get(), 1).to(sink.value.dtype))
 
-    def _identity(self, sink: Sink, dtype: str, lanes: int) -> Value:
-        assert sink.combiner
-        return self.function.constant(identity_of(sink.combiner, dtype), dtype, lanes)
+    def _row(self, outer: Scalars, depth: int, first: Value, offset: int, stop: Bound | None) -> Row:
+        position, is_real = first + offset if offset else first, None
+        if offset and stop is not None:
+            is_real = position < stop
+            position = is_real.select(position, first.like(stop) - 1)
+        values = outer.copy()
+        values.values.update({expr: position for expr in self.expressions[depth] if expr.kind == "index"})
+        values.compute(self.expressions[depth])
+        return Row(values, is_real)
 
-    def _write_innermost(self, start: Value | int, stop: Value | int) -> None:
-        f, values, index = self.function, self.values, self.kernel.loops[-1].index
-        offsets = [e for e in self.expressions[self.innermost] if e.kind == "affine"]
-        lines = {}
-        for expr in dict.fromkeys(offsets + [sink.offset for sink in self.written]):
-            base, stride, indirect = expr.detail.along(index)
-            lines[expr] = Line(values.poly(base), values.poly(stride), stride.number, indirect)
+    def _identity(self, sink: Sink, dtype: str | None, lanes: int) -> Value:
+        dtype = dtype or sink.value.dtype
+        return self.function.constant(identity_of(str(sink.combiner), dtype), dtype, lanes)
+
+    def _write_innermost(self, rows: Sequence[Row], start: Bound, stop: Bound) -> None:
+        offsets = [e for e in self.expressions[self.innermost] if e.kind == "affine"] + [s.offset for s in self.written]
+        parts = {expr: expr.detail.along(self.kernel.loops[-1].index) for expr in offsets}
+        for values, _ in rows:
+            values.lines = {
+                expr: Line(values.poly(base), values.poly(stride), stride.number, indirect)
+                for expr, (base, stride, indirect) in parts.items()
+            }
         is_short = isinstance(stop, int) and stop <= _BLOCK
         in_blocks = not is_short and any(map(_sums_in_blocks, self.held))
-        with f.loop(start, stop, _BLOCK) if in_blocks else nullcontext() as block:
+        with self.function.loop(start, stop, _BLOCK) if in_blocks else nullcontext() as block:
             if block is not None:
-                start, stop = block, (block + _BLOCK < stop).select(block + _BLOCK, stop)
-            self._write_run(lines, start, stop)
+                start, stop = block, self.function.intrinsic("smin", block + _BLOCK, stop)
+            self._write_run(rows, start, stop)
 
-    def _write_run(self, lines: dict[Expr, Line], start: Value | int, stop: Value | int) -> None:
-        f, (lanes, unroll) = self.function, self.shape
-        sums = {sink: self._identity(sink, sink.value.dtype, lanes) for sink in self.held}
-        length, width = self.kernel.loops[-1].length.number, lanes * unroll
+    def _write_run(self, rows: Sequence[Row], start: Bound, stop: Bound) -> None:
+        f, lanes, unroll = self.function, self.tile.lanes, self.tile.unroll
+        keys = [(sink, k) for sink in self.held for k in range(1 if self._is_shared(sink) else len(rows))]
+        sums = {key: self._identity(key[0], None, lanes) for key in keys}
+        length, width, mask_dtype = (
+            self.kernel.loops[-1].length.number,
+            lanes * unroll,
+            f"int{8 * self.tile.element_bytes}",
+        )
         if unroll:
             end = start + ((stop - start) & -width)
-            cells = {sink: Cell(self._identity(sink, sink.value.dtype, width)) for sink in self.held}
+            cells = {key: Cell(self._identity(key[0], None, width)) for key in keys}
             with f.loop(start, end, width) as first:
-                self._write_body(lines, cells, first, width, None)
-            sums, start = {sink: _folded(sink, cell.get(), lanes) for sink, cell in cells.items()}, end
+                self._write_body(rows, cells, Lanes(first, width))
+            sums, start = {key: _folded(key[0], cell.get(), lanes) for key, cell in cells.items()}, end
         if not unroll or length is None or length % width:
-            cells = {sink: Cell(so_far) for sink, so_far in sums.items()}
-            with f.loop(start, stop, lanes) as first:
-                self._write_body(lines, cells, first, lanes, stop - first)
-            sums = {sink: cell.get() for sink, cell in cells.items()}
-        for sink, run in sums.items():
-            total = self.totals[sink].get()
-            self.totals[sink].set(combine(sink, total, run.to(total.dtype)))
+            cells, first = {key: Cell(so_far) for key, so_far in sums.items()}, f.constant(0).like(start)
+            is_once = unroll == 1 or (length is not None and length <= lanes)
+            with f.when(first < stop) if is_once else f.loop(start, stop, lanes) as position:
+                first = first if position is None else position
+                self._write_body(rows, cells, Lanes.masked(first, lanes, stop - first, mask_dtype))
+            sums = {key: cell.get() for key, cell in cells.items()}
+        for (sink, k), run in sums.items():
+            total = self.totals[sink, k].get()
+            self.totals[sink, k].set(combine(sink, total, _folded(sink, run, total.lanes).to(total.dtype)))
 
-    def _write_body(
-        self, lines: dict[Expr, Line], sums: dict[Sink, Cell], first: Value, lanes: int, left: Value | None
-    ) -> None:
-        body = Vectors(self.values, lines, first, lanes, left, f"int{8 * self.element_bytes}")
-        body.compute(self.expressions[self.innermost])
-        for sink, cell in sums.items():
-            term = body[sink.value].splat(lanes)
-            if body.mask is not None:
-                term = body.mask.select(term, self._identity(sink, term.dtype, lanes))
-            cell.set(combine(sink, cell.get(), term))
-        body.store_all(self.written)
+    def _write_body(self, rows: Sequence[Row], sums: dict[Sum, Cell], lanes: Lanes) -> None:
+        bodies = [Vectors(row.values, lanes) for row in rows]
+        for body in bodies:
+            body.compute(self.expressions[self.innermost])
+
+        def term(sink: Sink, row: int) -> Value:
+            """A row's value; for a shared sink, that of all the rows together."""
+            if not self._is_shared(sink):
+                return bodies[row][sink.value].splat(lanes.count)
+            terms = [body[sink.value].splat(lanes.count) for body in bodies]
+            real = [
+                x if r.is_real is None else r.is_real.select(x, self._identity(sink, None, 1))
+                for x, r in zip(terms, rows)
+            ]
+            return functools.reduce(functools.partial(combine, sink), real)
+
+        for (sink, row), cell in sums.items():
+            value = term(sink, row)
+            value = value if lanes.mask is None else lanes.mask.select(value, self._identity(sink, None, 1))
+            cell.set(combine(sink, cell.get(), value))
+        for row, body in enumerate(bodies):
+            sinks = [sink for sink in self.written if row == 0 or not self._is_shared(sink)]
+            body.store_all({sink: term(sink, row) for sink in sinks}, may_be_full=self.tile.unroll != 1)
 
 
 def _sums_in_blocks(sink: Sink) -> bool:
@@ -179,6 +185,5 @@ def _folded(sink: Sink, vector: Value, lanes: int) -> Value:
     """A vector combined with itself, half by half, down to `lanes`."""
     while vector.lanes > lanes:
         half = vector.lanes // 2
-        low, high = vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half))
-        vector = scalars.apply(str(sink.combiner), [low, high], vector.dtype)
+        vector = combine(sink, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
     return vector

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from croton.backends.cpu import scalars
 from croton.backends.cpu.frame import StepWriter
@@ -28,6 +29,19 @@ def is_part_of_code(number: float, dtype: str, fixed_integers: bool) -> bool:
     return number in _COMMON_NUMBERS or (fixed_integers and dtype[0] != "f")
 
 
+class Line(NamedTuple):
+    """An affine expression along the innermost loop: base + stride * index + indirect."""
+
+    base: Value
+    stride: Value
+    fixed_stride: int | None
+    indirect: Poly
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.fixed_stride in (1, -1) and not self.indirect.terms
+
+
 class Scalars:
     """Computes expressions and remembers them. With `fixed_integers`, integer constants are part of the code."""
 
@@ -36,6 +50,12 @@ class Scalars:
         self.fixed_integers, self.inline = fixed_integers, inline
         self.values: dict[Expr, Value] = {}
         self.pointers: dict[Place, Value] = {}
+        self.lines: dict[Expr, Line] = {}
+
+    def copy(self) -> Scalars:
+        twin = Scalars(self.writer, self.fixed_integers, self.inline)
+        twin.values, twin.pointers = dict(self.values), self.pointers
+        return twin
 
     def __getitem__(self, expr: Expr) -> Value:
         return self.values[expr]

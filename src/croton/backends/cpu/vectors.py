@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from croton.backends.cpu.ir import Value
-from croton.backends.cpu.values import Scalars, combine
+from croton.backends.cpu.values import Line, Scalars, combine
 from croton.backends.description import Site
-from croton.schedule.expressions import Expr, Poly
+from croton.schedule.expressions import Expr
 from croton.schedule.program import Place, Sink
 
 
-class Line(NamedTuple):
-    """An affine expression along the innermost loop: base + stride * index + indirect."""
+class Lanes(NamedTuple):
+    """`count` iterations from `first` on. With a mask, only the first `left` of them are real."""
 
-    base: Value
-    stride: Value
-    fixed_stride: int | None
-    indirect: Poly
+    first: Value
+    count: int  # type: ignore[assignment]
+    left: Value | None = None
+    mask: Value | None = None
 
-    @property
-    def is_contiguous(self) -> bool:
-        return self.fixed_stride in (1, -1) and not self.indirect.terms
+    @staticmethod
+    def masked(first: Value, count: int, left: Value, mask_dtype: str) -> Lanes:
+        left = first.function.intrinsic("smin", left, count)
+        return Lanes(first, count, left, first.function.vector(range(count), mask_dtype) < left.to(mask_dtype))
 
 
 class Vectors(Scalars):
-    """`left`, if given, counts the iterations from `first` to the end: lanes past those are masked off."""
-
-    def __init__(
-        self, outer: Scalars, lines: dict[Expr, Line], first: Value, lanes: int, left: Value | None, mask_dtype: str
-    ) -> None:
+    def __init__(self, outer: Scalars, lanes: Lanes) -> None:
         super().__init__(outer.writer, outer.fixed_integers, outer.inline)
-        self.values, self.pointers = dict(outer.values), outer.pointers
-        self.lines, self.first, self.lanes, self.left = lines, first, lanes, left
-        self.mask: Value | None = None
-        if left is not None:
-            active = (left < lanes).select(left, lanes).to(mask_dtype)
-            self.mask = self.function.vector(range(lanes), mask_dtype) < active
+        self.values, self.pointers, self.lines = dict(outer.values), outer.pointers, outer.lines
+        self.first, self.lanes, self.left, self.mask = lanes
 
     def __getitem__(self, expr: Expr) -> Value:
         # Most affine expressions only address memory, and are never needed as vectors.
@@ -97,28 +90,36 @@ class Vectors(Scalars):
             vector = vector.with_lane(lane, address.load(dtype))
         return vector
 
-    def store_all(self, sinks: Sequence[Sink]) -> None:
-        values = [self[sink.value].splat(self.lanes) for sink in sinks]
-        regular = [(sink, value) for sink, value in zip(sinks, values) if self.lines[sink.offset].is_contiguous]
-        if regular and self.left is not None:
-            # Masked stores are slow on many processors, so only a last, partial vector uses one.
-            with self.function.choose(self.left >= self.lanes) as sides:
+    def store_all(self, values: Mapping[Sink, Value], may_be_full: bool) -> None:
+        regular = {sink: value for sink, value in values.items() if self.lines[sink.offset].is_contiguous}
+        if self.left is None:
+            self._store_vectors(regular)
+        elif regular and may_be_full:
+            with self.function.choose(self.left.eq(self.lanes)) as sides:
                 for is_full in sides:
-                    self._store_vectors(regular, None if is_full else self.mask)
-        else:
-            self._store_vectors(regular, None)
-        for sink, value in zip(sinks, values):
-            if not self.lines[sink.offset].is_contiguous:
+                    self._store_vectors(regular) if is_full else self._store_first(regular, self.left)
+        elif regular:
+            self._store_first(regular, self.left)
+        for sink, value in values.items():
+            if sink not in regular:
                 self._store_lanes(sink, value)
 
-    def _store_vectors(self, stores: Sequence[tuple[Sink, Value]], active: Value | None) -> None:
-        for sink, value in stores:
+    def _store_vectors(self, values: Mapping[Sink, Value]) -> None:
+        for sink, value in values.items():
             line = self.lines[sink.offset]
-            address, value = self._start(sink.target, line, value.dtype), self._oriented(line, value)
-            mask = None if active is None else self._oriented(line, active)
-            if sink.combiner is not None and not sink.complete:
-                value = combine(sink, address.load(value.dtype, self.lanes, mask), value)
-            address.store(value, mask)
+            _put(sink, self._start(sink.target, line, value.dtype), self._oriented(line, value))
+
+    def _store_first(self, values: Mapping[Sink, Value], count: Value) -> None:
+        """One element at a time, since a masked store is far slower than that on many processors."""
+        spaces = {sink: self.function.stack(f"[{self.lanes} x i64], align 64") for sink in values}
+        for sink, value in values.items():
+            spaces[sink].store(value)
+        with self.function.loop(0, count) as lane:
+            position = self.first + lane
+            for sink, value in values.items():
+                line, dtype = self.lines[sink.offset], value.dtype
+                address = self.pointer(sink.target).at(line.base, dtype).at(position * line.stride, dtype)
+                _put(sink, address, spaces[sink].at(lane, dtype).load(dtype))
 
     def _store_lanes(self, sink: Sink, value: Value) -> None:
         """In order, so that lanes with one address add up, or leave the last value."""
@@ -127,7 +128,9 @@ class Vectors(Scalars):
         for lane, address in enumerate(addresses):
             if lane and self.left is not None and spare is not None:
                 address = (self.left > lane).select(address, spare)
-            new = value.lane(lane)
-            address.store(
-                new if sink.combiner is None or sink.complete else combine(sink, address.load(new.dtype), new)
-            )
+            _put(sink, address, value.lane(lane))
+
+
+def _put(sink: Sink, address: Value, value: Value) -> None:
+    replaces = sink.combiner is None or sink.complete
+    address.store(value if replaces else combine(sink, address.load(value.dtype, value.lanes), value))

@@ -14,6 +14,7 @@ Entry = IntEnum(
     "DESCR NDIM ITEM_BYTES POSITION SHAPE UNIT_AXES FROM_FLOAT LOWEST HIGHEST COPIES TURN VARIABLE IN_PLACE WORDS",
     start=0,
 )
+POOL_JOBS = 8  # the word of the thread pool that counts its jobs
 # The items of the tuple that is the entry point's `self`.
 DESCRIPTOR_ARRAY, FALLBACK, ON_FAILURE = range(3)
 

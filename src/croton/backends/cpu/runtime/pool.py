@@ -9,10 +9,11 @@ from croton.backends.cpu import chunks
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import null, set_word, word
 from croton.backends.cpu.ir import Cell, Function, Module, Value
+from croton.backends.cpu.runtime.layout import POOL_JOBS
 from croton.backends.cpu.runtime.steps import copy_bytes, defining, nanoseconds
 
 # The pool's words. `croton_threads` is the number of threads that a job may use.
-BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS = 0, 1, 8, 9, 16, 17, 24, 40, 56
+BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS = 0, 1, POOL_JOBS, 9, 16, 17, 24, 40, 56
 # A job's words: a task (context, chunk) that is run for each chunk.
 _TASK, _CONTEXT, _CHUNKS, _NEXT, _JOB_WORDS = range(5)
 # A kernel's context.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import StepWriter, null, set_word, word
 from croton.backends.cpu.ir import Cell, Function, Module, Value
-from croton.backends.cpu.runtime.layout import Descriptor
+from croton.backends.cpu.runtime.layout import POOL_JOBS, Descriptor
 
 _MONOTONIC_CLOCK = 6 if sys.platform == "darwin" else 1
 _HUGE_PAGE_BYTES = 1 << 22
@@ -101,7 +101,7 @@ def _define_gil(module: Module) -> None:
 
 
 def _define_run(module: Module) -> None:
-    """(frame, record, counters). With counters, each step adds its ticks and 1 to its own two words."""
+    """(frame, record, counters). With counters, each step adds up its ticks, runs and jobs for the pool."""
     with defining(module, "croton_run", "void", ["ptr", "ptr", "ptr"]) as f:
         frame, first, counters = f.parameters
         record = Cell(first)
@@ -109,13 +109,14 @@ def _define_run(module: Module) -> None:
             for is_plain in sides:
                 before = None if is_plain else Cell(ticks(f))
                 with f.forever() as done:
-                    current = record.get()
+                    current, jobs = record.get(), 0 if is_plain else word(f.symbol("croton_pool"), POOL_JOBS)
                     whole = [frame, current, f.constant(0), f.constant(F.WHOLE)]
                     record.set(f.call(word(current, 0, "ptr"), "ptr", whole))
                     if before is not None:
-                        now, own = ticks(f), counters.at(word(current, 1) * 2, "int64")
+                        now, own = ticks(f), counters.at(word(current, 1) * 3, "int64")
                         set_word(own, 0, word(own, 0) + now - before.get())
                         set_word(own, 1, word(own, 1) + 1)
+                        set_word(own, 2, word(own, 2) + word(f.symbol("croton_pool"), POOL_JOBS) - jobs)
                         before.set(now)
                     with f.when(record.get().eq(null(f))):
                         f.jump(done)

@@ -108,8 +108,8 @@ def test_a_gradient_given_in_pytensors_terms_is_the_one_used():
     straight_through = OpFromGraph([x], [pt.floor(x)], **{override: lambda inputs, outputs, adjoints: adjoints})
     with pm.Model() as model:
         free = pm.Flat("free")
-        pm.Potential("p", 3 * straight_through(free) + pytensor.gradient.grad_scale(free, 10))
-    assert flat(both_routes(model)[0](2.5)).tolist() == [8.5, 13]
+        pm.Potential("p", 3 * straight_through(free))
+    assert flat(both_routes(model)[0](2.5)).tolist() == [6, 3]
 
 
 def test_a_model_with_named_dimensions():

@@ -98,7 +98,9 @@ def test_a_changed_private_class_falls_back_with_a_warning(model, monkeypatch):
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_plain_sample(model, start_method):
+def test_plain_sample(model, start_method, monkeypatch):
+    monkeypatch.setenv("CROTON_FLAGS", f"base_compiledir={croton.config.base_compiledir}")
+    monkeypatch.setenv("PYTENSOR_FLAGS", "cxx=")
     check_posterior(pm.sample(model=model, mp_ctx=start_method, compute_convergence_checks=False, **QUICK))
 
 

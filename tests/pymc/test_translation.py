@@ -59,6 +59,7 @@ DIFFERENTIABLE = {
     ],
     "reductions": lambda: [c.sum((0, 2)), c.max(1), m.min(), m.prod(0), m.var(1), pt.cumsum(m, 1), pt.cumprod(v)],
     "softmax": lambda: [pt.special.softmax(m, 1), pt.special.log_softmax(c, -1), pt.logsumexp(c, (0, 1))],
+    "few components": lambda: [pt.logsumexp(pt.specify_shape(m, (None, 4)) * v - v[:, None] ** 2 + s, -1)],
     "shapes": lambda: [
         c.reshape((-1, v.shape[0])), m.T[None], pt.concatenate([m, v[None]]), pt.stack([s, 2 * s]), pt.tile(v, 2),
         *pt.split(m, [1, 3], n_splits=2, axis=1), pt.specify_shape(m, (4, None)), pt.alloc(v, 2, 4), pt.roll(v, 1),
@@ -76,7 +77,7 @@ DIFFERENTIABLE = {
     "factors": lambda: [la.cholesky(positive(m)), la.cholesky(positive(c), lower=False), la.inv(c), la.det(c)],
     "solves": lambda: [
         la.solve(m, v), la.solve(c, m), la.solve(positive(m), c[0], assume_a="pos"), pt.log(la.det(positive(m))),
-        la.solve_triangular(m, c[:, 0], lower=True, b_ndim=1), la.cho_solve((la.cholesky(positive(m)), True), v),
+        la.solve_triangular(m, c[:, 0], lower=True, b_ndim=1),
         la.slogdet(m)[1], la.block_diag(m, c[0, :2]),
     ],
     "blockwise": lambda: [
@@ -96,6 +97,7 @@ OTHERS = {
     "logic": lambda: [(m > 0).all(0), (m > 0).any(), pt.isnan(pt.log(m)), pt.eye(3, 4, 1), c.shape, c.size],
     "duplicates": lambda: [pt.inc_subtensor(v[k], 1.0, ignore_duplicates=True), pt.fill_diagonal(m, s)],
     "spectra": lambda: [la.eigh(positive(m))[0], la.svd(c, compute_uv=False), la.expm(m)],
+    "solve by a factor": lambda: [la.cho_solve((la.cholesky(positive(m)), True), v)],
     "indices that broadcast when they run": lambda: [m[k[: k[0] - 1], k], pt.take_along_axis(v[None], k[:, None], 1)],
     "nothing": lambda: [v[:0].sum(), m[:0] @ v, pt.logsumexp(m[:0], 1), v, pt.constant([1.5, 2])],
 }

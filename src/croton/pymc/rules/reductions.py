@@ -8,16 +8,22 @@ from typing import Any
 
 from croton import tensor as T
 from croton.graph import leaves
+from croton.graph.origins import attributed_to
+from croton.graph.traverse import toposort
 from croton.ops import scalar, views
+from croton.ops.agreement import MISMATCH
 from croton.ops.branch import ifelse
-from croton.ops.checks import GradientMark
-from croton.ops.elementwise import ScalarFunction, cast
+from croton.ops.checks import GradientMark, require
+from croton.ops.elementwise import Map, ScalarFunction, cast
 from croton.ops.reductions import reduce
+from croton.ops.slices import sliced
 from croton.ops.transpose import insert_axes, pad_left
-from croton.pymc.rules.elementwise import folded, function_for, plain
+from croton.pymc.rules.elementwise import folded, function_for, log_add_exp, plain
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor, several_axes
 from croton.tensor.static import scalars_in
+
+_FEW = 6
 
 
 def _extreme_or(function: ScalarFunction, x: Tensor, axes: Sequence[int], if_empty: Any) -> Tensor:
@@ -75,7 +81,30 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
 @rule("LogSumExp")
 def _log_total(t: Translator, node: Any, x: Tensor) -> Tensor:
     x, axes = _with_axes(node, x)
-    return _log_sum_exp(x, axes) if axes else x
+    count = node.inputs[0].type.shape[-1] if axes == [x.ndim - 1] else None
+    if count is None or not 1 < count <= _FEW or all(x.broadcastable[:-1]):
+        return _log_sum_exp(x, axes) if axes else x
+    # A mixture's few components go side by side in one kernel, whose lanes are then the observations.
+    size, total = leaves.Size(x.ndim - 1)(x), log_add_exp(*[_column(x, k) for k in range(count)])
+    return require(total, scalar.eq(size, count), ValueError, MISMATCH, size, views.as_index(count))
+
+
+def _column(x: Tensor, k: int) -> Tensor:
+    """`x[..., k]`, computed from the same column of the operands that it was mapped from."""
+
+    def operands(y: Tensor) -> Sequence[Tensor]:
+        is_table = y.ndim and not y.broadcastable[-1] and not all(y.broadcastable[:-1])
+        return y.inputs if is_table and type(y.op) is Map else ()
+
+    columns: dict[Tensor, Tensor] = {}
+    for y in toposort([x], operands):
+        with attributed_to(y.origin):
+            if operands(y):
+                columns[y] = y.op(*[columns[z] for z in y.inputs])
+            else:
+                key = [*[slice(None)] * (y.ndim - 1), 0 if y.broadcastable[-1] else k] if y.ndim else []
+                columns[y] = sliced(y, key)
+    return columns[x]
 
 
 @rule("Softmax", "LogSoftmax")

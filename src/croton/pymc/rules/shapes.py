@@ -34,7 +34,7 @@ def _entries(vector: Tensor, length: int) -> list[Tensor]:
 def fixed_axis(node: Any, operands: Sequence[Tensor], position: int) -> tuple[int, list[Tensor]]:
     """An Op's axis and its other operands. Older versions pass the axis as the operand at `position`."""
     rest = list(operands)
-    axis = node.op.axis if hasattr(node.op, "axis") else rest.pop(position).known
+    axis = node.op.axis if hasattr(node.op, "axis") else plain(rest.pop(position)).known
     if axis is None:
         raise Unsupported
     return int(axis), rest

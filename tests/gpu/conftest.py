@@ -47,7 +47,7 @@ def opencl(monkeypatch):
 
 @pytest.fixture
 def cuda_double(monkeypatch):
-    if not shutil.which("g++") or sys.platform != "linux":
+    if not (shutil.which("g++") and sys.platform == "linux") and not os.environ.get("CROTON_TEST_DEVICES"):
         pytest.skip("the test double of CuPy needs Linux and g++")
     monkeypatch.setattr(backend, "_opened", functools.cache(backend._opened.__wrapped__))
     for name, module in cupy_double.modules().items():

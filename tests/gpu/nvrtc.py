@@ -18,6 +18,7 @@ def is_installed():
     return True
 
 
+@functools.lru_cache(4)
 def compile_to_ptx(text):
     from cuda.bindings import nvrtc
 

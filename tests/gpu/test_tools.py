@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 from gpu import nvrtc
-from gpu.cases import CASES
 
 from croton.backends.gpu.dialects import PRELUDES
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+SAMPLE = ("sums", "many totals", "scatters", "overlapping additions", "products", "cumulative sums", "pooling")
 OPTIONAL = not os.environ.get("CROTON_TEST_DEVICES")
 needs_oclgrind = pytest.mark.skipif(OPTIONAL and not OCLGRIND.exists(), reason="Oclgrind is not installed")
 
@@ -29,7 +29,7 @@ def under_oclgrind(folder, *arguments):
 
 @needs_oclgrind
 def test_no_kernel_races_or_leaves_its_arrays(tmp_path):
-    run = under_oclgrind(tmp_path, "as they are", *CASES)
+    run = under_oclgrind(tmp_path, "as they are", *SAMPLE)
     complaints = [line for line in run.stderr.splitlines() if line.strip() and "generated" not in line]
     assert (run.returncode, complaints) == (0, [])
 

@@ -66,7 +66,7 @@ class OpenCL(Device):
         self.has_float64, self.units = _has_float64(device), device.max_compute_units
         self.parameter_bytes, self._largest = device.max_parameter_size, device.max_mem_alloc_size
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        self._options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else []
+        self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         # An immediate allocator fails when it is asked, and not at some later launch.
@@ -150,6 +150,6 @@ class OpenCL(Device):
 
     def export(self, array: DeviceArray) -> Any:
         memory, offset, _ = array.region
-        result = cl.array.Array(self.queue, array.shape, array.dtype, self.pool, data=memory, offset=offset)
+        result = cl.array.Array(self.queue, array.shape, array.dtype, allocator=self.pool, data=memory, offset=offset)
         result.add_event(self.mark())
         return result

@@ -1,4 +1,4 @@
-"""Convolution and the windows of pooling, as loop nests. Each result element gathers its terms, so none needs atomics."""
+"""Convolution and the windows of pooling, as loop nests. Each element gathers its terms, so none needs atomics."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def prepare_fold(source: Source, step: Call) -> Action:
     x, (result,), rank, nest = step.arguments[0], step.results, step.op.rank, _Nest()
     strides = [nest.scalar(stride) for stride in step.arguments[-rank:]]
     window, counts = _sizes(x)[-2 * rank : -rank], _sizes(x)[-rank:]
-    # At most this many windows cover a pixel along an axis: the last that starts at or before it, and those just before.
+    # Along an axis, a pixel can be in the last window that starts at or before it, and in a few before that one.
     backs = nest.over([nest.quotient(size + stride - Poly.of(1), stride) for size, stride in zip(window, strides)])
     index = nest.over(_sizes(result))
     places = [_quotient(pixel, stride) - back for pixel, stride, back in zip(index[-rank:], strides, backs)]

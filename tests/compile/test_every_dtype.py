@@ -18,21 +18,8 @@ def awkward(dtype):
         return np.array([False, True])
     if dtype[0] == "f":
         limits = np.finfo(dtype)
-        sizes = [
-            0,
-            0.1,
-            0.5,
-            1,
-            1.5,
-            2.5,
-            3,
-            7,
-            100.7,
-            1 / limits.eps + 1,
-            limits.smallest_subnormal,
-            limits.max,
-            np.inf,
-        ]
+        sizes = [0, 0.1, 0.5, 1, 1.5, 2.5, 3, 7, 100.7, 1 / limits.eps + 1]
+        sizes += [limits.smallest_subnormal, limits.max, np.inf]
         return np.array([*sizes, *(-size for size in sizes), np.nan, np.nextafter(np.array(0.5, dtype), 0)], dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     return np.array(

@@ -6,6 +6,9 @@ Run `PYTHONPATH=tests python -m fuzzing --help` for long runs, and `PYTHONPATH=t
 import numpy as np
 
 import croton.tensor as T
+import croton.tensor.nlinalg
+import croton.tensor.signal.pool
+import croton.tensor.slinalg  # noqa: F401
 from croton import clone, grad, scan, until
 from croton.ifelse import ifelse
 from fuzzing.data import argument, constant, state

@@ -222,6 +222,23 @@ def product(d):
     return d.let(f"T.dot({x}, {d.shaped(d.one_of((x.axes[-1],), (x.axes[-1], other), (x.axes[-1], other)))})")
 
 
+@form(1.5)
+def routine(d):
+    """Work that is not done by kernels."""
+    x = d.pick(lambda x: x.ndim and x.size < 5_000)
+    options = [f"T.sort({x}, {axis_of(d, x)})", f"T.argsort({x}, {axis_of(d, x)}, 'stable')"]
+    if x.ndim == 2 and x.kind == "f" and max(x.axes[0]) < 70:
+        definite = f"T.dot(T.tanh({x}), T.tanh({x}).T) + T.eye({x}.shape[0], dtype={x.dtype!r})"
+        options += [
+            f"T.slinalg.cholesky({definite})",
+            f"T.slinalg.solve({definite}, {x})",
+            f"T.nlinalg.det({definite})",
+        ]
+    if x.ndim >= 2 and x.kind == "f":
+        options += [f"T.signal.pool.pool_2d({x}, (2, 3), {d.chance(0.5)}, mode={d.one_of('max', 'sum')!r})"]
+    return d.let(d.rng.choice(options))
+
+
 def _bound(d):
     return d.one_of("", "", "", 0, 1, 1, 2, -1, -1, -2, 5, -9, 17) if d.chance(0.85) else f"{small_integer(d, 6)} - 2"
 

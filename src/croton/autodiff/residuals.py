@@ -84,5 +84,5 @@ def _keeps_shape(x: Variable, changing: set[Variable], reshaped: set[Variable]) 
     if isinstance(op, Broadcast | Reshape | Iota):
         return changing.isdisjoint([first] if isinstance(op, Iota) else rest)
     if isinstance(op, External) and op.routine is not None:
-        return changing.isdisjoint(operand for operand in x.inputs if operand.dtype[0] != "f")
+        return changing.isdisjoint(operand for operand in x.inputs if operand.dtype[0] != "f" and not operand.ndim)
     return isinstance(op, _SHAPED_BY_SHAPES)

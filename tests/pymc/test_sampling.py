@@ -159,6 +159,17 @@ def test_a_python_op_samples_and_shows_in_the_profile():
     assert [step.name for step in stats.total().steps if step.where == "Python"] == ["Square"]
 
 
+def test_a_model_with_no_gradient_goes_to_pymcs_samplers(caplog):
+    from pytensor.compile.ops import wrap_py
+
+    bowl = wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda x: np.asarray(-((x - 3) ** 2) / 2))
+    with pm.Model(), caplog.at_level(logging.INFO, "pymc"):
+        pm.Potential("bowl", bowl(pm.Flat("x")))
+        result = croton.pymc.sample(**QUICK | {"cores": 1, "draws": 200, "tune": 50}, compute_convergence_checks=False)
+    assert "has no gradient" in caplog.text
+    assert result.posterior["x"].mean() == pytest.approx(3, abs=0.25)
+
+
 def test_a_model_with_values_that_are_not_real_arrays():
     import pytensor.sparse
 

@@ -99,7 +99,7 @@ OTHERS = {
     "spectra": lambda: [la.eigh(positive(m))[0], la.svd(c, compute_uv=False), la.expm(m)],
     "solve by a factor": lambda: [la.cho_solve((la.cholesky(positive(m)), True), v)],
     "indices that broadcast when they run": lambda: [m[k[: k[0] - 1], k], pt.take_along_axis(v[None], k[:, None], 1)],
-    "nothing": lambda: [v[:0].sum(), m[:0] @ v, pt.logsumexp(m[:0], 1), v, pt.constant([1.5, 2])],
+    "nothing": lambda: [s.sum(0), v[:0].sum(), m[:0] @ v, pt.logsumexp(m[:0], 1), v, pt.constant([1.5, 2])],
 }
 
 

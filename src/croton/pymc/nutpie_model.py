@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from pytensor.gradient import NullTypeGradError
 
 from croton.backends.cpu.ir import Cell, Value
 from croton.backends.cpu.pointer import CFunction, Target
@@ -22,6 +23,10 @@ from croton.pymc.foreign import one_call, python_ops
 
 # nutpie's statuses. It treats each as a divergence.
 _FAILED, _GRADIENT_NOT_FINITE, _DENSITY_NOT_FINITE = 1, 3, 4
+
+
+class Unsuitable(Exception):
+    """nutpie cannot sample a model. The message says why."""
 
 
 def _end_to_end(start: Value, shapes: Sequence[tuple[int, ...]]) -> list[Target]:
@@ -40,9 +45,16 @@ class NutpieModel:
         self, model: Any, start: Callable[[Any], list[Array]], point: list[Array], var_names: Sequence[str] | None
     ) -> None:
         density, self._model, self._start = Density(model, point), model, start
-        outputs, recorded = density.value_and_gradient(), density.recorded(var_names)
+        try:
+            outputs = density.value_and_gradient()
+        except (NotImplementedError, NullTypeGradError) as error:
+            raise Unsuitable("the log-density has no gradient") from error
+        recorded = density.recorded(var_names)
+        in_python = python_ops([*outputs, *recorded.values()])
+        if any(hasattr(op.op, "rng_fn") for op in in_python):
+            raise Unsuitable("the model draws random numbers as it is evaluated")
         self._shapes, self._size = density.shapes, sum(map(math.prod, density.shapes))
-        self._carries_objects = any(op.carries_objects for op in python_ops([*outputs, *recorded.values()]))
+        self._carries_objects = any(op.carries_objects for op in in_python)
         options: dict[str, Any] = {"on_unused_input": "ignore", "device": "cpu", "mode": "FAST_RUN", "profile": False}
         self.logp = function(density.inputs, outputs, name="logp", **options)
         self._expand = function(density.inputs, list(recorded.values()), name="draw", **options)

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from croton.pymc.density import starting_points
 from croton.pymc.linker import MODE
-from croton.pymc.nutpie_model import NutpieModel
+from croton.pymc.nutpie_model import NutpieModel, Unsuitable
 
 _log = logging.getLogger("pymc")
 # Arguments that only PyMC's own samplers honour, with the values that ask for nothing.
@@ -44,27 +44,27 @@ def sample(draws: int = 1000, *, model: Any = None, **options: Any) -> Any:
     if sampler not in (None, "nutpie", "pymc"):
         raise ValueError(f"croton.pymc.sample has the samplers 'nutpie' and 'pymc', not {sampler!r}.")
     with model, pytensor.config.change_flags(mode=MODE):
-        obstacle = _obstacle(model, options)
-        if obstacle and sampler == "nutpie":
-            raise ValueError(f"nutpie cannot sample this, since {obstacle}.")
-        if obstacle or sampler == "pymc":
-            if obstacle and not options.get("quiet"):
-                _log.info(f"Croton is using PyMC's own samplers, not nutpie, since {obstacle}.")
-            return pm.sample(draws, nuts_sampler="pymc", **options)
-        ignored = (*_PYMC_ONLY, *_NO_EFFECT, "backend", "compile_kwargs")
-        return _with_nutpie(model, draws, **{name: value for name, value in options.items() if name not in ignored})
+        try:
+            if sampler != "pymc":
+                _check_suitable(model, options)
+                ignored = (*_PYMC_ONLY, *_NO_EFFECT, "backend", "compile_kwargs")
+                return _with_nutpie(model, draws, **{name: options[name] for name in options if name not in ignored})
+        except Unsuitable as reason:
+            if sampler == "nutpie":
+                raise ValueError(f"nutpie cannot sample this, since {reason}.") from reason
+            if not options.get("quiet"):
+                _log.info(f"Croton is using PyMC's own samplers, not nutpie, since {reason}.")
+        return pm.sample(draws, nuts_sampler="pymc", **options)
 
 
-def _obstacle(model: Any, options: Mapping[str, Any]) -> str | None:
-    """Why nutpie cannot do this, if it cannot."""
+def _check_suitable(model: Any, options: Mapping[str, Any]) -> None:
     if model.discrete_value_vars:
-        return f"{model.discrete_value_vars[0].name} is discrete"
+        raise Unsuitable(f"{model.discrete_value_vars[0].name} is discrete")
     for name, neutral in _PYMC_ONLY.items():
         if options.get(name, neutral) is not neutral and options[name] != neutral:
-            return f"it does not take {name}"
+            raise Unsuitable(f"it does not take {name}")
     if not isinstance(options.get("initvals") or {}, Mapping):
-        return "it does not take initvals for each chain"
-    return None
+        raise Unsuitable("it does not take initvals for each chain")
 
 
 def _with_nutpie(

@@ -36,7 +36,7 @@ def _extreme_or(function: ScalarFunction, x: Tensor, axes: Sequence[int], if_emp
 @rule("CAReduce", "NonZeroDimsCAReduce")
 def _reduce(t: Translator, node: Any, x: Tensor) -> Tensor:
     op, dtype = node.op, node.outputs[0].type.dtype
-    function, axes = function_for(op.scalar_op), several_axes(op.axis, x.ndim)
+    function, axes = function_for(op.scalar_op), several_axes(op.axis if x.ndim else None, x.ndim)
     if function is None or (function in (scalar.and_, scalar.or_) and dtype != "bool"):
         raise Unsupported
     if dtype == "bool":

@@ -1,6 +1,7 @@
 """The names that programs written for Theano use, and what happens to those that Croton lacks."""
 
 import inspect
+import pickle
 from importlib import import_module
 from operator import attrgetter
 
@@ -125,6 +126,16 @@ def test_walking_a_graph():
     assert [str(node.op) for node in graph.io_toposort([x, inner], [out])] == ["exp", "mul", "add"]
     assert out.get_parents() == [out.owner] and out.owner.out is out and out.owner.nin == 2
     assert theano.function([x, y], out).maker.fgraph.toposort()[-1] is out.owner
+
+
+def test_elementwise_functions_are_objects():
+    class Layer:
+        activation = T.tanh
+
+    y = Layer().activation(T.constant(1.0))
+    assert y.eval() == pytest.approx(np.tanh(1)) and y.owner.op == T.tanh != T.exp(y).owner.op
+    for function in (T.tanh, T.abs_, T.true_div, T.switch, T.nnet.sigmoid, T.i0):
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_a_subclass_can_stand_for_an_expression():

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from croton.theano.absent import Unsupported, advice_for, unsupported_part
+from croton.theano.elementwise import as_theano_had_it
 from croton.theano.paths import PATHS
 
 
@@ -59,12 +60,12 @@ def _lacking(path: str, neighbours: Sequence[str]) -> str:
 
 
 def _contents(source: str) -> dict[str, Any]:
-    """The names that one entry of `PATHS` stands for."""
+    """The names that one entry of `PATHS` stands for. Submodules have entries of their own."""
     home, _, listed = source.partition(":")
     module = import_module(f"croton.{home}".rstrip("."))
     pairs = [word.partition("=") for word in listed.split() or module.__all__]
     found = {legacy: getattr(module, own or legacy) for legacy, _, own in pairs}
-    return {name: value for name, value in found.items() if not isinstance(value, ModuleType)}  # those have paths
+    return {name: as_theano_had_it(value) for name, value in found.items() if not isinstance(value, ModuleType)}
 
 
 class _Finder:

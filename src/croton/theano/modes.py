@@ -6,7 +6,6 @@ import functools
 from typing import Any, Self
 
 from croton import compile
-from croton.compile.precision import report_float64
 from croton.config import MODES, config
 from croton.theano import flags
 
@@ -57,9 +56,7 @@ FAST_RUN, FAST_COMPILE = get_mode("FAST_RUN"), get_mode("FAST_COMPILE")
 
 @functools.wraps(compile.function)
 def function(inputs: Any, outputs: Any = None, mode: Any = None, *more: Any, **options: Any) -> compile.Function:
-    compiled = compile.function(inputs, outputs, mode and flags.mode_name(mode), *more, **options)
-    report_float64(compiled._build)
-    return compiled
+    return compile.function(inputs, outputs, mode and flags.mode_name(mode), *more, **options)
 
 
 class In(compile.In):

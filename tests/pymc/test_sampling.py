@@ -15,7 +15,6 @@ import nutpie
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-import scipy.sparse
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
@@ -175,8 +174,8 @@ def test_a_model_with_values_that_are_not_real_arrays():
 
     with pm.Model():
         x = pm.Normal("x", shape=(2, 1))
-        doubled = pytensor.sparse.as_sparse_variable(scipy.sparse.csr_matrix(np.eye(2))) * pytensor.shared(2.0)
-        pm.Deterministic("twice", pytensor.sparse.dot(doubled, x))
+        doubled = pytensor.sparse.csr_from_dense(x) * pt.constant(2.0)
+        pm.Deterministic("twice", pytensor.sparse.dense_from_sparse(doubled))
         posterior = croton.pymc.sample(**QUICK | {"draws": 20, "tune": 20}).posterior
     np.testing.assert_allclose(posterior["twice"], 2 * posterior["x"].values)
 

@@ -152,6 +152,11 @@ def test_other_ops_run_through_perform(python_calls):
     assert python_calls.count("Doubled") == 5
 
 
+def test_an_op_on_constants_runs_once_while_compiling(python_calls):
+    compare([Doubled()(pt.arange(2.0) + 1) * v])
+    assert python_calls == []
+
+
 def test_a_subclass_that_computes_something_else_is_not_taken_for_its_parent():
     class Negated(type(pt.cumsum(v, 0).owner.op)):
         def perform(self, node, inputs, outputs):

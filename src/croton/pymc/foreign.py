@@ -17,8 +17,10 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op as TheirOp
+from pytensor.tensor.random.type import RandomType
 
 from croton.graph import leaves
+from croton.graph.evaluate import evaluate
 from croton.graph.nodes import Node
 from croton.graph.op import Sizes
 from croton.graph.traverse import toposort
@@ -28,6 +30,7 @@ from croton.ops.external import External
 from croton.ops.sizes import as_size
 from croton.tensor.conversion import Tensor
 
+_MOST_FOLDED = 100
 _HANDLE = leaves.SIZE_TYPE
 _DENSE_TYPES = ("TensorType", "ScalarType", "XTensorType")
 
@@ -162,7 +165,48 @@ class Perform(External):
         raise NotImplementedError(f"Only PyTensor knows the derivative of {self}.")
 
 
-def performed(node: Any, operands: Sequence[Any], last_sizes: Sequence[Tensor] | None = None) -> list[Tensor]:
+def fixed_value(x: Tensor) -> Array | None:
+    """The value of a variable that a few Ops make from constants."""
+    pending, budget = [x], _MOST_FOLDED
+    while pending:
+        operand, budget = pending.pop(), budget - 1
+        if not budget or operand.free or (operand.known is None and not (operand.op and operand.op.foldable)):
+            return None
+        pending += operand.inputs
+    try:
+        return np.array(evaluate([x], {})[0], order="C")
+    except Exception:
+        return None  # it raises if and when it runs
+
+
+def _performed_once(node: Any, operands: Sequence[Any]) -> list[Any] | None:
+    """The results of an Op on constants, such as the eigenvalues of a fixed matrix, if it allows being run now."""
+    values = []
+    for variable, x in zip(node.inputs, operands):
+        value = x.value if isinstance(x, Held) else fixed_value(x) if is_numeric(variable) else None
+        if isinstance(variable.type, RandomType) or (value is None and not isinstance(x, Held)):
+            return None
+        values.append(value if isinstance(x, Held) else _decoded(variable, value))  # type: ignore[arg-type]
+    try:
+        if not operands or node.op.destroy_map or not node.op.do_constant_folding(None, node):
+            return None
+        results = _Thunk(node)(values)
+    except Exception:
+        return None
+    return [as_constant(variable, value) for variable, value in zip(node.outputs, results)]
+
+
+def as_constant(variable: Any, value: Any) -> Any:
+    """A value of one of PyTensor's variables as our constant, or Held."""
+    if not is_numeric(variable):
+        return Held(value)
+    type_ = type_for(variable)
+    return leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
+
+
+def performed(node: Any, operands: Sequence[Any], last_sizes: Sequence[Tensor] | None = None) -> list[Any]:
+    if (results := _performed_once(node, operands)) is not None:
+        return results
     held = tuple(x if isinstance(x, Held) else None for x in operands)
     op = Perform(node.op, tuple(x.type for x in node.inputs), held, node, _Thunk(node))
     return list(op.apply([*(x for x in operands if not isinstance(x, Held)), *(last_sizes or ())]))

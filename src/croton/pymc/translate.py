@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.utils import MissingInputError
 
@@ -15,7 +14,7 @@ from croton.graph.origins import Origin, attributed_to, current_origin, is_libra
 from croton.graph.traverse import toposort
 from croton.ops import views
 from croton.ops.elementwise import cast
-from croton.pymc.foreign import Held, is_numeric, performed, type_for
+from croton.pymc.foreign import as_constant, is_numeric, performed, type_for
 from croton.tensor.conversion import Tensor
 
 # (translator, PyTensor's node, *our operands) -> our result or results
@@ -136,11 +135,7 @@ def _fixed(leaf: Any) -> Any:
     """A constant, or the present value of a shared variable that is not among the inputs."""
     if not isinstance(leaf, Constant) and not hasattr(leaf, "get_value"):
         raise MissingInputError(f"The result depends on {leaf}, which was given no value.")
-    value = leaf.data if isinstance(leaf, Constant) else leaf.get_value()
-    if not is_numeric(leaf):
-        return Held(value)
-    type_ = type_for(leaf)
-    return leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
+    return as_constant(leaf, leaf.data if isinstance(leaf, Constant) else leaf.get_value())
 
 
 def _conformed(result: Any, output: Any) -> Any:

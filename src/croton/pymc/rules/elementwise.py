@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from croton.graph import leaves
-from croton.graph.evaluate import evaluate
 from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES
 from croton.ops import linalg, scalar, views
@@ -19,12 +18,13 @@ from croton.ops.elementwise import CAST, ScalarFunction, cast, function_of
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.reductions import reduce
 from croton.ops.transpose import Transpose, pad_left
+from croton.pymc.foreign import fixed_value
 from croton.pymc.translate import Translator, Unsupported, known_name, rule
 from croton.tensor import elementwise as front
 from croton.tensor.conversion import Tensor
 
 _MOST_SELECTIONS = 8
-_EXPENSIVE, _MOST_FOLDED = 20, 100
+_EXPENSIVE = 20
 
 
 def plain(x: Tensor) -> Tensor:
@@ -48,17 +48,8 @@ def _worked_out(x: Tensor) -> Tensor:
     function = function_of(x)
     if function is None or function.cost < _EXPENSIVE or x.ndim == 0:
         return folded(x)
-    pending, budget = list(x.inputs), _MOST_FOLDED
-    while pending:
-        operand, budget = pending.pop(), budget - 1
-        if not budget or operand.free or (operand.known is None and not (operand.op and operand.op.foldable)):
-            return x
-        pending += operand.inputs
-    try:
-        (value,) = evaluate([x], {})
-    except Exception:
-        return x  # it raises if and when it runs
-    return leaves.constant(np.ascontiguousarray(value), None, x.broadcastable)
+    value = fixed_value(x)
+    return x if value is None else leaves.constant(value, None, x.broadcastable)
 
 
 def filled(value: Tensor, *models: Tensor) -> Tensor:

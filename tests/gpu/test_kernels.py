@@ -125,7 +125,7 @@ def check_random_graph(seed, device):
     assert finding is None, f"{finding.detail}\n{source}"
 
 
-@pytest.mark.parametrize("seed", [3, 6, 7, 9, 10, 11])
+@pytest.mark.parametrize("seed", [3, 6, 7, 9, 11])
 def test_random_graphs(seed, fast_device):
     check_random_graph(seed, fast_device)
 

@@ -36,7 +36,7 @@ def test_every_transfer_has_a_direction_a_size_a_line_and_a_reason(device):
         "the argument 'x'": ("to GPU", 3, "x + x.T + w"),
         "the shared variable 'w' was last set on the host": ("to GPU", 1, "x + x.T + w"),
         "cholesky has no device kernel, and runs on the CPU": ("to host", 3, "cholesky("),
-        "a value from the CPU is used on the device": ("to GPU", 3, "factor.sum()"),
+        "cholesky ran on the CPU, and its result is used on the device": ("to GPU", 3, "factor.sum()"),
         "the condition of an ifelse was computed on the device": ("to host", 3, "ifelse("),
         "the results": ("to host", 3, "croton.function("),
     }

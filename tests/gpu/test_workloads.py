@@ -30,7 +30,6 @@ def check_workload(name, device):
     for (x, _), old, new in zip(updates, before, expected[len(outputs) :]):
         assert abs(x.get_value() - new).max() < 1e-2 * abs(new - old).max()
     counts, (launches, uploads) = costs(f, *arguments), COSTS[name]
-    print(counts)
     # A device with more units cuts more sums in two.
     assert counts.launches <= launches * (1 if f._runner.device.units <= 2 else 2)
     assert (counts.uploads, counts.downloads, counts.synchronisations) == (uploads, 1, 1)

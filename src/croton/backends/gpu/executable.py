@@ -121,7 +121,8 @@ class DeviceExecutable:
             self._bind(frame, tensor, value, None)
             if isinstance(tensor.place, Buffer):
                 cell = frame.cells[tensor.place]
-                cell.bring = partial(_upload, value, f"the argument {self._labels[k]}")
+                cell.reason = f"the argument {self._labels[k]}"
+                cell.bring = partial(_upload, value, cell.reason)
                 if 0 < cell.size <= SMALL_BYTES and tensor.place in self._read_by_device:
                     small[k] = cell
         if len(small) > 1:

@@ -29,12 +29,13 @@ SMALL_BYTES = 1 << 16  # up to about this size, a transfer's time is mostly the 
 class Cell:
     """The contents of a buffer: valid in `host`, in `region`, in both, or not yet written."""
 
-    __slots__ = ("bring", "host", "is_output", "region", "size")
+    __slots__ = ("bring", "host", "is_output", "reason", "region", "size")
 
     def __init__(self, size: int = 0, host: Array | None = None, region: Region | None = None) -> None:
         self.size, self.host, self.region = size, host, region
         self.bring: Callable[[Frame], Region] | None = None  # how an input or a constant gets to the device
         self.is_output = False
+        self.reason = "a value from the CPU is used on the device"  # for uploading `host`
 
 
 class Cells(dict[Buffer, Cell]):
@@ -121,7 +122,7 @@ class Frame:
             if cell.bring is not None:
                 cell.region = cell.bring(self)
             elif cell.host is not None:
-                cell.region = self.upload(cell.host, "a value from the CPU is used on the device")
+                cell.region = self.upload(cell.host, cell.reason)
             else:
                 cell.region = (cell.is_output and self.room_in_pack(cell.size)) or self.allocate(cell.size)
         return cell.region

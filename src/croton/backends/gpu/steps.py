@@ -131,7 +131,7 @@ class Steps:
             else:
                 new.host = None
                 frame.copy(frame.region(new), frame.region(old), new.size)
-            new.host = old.host  # nothing writes to an array on the host
+            new.host, new.reason = old.host, old.reason  # nothing writes to an array on the host
 
         return copy_scalar if isinstance(target, Slot) else copy_array
 
@@ -139,7 +139,8 @@ class Steps:
         def run(frame: Frame) -> None:
             new, old = frame.cells[step.target], frame.cells[step.source]
             if new is not old:
-                new.size, new.host, new.region, old.host, old.region = old.size, old.host, old.region, None, None
+                new.size, new.host, new.region, new.reason = old.size, old.host, old.region, old.reason
+                old.host = old.region = None
 
         return run
 
@@ -167,7 +168,7 @@ class Steps:
                 frame.fetch(cells, reason)
             results = self._call_on_host(step, [np.array(frame.host_array(x)) for x in arguments])
             for tensor, result in zip(step.results, results, strict=True):
-                _deliver(frame, tensor, result, step.open_sizes)
+                _deliver(frame, step, tensor, result)
 
         return run
 
@@ -213,9 +214,9 @@ class Steps:
         return run
 
 
-def _deliver(frame: Frame, tensor: P.Tensor, result: Array, open_sizes: Sequence[Slot]) -> None:
+def _deliver(frame: Frame, step: P.Call, tensor: P.Tensor, result: Array) -> None:
     for slot, length in zip(tensor.shape, result.shape, strict=True):
-        if slot in open_sizes:
+        if slot in step.open_sizes:
             frame.set_word(slot, length)
     if (expected := frame.shape(tensor)) != result.shape:
         raise ValueError(f"An Op's result has the shape {result.shape}, where it had promised {expected}.")
@@ -225,6 +226,7 @@ def _deliver(frame: Frame, tensor: P.Tensor, result: Array, open_sizes: Sequence
         cell: Cell = frame.cells[tensor.place]
         # A copy, since the Op may keep what it returns, and change it later.
         cell.size, cell.host, cell.region = result.nbytes, np.array(result, order="C"), None
+        cell.reason = f"{step.op} ran on the CPU, and its result is used on the device"
 
 
 def _without_needless_fills(steps: Sequence[Step]) -> Iterator[tuple[Step, Step]]:

@@ -30,7 +30,7 @@ from croton.ops.external import External
 from croton.ops.sizes import as_size
 from croton.tensor.conversion import Tensor
 
-_MOST_FOLDED = 100
+_MOST_FOLDED = 200
 _HANDLE = leaves.SIZE_TYPE
 _DENSE_TYPES = ("TensorType", "ScalarType", "XTensorType")
 
@@ -167,12 +167,14 @@ class Perform(External):
 
 def fixed_value(x: Tensor) -> Array | None:
     """The value of a variable that a few Ops make from constants."""
-    pending, budget = [x], _MOST_FOLDED
+    pending, seen = [x], {x}
     while pending:
-        operand, budget = pending.pop(), budget - 1
-        if not budget or operand.free or (operand.known is None and not (operand.op and operand.op.foldable)):
+        operand = pending.pop()
+        is_foldable = operand.known is not None or (operand.op and operand.op.foldable and not operand.free)
+        if not is_foldable or len(seen) > _MOST_FOLDED:
             return None
-        pending += operand.inputs
+        pending += [y for y in operand.inputs if y not in seen]
+        seen.update(operand.inputs)
     try:
         return np.array(evaluate([x], {})[0], order="C")
     except Exception:

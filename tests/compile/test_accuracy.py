@@ -52,3 +52,22 @@ def test_the_thread_count_changes_no_bit():
             results.append(f(*arguments))
     for one, *others in zip(*results):
         assert_array_equal(others, [one, one])
+
+
+@pytest.mark.parametrize(
+    ("formula", "point", "value", "slope"),
+    [
+        ("T.log(1 + T.erf(x))", -7, -51.528231093710154, 14.140096),
+        ("T.log(1 - T.erf(x))", 30, -903.9741171106439, -60.033296),
+        ("T.log(0.5 * (1 + T.erf(x)))", -7, -52.2213782742701, None),
+        ("1 - T.erfc(x)", 1e-20, 1.1283791670955125e-20, 1.1283792),
+        ("T.erf(x) - 1", 7, -4.183825607779414e-23, 5.9159630e-22),
+        ("T.log(T.exp(x) + T.exp(2 * x))", 800, 1600, 2),
+        ("T.log(T.exp(x) + T.exp(2 * x))", 0, np.log(2), 1.5),
+    ],
+)
+def test_stable_forms_of_erf_and_of_two_exponentials(formula, point, value, slope):
+    x = T.dscalar()
+    y = eval(formula)
+    assert y.eval({x: point}) == pytest.approx(value, rel=1e-12, abs=0)
+    assert slope is None or T.grad(y, x).eval({x: point}) == pytest.approx(slope, rel=1e-5, abs=0)

@@ -14,6 +14,7 @@ _PATTERNS = [
     "T.sqrt(1 + {0} * {0})", "T.log(T.nnet.softmax({0}))", "T.switch({0} > 0, T.log({0}), 0)",
     "T.log(T.exp({0}).sum())", "1 - T.nnet.sigmoid({0})", "{0} - {0}.mean()", "{0} / (1 + abs({0}).sum())",
     "T.clip({0}, -1, 1)",
+    "T.log(1 + T.erf({0}))", "T.erf({0}) - 1", "1 - T.erfc({0})", "T.log(T.exp({0}) + T.exp(-{0}))",
 ]  # fmt: skip
 _BINARY = ["{} + {}", "{} - {}", "{} * {}"] * 6 + [
     "{} / {}", "{} / (1 + T.sqr({}))", "{} // {}", "{} % {}", "{} ** {}", "T.maximum({}, {})", "T.minimum({}, {})",

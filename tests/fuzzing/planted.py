@@ -44,13 +44,13 @@ def loops_one_too_long():
     indexing.Indexer.__init__ = start
 
 
-# For each, the kind of finding that it must cause, and a seed from which that comes soon.
+# For each, the kind of finding that it must cause, and what a case must say to have a chance of showing it.
 PLANTED = {
-    rule_that_swaps_a_difference: ("values from simplify", 0),
-    slightly_wrong_rule: ("values from simplify", 0),
-    wrong_derivative: ("gradient", 0),
-    sum_that_starts_from_one: ("values from native code", 0),
-    size_check_left_out: ("hidden error from native code", 0),
-    live_ranges_too_short: ("buffer plan", 0),
-    loops_one_too_long: ("crash", 0),
+    rule_that_swaps_a_difference: ("values from simplify", r"= v\d+ - \w+\n"),
+    slightly_wrong_rule: ("values from simplify", r"(?s)float64.*tanh"),
+    wrong_derivative: ("gradient", r"(?s)sin.*slopes"),
+    sum_that_starts_from_one: ("values from native code", r"sum\(\[?0"),
+    size_check_left_out: ("hidden error from native code", ""),
+    live_ranges_too_short: ("buffer plan", r"(?s)scan.*plan"),
+    loops_one_too_long: ("crash", "guarded-end"),
 }

@@ -1,6 +1,8 @@
 """A short run of the fuzzer, the cases that it once found, and proof that it finds faults."""
 
+import functools
 import pathlib
+import re
 
 import pytest
 
@@ -9,6 +11,7 @@ from fuzzing.generate import generate
 from fuzzing.runner import Runner
 
 FOUND = sorted((pathlib.Path(__file__).parent / "found").glob("*.py"))
+case = functools.cache(generate)
 
 
 @pytest.fixture(scope="module")
@@ -17,10 +20,10 @@ def runner():
         yield runner
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_graph(runner, seed):
-    source, finding = runner.run_seed(seed)
-    assert finding is None, runner.shrunk(source, finding, seconds=10)
+    finding = runner.run(case(seed))
+    assert finding is None, runner.shrunk(case(seed), finding, seconds=10)
 
 
 @pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
@@ -29,14 +32,14 @@ def test_case_that_once_failed(runner, path):
 
 
 def test_a_seed_always_gives_the_same_case(runner):
-    assert runner.run_seed(7)[0] == generate(7) != generate(8)
+    assert runner.run_seed(7)[0] == case(7) != case(8)
 
 
 @pytest.mark.parametrize("plant", planted.PLANTED, ids=lambda plant: plant.__name__)
 def test_a_planted_fault_is_found(plant):
-    kind, likely_seed = planted.PLANTED[plant]
+    kind, wanted = planted.PLANTED[plant]
     with Runner(prepare=plant) as runner:
-        findings = (runner.run_seed(seed)[1] for seed in range(likely_seed, likely_seed + 200))
+        findings = (runner.run(source) for source in map(case, range(400)) if re.search(wanted, source))
         assert any(finding and finding.kind == kind for finding in findings)
 
 

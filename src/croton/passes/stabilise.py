@@ -114,7 +114,7 @@ def log_sigmoid(x: Value) -> Any:
 @GRADIENT_RULES(log)
 def log_one_plus(x: Value) -> Any:
     y, sign = _beside(x.inputs[0], 1)
-    return None if y is None else log1p(_signed(y, sign))
+    return None if y is None or function_of(y) is scalar.erf else log1p(_signed(y, sign))
 
 
 @GRADIENT_RULES(log)
@@ -133,10 +133,40 @@ def log1p_of_exponential(x: Value) -> Any:
     return None if z is None else neg(softplus(z))
 
 
+def _erfc_argument(x: Value) -> Any:
+    """y where x is erfc(y), or `1 - erf(y)`, or `1 + erf(-y)`."""
+    term, sign = _beside(x, 1)
+    y = _argument(term, scalar.erf)
+    return _argument(x, scalar.erfc) if y is None else _signed(y, -sign)
+
+
+@_VALUE_RULES(add, sub)
+def complement_of_erf(x: Value) -> Any:
+    """erf and erfc add up to 1, and each keeps its digits where the other is near 1."""
+    for number in (1, -1):
+        term, sign = _beside(x, number)
+        if (y := _argument(term, scalar.erf)) is not None:
+            return _signed(scalar.erfc(_signed(y, -sign * number)), number)
+        if sign == -number and (y := _argument(term, scalar.erfc)) is not None:
+            return _signed(scalar.erf(y), number)
+    return None
+
+
+@GRADIENT_RULES(log)
+def log_add_exp(x: Value) -> Any:
+    terms = x.inputs[0].inputs if function_of(x.inputs[0]) is add else ()
+    exponents = [_argument(term, exp) for term in terms]
+    if not terms or any(y is None or _is_shifted(y) for y in exponents):
+        return None
+    top = scalar.maximum(*exponents)
+    shift = GradientMark("disconnected")(where(scalar.isinf(top), 0, top))
+    return add(log(add(*[exp(sub(y, shift)) for y in exponents])), shift)
+
+
 @GRADIENT_RULES(log)
 def log_erfc(x: Value) -> Any:
     """erfc underflows long before its logarithm does."""
-    if (y := _argument(x.inputs[0], scalar.erfc)) is None:
+    if (y := _erfc_argument(x.inputs[0])) is None:
         return None
     return where(scalar.lt(y, 0.5), log1p(neg(scalar.erf(y))), sub(log(scalar.erfcx(y)), scalar.square(y)))
 

@@ -50,7 +50,8 @@ def test_a_primitive_has_all_its_rules(kind):
         assert not kind.connected(None, [variable()] * 3)
 
 
-DIFFERENTIABLE = [row for row in TABLE.values() if any(row.partials) and row.name not in ("cast", "switch", "zeta")]
+TESTED_ELSEWHERE = ("cast", "switch", "zeta", *scalar.FROM_SCIPY)
+DIFFERENTIABLE = [row for row in TABLE.values() if any(row.partials) and row.name not in TESTED_ELSEWHERE]
 
 
 @pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)

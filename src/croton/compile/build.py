@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import gc
 import hashlib
+import os
 import pickle
 import sys
 import time
@@ -32,20 +33,28 @@ Stage = TypeVar("Stage")
 
 def _hint(variable: Variable) -> tuple[int, ...] | None:
     """A shared variable's shape, each size rounded up to a power of two so that like models share a cache entry."""
-    host = variable.storage.copies[0] if isinstance(variable, SharedVariable) else None
-    return None if host is None else tuple(1 << max(size - 1, 0).bit_length() for size in host.shape)
+    shape = variable.storage.shape if isinstance(variable, SharedVariable) else None
+    return None if shape is None else tuple(1 << max(size - 1, 0).bit_length() for size in shape)
 
 
-@contextmanager
-def _without_collector() -> Iterator[None]:
+class _CollectorPause:
     """Compiling makes many objects and frees few. Scanning them again and again would make its time superlinear."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
+
+    is_on = False
+
+    def __enter__(self) -> None:
+        if gc.isenabled():
+            self.is_on = True
+            gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self.is_on:
             gc.enable()
+            self.is_on = False
+
+
+_without_collector = _CollectorPause()
+os.register_at_fork(after_in_child=_without_collector.__exit__)  # the thread that would end the pause is not there
 
 
 class Build:
@@ -92,7 +101,7 @@ class Build:
                 self.cache_hit = True
                 image: Image = pickle.loads(saved)
                 return image
-        with _without_collector():
+        with _without_collector:
             program = self.program()
             with self.phase("emit"):
                 image, text = assemble(program, jit.host_machine())

@@ -12,6 +12,7 @@ from croton.graph.evaluate import evaluate
 from croton.graph.nodes import Interner, Node
 from croton.graph.traverse import toposort
 from croton.graph.types import Array
+from croton.ops.branch import IfElse
 
 
 def user_error(failure: Failure, build: Build, inputs: Sequence[Array]) -> BaseException:
@@ -25,10 +26,19 @@ def user_error(failure: Failure, build: Build, inputs: Sequence[Array]) -> BaseE
         values = dict(zip(graph.inputs, inputs))
         # Equal checks are made once, so several operations may share this one. Prefer one that fails by itself.
         failing = [x for x in candidates if _known_values((*nodes[x].shape, *nodes[x].needs), values) is False]
-        variable = (failing or candidates)[0]
+        needed = set(toposort(build.signature.results, lambda x: _needed_inputs(x, nodes, values)))
+        variable = min(failing or candidates, key=lambda x: x not in needed)
         operands = [x for x in variable.inputs if x in nodes] if variable not in build.signature.positions else []
         shapes = [(x, _known_values(nodes[x].shape, values) or None) for x in operands]
     return failure.site.error(explain(str(failure), variable, shapes) + context)
+
+
+def _needed_inputs(variable: Any, nodes: dict[Any, Node], values: dict[Node, Array]) -> list[Any]:
+    """Leaves out the untaken side of a branch, where that is easy to tell."""
+    inputs = [x for x in variable.inputs if x in nodes]
+    if type(variable.op) is IfElse and len(inputs) == 3 and (taken := _known_values([nodes[inputs[0]]], values)):
+        del inputs[2 if taken[0] else 1]
+    return inputs
 
 
 def _known_values(scalars: Sequence[Node], values: dict[Node, Array]) -> Any:

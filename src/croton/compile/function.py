@@ -12,6 +12,8 @@ from croton.backends.cpu import jit
 from croton.backends.cpu.assemble import Image
 from croton.compile.arguments import Arguments
 from croton.compile.build import Build
+from croton.compile.copying import copy_function
+from croton.compile.precision import report_float64
 from croton.compile.profiled import attach_profile
 from croton.compile.runners import NativeRunner, ReferenceRunner
 from croton.compile.signature import In, Signature, make_signature
@@ -30,6 +32,7 @@ class Function:
     if TYPE_CHECKING:
         __call__: Callable[..., Any]
 
+    copy = copy_function
     trust_input = False  # accepted for Theano's sake: the checks cost too little to be worth skipping
     profile: Any = None
 
@@ -45,7 +48,8 @@ class Function:
         self.__call__ = call if keys is None else lambda *given, **named: dict(zip(keys, call(*given, **named)))
 
     def __repr__(self) -> str:
-        return f"<croton function {self.name or ''}({', '.join(str(x.variable) for x in self._build.signature.arguments)})>"
+        inputs = ", ".join(str(x.variable) for x in self._build.signature.arguments)
+        return f"<croton function {self.name or ''}({inputs})>"
 
     def __getstate__(self) -> dict[str, Any]:
         image = getattr(self._runner, "image", None)
@@ -64,7 +68,7 @@ class Function:
             raise ValueError(
                 f"This function was pickled in format {state['version']}, by a newer Croton than this one."
             )
-        stamp, code = state["code"] or (None, None)
+        stamp, code = state["code"] or (None, b"")
         image = pickle.loads(code) if stamp == _code_stamp() else None
         Function.__init__(
             self, state["signature"], state["mode"], state["device"], state["name"], Origin(*state["origin"]), image
@@ -120,5 +124,6 @@ def function(
     compiled = Function(signature, mode, device, name, current_origin())
     seconds = compiled._build.seconds
     seconds["graph"] = time.perf_counter() - start - sum(seconds.values())
+    report_float64(compiled._build)
     compiled.profile = attach_profile(compiled, profile)
     return compiled

@@ -92,7 +92,8 @@ def _arguments(inputs: Any, allow_downcast: bool | None) -> list[In]:
     for variable in (x.variable for x in arguments):
         if isinstance(variable, SharedVariable):
             raise TypeError(
-                f"The shared variable {label(variable)} cannot be an input: its own value is used, unless givens replaces it."
+                f"The shared variable {label(variable)} cannot be an input: its own value is used, "
+                "unless givens replaces it."
             )
         if not isinstance(variable, Variable) or variable.known is not None:
             raise TypeError(f"An input must be a symbolic variable such as tensor.vector(), not {variable!r}.")
@@ -196,8 +197,8 @@ def _check_inputs(signature: Signature, used: Mapping[Variable, None], on_unused
     for position, argument in enumerate(signature.arguments):
         if argument.variable not in used and on_unused_input != "ignore":
             message = (
-                f"Input {position}, {label(argument.variable)}, is not used by any output or update. Remove it, or pass "
-                f"on_unused_input='ignore' to the function made at\n{current_origin()}"
+                f"Input {position}, {label(argument.variable)}, is not used by any output or update. Remove it, "
+                f"or pass on_unused_input='ignore' to the function made at\n{current_origin()}"
             )
             if on_unused_input == "raise":
                 raise UnusedInputError(message)

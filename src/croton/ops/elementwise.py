@@ -27,7 +27,7 @@ class ScalarFunction:
     """One row of the table. Calling it promotes dtypes and pads ranks; a Python number takes its neighbour's dtype.
 
     `partials` has an entry for each operand: a function of (adjoint, result, *operands) that gives the operand's
-    adjoint before broadcast axes are summed, or None where that is zero. `cost` is a rough count of vector instructions.
+    adjoint before broadcast axes are summed, or None where that is zero. `cost` is in vector instructions, roughly.
     """
 
     name: str
@@ -120,7 +120,7 @@ class Map(Op):
         if all(x.known is not None for x in inputs):
             try:
                 with np.errstate(all="ignore"):
-                    folded: Node = constant(self.evaluate(*[x.known for x in inputs]))  # type: ignore[misc]
+                    folded: Node = constant(self.evaluate(*[x.known for x in inputs]))  # type: ignore[arg-type]
             except (ArithmeticError, ValueError, IndexError):
                 return None  # it raises if and when it runs
             return folded

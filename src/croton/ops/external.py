@@ -14,9 +14,9 @@ from croton.graph.value import Value
 class External(Op):
     """A routine from whole arrays to whole arrays.
 
-    A subclass defines `result_types`, `compute` and `derivatives`. If a back end has a native form of `routine`, it runs
-    that, and `result_sizes` must give every size and every check. Otherwise `compute` is called back in Python, and a
-    size may be left open.
+    A subclass defines `result_types`, `compute` and `derivatives`. If a back end has a native form of `routine`, it
+    runs that, and `result_sizes` must give every size and every check. Otherwise `compute` is called back in Python,
+    and a size may be left open.
     """
 
     routine: ClassVar[str | None] = None

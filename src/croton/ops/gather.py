@@ -1,7 +1,7 @@
 """Indexing with integer arrays, to read (gather) and to update (scatter).
 
-The index arrays are int64, broadcast together (each has full rank or rank 0), and apply to neighbouring axes from `axis`
-on. Their shape takes those axes' place.
+The index arrays are int64, broadcast together (each has full rank or rank 0), and apply to neighbouring axes from
+`axis` on. Their shape takes those axes' place.
 """
 
 from __future__ import annotations

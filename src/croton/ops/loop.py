@@ -256,7 +256,8 @@ class Loop(Op):
             raise ValueError(f"A loop cannot run {trips} steps.")
         check_same(trips, *(len(values[x.inputs[0]]) for x in parts.elements))
         known = {x: array for x, array in values.items() if self.scope not in x.free}
-        state, rows = [values[initial] for initial in parts.initials], []
+        state = [values[initial] for initial in parts.initials]
+        rows: list[list[Array]] = []
         for t in reversed(range(trips)) if self.reverse else range(trips):
             results = _step(parts, t, state, known)
             for old, new in zip(state + (rows[0] if rows else []), results):

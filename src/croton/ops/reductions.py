@@ -86,7 +86,8 @@ def _product_of_others(x: V, axes: Sequence[int]) -> V:
     length = element_count(shape[: len(axes)])
     rows = reshape(moved, [length, *shape[len(axes) :]], (False, *moved.broadcastable[len(axes) :]))
     others = scalar.mul(running(scalar.mul, rows, exclusive=True), running(scalar.mul, rows, True, exclusive=True))
-    return transpose(reshape(others, shape, moved.broadcastable), [order.index(axis) for axis in range(x.ndim)])
+    result: V = reshape(others, shape, moved.broadcastable)
+    return transpose(result, [order.index(axis) for axis in range(x.ndim)])
 
 
 def running(function: ScalarFunction, x: V, reverse: bool = False, exclusive: bool = False) -> V:

@@ -35,7 +35,8 @@ def factors(size: Node) -> tuple[int, list[Node]]:
 
 
 def product(sizes: Iterable[Node]) -> Node:
-    number, parts = 1, []
+    number = 1
+    parts: list[Node] = []
     for size in sizes:
         coefficient, rest = factors(size)
         number, parts = number * coefficient, parts + rest

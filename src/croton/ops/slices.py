@@ -115,7 +115,7 @@ def _text(cuts: Cuts) -> str:
 
 
 def _pattern(cuts: Cuts, x: Value) -> list[bool]:
-    kept = [(cut, unit) for cut, unit in zip(cuts, x.broadcastable) if len(cut) == 3]
+    kept: list[tuple[Any, bool]] = [(cut, unit) for cut, unit in zip(cuts, x.broadcastable) if len(cut) == 3]
     return [unit and "?" not in cut and cut[2] != 0 and len(range(1)[slice(*cut)]) == 1 for cut, unit in kept]
 
 

@@ -95,7 +95,7 @@ class _Liveness:
 
 
 def live_ranges(block: Sequence[Step], touched: dict[Step, list[Buffer]]) -> dict[Buffer, tuple[int, int]]:
-    """The first and last step that needs each buffer, in `walk` order. What a loop takes from outside lasts through it."""
+    """Each buffer's first and last step, in `walk` order. What a loop takes from outside lasts through it."""
     ranges: dict[Buffer, tuple[int, int]] = {}
     loops: list[tuple[int, int]] = []
     for position, step in enumerate(walk(block)):
@@ -137,7 +137,7 @@ def _written_slots(block: Sequence[Step]) -> set[Any]:
 
 
 def _hoist_reservations(block: list[Step], sizes: dict[Buffer, SizeKey], varying: set[Any] | None) -> list[Step]:
-    """Take from a block the reservations that can be made earlier: before the loop that writes `varying`, or at setup."""
+    """Take out the reservations that can be made earlier: before the loop that writes `varying`, or at setup."""
     hoisted: list[Step] = []
     steps, block[:] = list(block), []
     for step in steps:

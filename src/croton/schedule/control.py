@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from croton.graph.nodes import Node
+from croton.graph.nodes import Node, current_interner
 from croton.ops.agreement import same
 from croton.ops.loop import LoopParts
 from croton.schedule.environment import Environment
@@ -46,6 +46,7 @@ def ensure(scheduler: RegionScheduler, region: Region) -> None:
 
 def loop(scheduler: RegionScheduler, node: Node) -> None:
     outer, parts, results = scheduler.environment, LoopParts.of(node), node.op.results(node.outputs)
+    current_interner().origins = node.origins  # of the checks that carries and outputs keep their shapes
     places, counter = outer.places, parts.scope.counter()
     inner = Environment(places, outer, parts.scope.id)
     counter_slot = inner.found[counter] = places.slot("int64")
@@ -81,6 +82,7 @@ def loop(scheduler: RegionScheduler, node: Node) -> None:
         assert isinstance(step, Reserve)
         step.keep = True
 
+    current_interner().origins = ()
     roots = [*parts.roots, *checks, *(check for row in rows for check in row.checks)]
     body: Any = scheduler.step(inner, roots).run(deliveries, checks, rows)
     body[:] = [*growth, *body, *handovers]

@@ -42,13 +42,16 @@ class SizeFacts:
             self.unite(a, b)
 
     def learn_consequences(self, computed: Sequence[Node]) -> None:
-        """Among computed sizes, one function of equal operands gives equal results, and `a * 8 == b * 8` gives `a == b`."""
+        """One function of equal or constant sizes gives equal or constant ones, and `a * 8 == b * 8` gives `a == b`."""
         for _ in range(2):
             first_with: dict[tuple[object, ...], Node] = {}
             for node in computed:
                 if node.dtype != "int64" or (function := function_of(node)) is None:
                     continue
-                self.unite(node, first_with.setdefault((function, *map(self.find, node.inputs)), node))
+                operands = [self.find(x) for x in node.inputs]
+                self.unite(node, first_with.setdefault((function, *operands), node))
+                if all(x.known is not None for x in operands) and (folded := node.op.fold(*operands)):
+                    self.unite(node, folded)
                 if function is scalar.times and (number := node.inputs[1].known):
                     self.unite(node.inputs[0], first_with.setdefault((self.find(node), int(number)), node.inputs[0]))
 

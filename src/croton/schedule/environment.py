@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from croton.graph.nodes import Node
+from croton.graph.storage import native_layout
 from croton.schedule.domains import SizeFacts
 from croton.schedule.program import Buffer, Operation, Place, Reserve, Role, Slot, Step, Tensor
 
@@ -41,9 +42,7 @@ class Places:
         if node.ndim == 0:
             return self.number(node.known.item(), node.dtype)
         if node not in self._constants:
-            self._constants[node] = Buffer(
-                next(self._numbers), node.dtype, "constant", np.require(node.known, None, "CA")
-            )
+            self._constants[node] = Buffer(next(self._numbers), node.dtype, "constant", native_layout(node.known))
         buffer: Buffer = self._constants[node]
         return buffer
 

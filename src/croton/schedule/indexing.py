@@ -113,7 +113,7 @@ class Indexer:
         return [*index[:start], *loaded, *index[stop:]]
 
     def _unflatten(self, flat: Poly, shape: Sequence[Poly]) -> Index:
-        """Each remainder is written as `flat - quotient * size`, so quotients cancel when the index is flattened again."""
+        """A remainder is written `flat - quotient * size`, so quotients cancel when the index is flattened again."""
         index = []
         for size in reversed(shape[1:]):
             quotient = self._quotient(flat, size)

@@ -1,8 +1,8 @@
 """Placing work by demand: each node goes to the innermost region that runs whenever the node is needed.
 
 A region is the whole (a function, or a loop's step), one side of a branch, or a routine: work that is needed in several
-unrelated regions, and runs when the first of them asks. Views, and bookkeeping that unrelated regions need, have no home;
-each region that reads them works them out for itself.
+unrelated regions, and runs when the first of them asks. Views, and bookkeeping that unrelated regions need, have no
+home; each region that reads them works them out for itself.
 """
 
 from __future__ import annotations

@@ -183,7 +183,7 @@ class Gemm(Step):
 
 @dataclass(eq=False)
 class Call(Step):
-    """An External Op. The results' buffers are reserved before it, except where it must set the slots in `open_sizes`."""
+    """An External Op. Its results are reserved before it, except where it must set the slots in `open_sizes`."""
 
     op: Any
     arguments: list[Tensor]

@@ -122,7 +122,7 @@ class RegionScheduler:
         return self._targets.get(node) or self.environment.places.for_node(node)
 
     def _unknown(self, nodes: Iterable[Node]) -> list[Node]:
-        """What is still to be computed. A routine needs nothing of its callers, so it is run on sight, before all else."""
+        """What is still to be computed. A routine needs nothing of its callers, so it is run on sight, first."""
         found = []
         for node in map(producer, nodes):
             home = self.unit.placement.homes.get(node, self.region)
@@ -182,7 +182,7 @@ class RegionScheduler:
         return self._sources.get(node) or Source(node, True, frozenset())
 
     def _link(self, task: Task, aligned: Iterable[Node], others: Iterable[Node] = ()) -> None:
-        """Make a task wait for what it reads: `aligned` at its own index if the domains agree, and `others` anywhere."""
+        """Make a task wait for what it reads: `aligned` at its own index if domains agree, `others` anywhere."""
         for nodes, may_fuse in ((aligned, True), (others, False)):
             for node in nodes:
                 base, in_order, scalars = self._source(node)
@@ -214,7 +214,7 @@ class RegionScheduler:
         elif kind is IfElse:
             choice = self.unit.placement.choices[node]
             if choice not in self._branches:
-                self._branches[choice] = self._task(None, partial(control.branch, self, choice))
+                self._branches[choice] = self._task(None, lambda: control.branch(self, choice))  # no C frame
                 self._link(self._branches[choice], (), self._choice_needs[choice])
             self._makers[node] = [self._branches[choice]]
         else:

@@ -38,6 +38,8 @@ def unroll(loop: Repeat) -> None:
             runner.run(step)
     except _NotFixed:
         return
+    if runner.edited:
+        return
     if loop.stop is not None:
         runner.export(loop.stop)
     kernel = Kernel([], runner.sinks, runner.checks, [], operations=[x for step in steps for x in step.operations])
@@ -60,14 +62,17 @@ class _SymbolicRun:
         self.handovers: list[Step] = []
         self.arrays: dict[Buffer, list[Expr | None]] = {}
         self.scalars: dict[Slot, Expr] = {}
+        # Arrays of any size that start as a copy of a carry and will replace it. Writes go straight to that carry.
+        self.edited: dict[Buffer, Buffer | None] = {}
 
     def run(self, step: Step) -> None:
         if isinstance(step, Reserve):
-            count = _fixed(math.prod((Poly.of(self._scalar(slot)) for slot in step.factors), start=Poly.of(1)))
-            if count > _MOST_ELEMENTS:
-                raise _NotFixed
-            self.arrays[step.buffer] = [None] * count
-        elif isinstance(step, Fill):
+            count = math.prod((Poly.of(self._scalar(slot)) for slot in step.factors), start=Poly.of(1)).number
+            if count is None or count > _MOST_ELEMENTS:
+                self.edited[step.buffer] = None
+            else:
+                self.arrays[step.buffer] = [None] * count
+        elif isinstance(step, Fill) and step.buffer in self.arrays:
             self.arrays[step.buffer][:] = [self._scalar(step.value)] * len(self.arrays[step.buffer])
         elif isinstance(step, Copy | Move):
             self._copy(step)
@@ -91,8 +96,14 @@ class _SymbolicRun:
                 self.handovers.append(step)
         else:
             assert isinstance(target, Buffer) and isinstance(source, Buffer)
-            for k in range(len(self.arrays[source if isinstance(step, Move) else target])):
-                self._store(target, Poly.of(k), self._load(source, Poly.of(k)))
+            own = source if isinstance(step, Move) else target
+            if own in self.arrays:
+                for k in range(len(self.arrays[own])):
+                    self._store(target, Poly.of(k), self._load(source, Poly.of(k)))
+            elif isinstance(step, Copy) and source not in self.edited and source not in self.edited.values():
+                self.edited[target] = source
+            elif isinstance(step, Copy) or self.edited.pop(source, None) is not target:
+                raise _NotFixed
 
     def _number(self, number: float, dtype: str) -> Expr:
         return self.expressions.make("constant", dtype, (), number)
@@ -103,6 +114,8 @@ class _SymbolicRun:
         return self.scalars.get(slot) or self.expressions.make("read", slot.dtype, (), slot)
 
     def _load(self, buffer: Buffer, offset: Poly) -> Expr:
+        if buffer in self.edited:
+            raise _NotFixed
         if buffer not in self.arrays:
             return self.expressions.make("load", buffer.dtype, [self.expressions.affine(offset)], buffer)
         return self._element(buffer, offset)[1] or self._number(0, buffer.dtype)
@@ -116,6 +129,8 @@ class _SymbolicRun:
     def _store(self, target: Place, offset: Poly, value: Expr) -> None:
         if isinstance(target, Slot):
             self.scalars[target] = value
+        elif target in self.edited:
+            raise _NotFixed
         elif target in self.arrays:
             self.arrays[target][self._element(target, offset)[0]] = value
         else:
@@ -176,6 +191,9 @@ class _SymbolicRun:
             values = self._evaluate(kernel.expressions(), {loop.index: k for loop, k in zip(kernel.loops, point)})
             for sink in kernel.sinks:
                 offset, value = Poly.of(values[sink.offset]), values[sink.value]
+                if isinstance(sink.target, Buffer) and (carry := self.edited.get(sink.target)):
+                    self.sinks.append(Sink(carry, self.expressions.affine(offset), value, sink.combiner))
+                    continue
                 if sink.combiner and sink.complete:
                     start = totals.get((sink, offset)) or self._number(
                         identity_of(sink.combiner, value.dtype), value.dtype

@@ -67,6 +67,7 @@ class Image:
     frame: list[int] = field(default_factory=lambda: [0] * frame.HEADER_WORDS)  # a new frame's words
     constants: dict[int, Array] = field(default_factory=dict)
     owned: list[int] = field(default_factory=list)  # the buffers whose memory the frame owns
+    used_in_commit: set[int] = field(default_factory=set)
     inputs: list[FrameTensor] = field(default_factory=list)
     outputs: list[FrameTensor] = field(default_factory=list)
     updates: dict[int, FrameTensor | None] = field(default_factory=dict)
@@ -83,6 +84,7 @@ def assemble(program: Program, machine: Machine) -> tuple[Image, str]:
     image.inputs, image.outputs = ([assembler.tensor(x) for x in part] for part in (program.inputs, program.outputs))
     image.updates = {position: new and assembler.tensor(new) for position, new in program.updates.items()}
     assembler.write_program(program)
+    image.used_in_commit = {assembler.position(place) for step in program.commit for place in step.places()}
     image.frame += [0] * frame.BUFFER_WORDS  # the thread pool copies a buffer's worth of words from any place
     image.imports = assembler.module.imports()
     return image, assembler.module.text() if any(name.startswith("kernel") for name in image.functions) else ""
@@ -206,7 +208,8 @@ class _Assembler:
     def _write_loop(self, step: Repeat, number: int) -> None:
         """The "iterate" record counts the steps."""
         self.image.steps[number].name = step.name
-        state = [step.trips, step.counter, step.steps_run, int(step.reverse), step.stop or Slot(-1, "bool", False), 0]
+        stop = step.stop or Slot(-1, "bool", False)
+        state: list[Slot | int] = [step.trips, step.counter, step.steps_run, int(step.reverse), stop, 0]
         to_end = self._record("step_begin", number, state)
         self._write_block(step.body, number)
         self._aim(self._record("step_iterate", self._note(StepInfo("iterate", []), number), state), to_end + 1)

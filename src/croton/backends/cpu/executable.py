@@ -75,7 +75,7 @@ class Executable:
             own = weakref.proxy(self)
             self._kept.append(_CALLBACK(lambda frame, number: own._call_python(frame, number)))
             descriptor[Descriptor.CALLBACK] = ctypes.cast(self._kept[-1], ctypes.c_void_p).value
-        weakref.finalize(self, _free_frames, descriptor, image.owned).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _free_frames, descriptor, image.owned).atexit = False
 
     def _address(self, array: Array) -> int:
         self._kept.append(array)
@@ -95,6 +95,7 @@ class Executable:
         words[Entry.DESCR], words[Entry.NDIM], words[Entry.ITEM_BYTES] = id(dtype), tensor.type.ndim, dtype.itemsize
         words[Entry.POSITION], words[Entry.SHAPE] = tensor.position, self._address(np.array(tensor.shape, "int64"))
         words[Entry.UNIT_AXES] = sum(unit << axis for axis, unit in enumerate(tensor.type.broadcastable[:63]))
+        words[Entry.STAYS] = tensor.position in self.image.used_in_commit
         words[Entry.LOWEST] = 1  # above HIGHEST: no Python integer is taken
         return words
 

@@ -2,9 +2,9 @@
 
 Note [Steps are records]
 A running call has a *frame*: an array of 64-bit words with a header, a word for each slot, and three for each buffer.
-A program is a table of *records*: a function's address, the step's number, and arguments, which are mostly positions in
-the frame. A step's function gives the address of the next record, or null at the end or on failure. So the only code that
-is compiled for a program is its distinct kernels, and one small native loop drives every program.
+A program is a table of *records*: a function's address, the step's number, and arguments, which are mostly positions
+in the frame. A step's function gives the address of the next record, or null at the end or on failure. So the only
+code that is compiled for a program is its distinct kernels, and one small native loop drives every program.
 """
 
 from __future__ import annotations

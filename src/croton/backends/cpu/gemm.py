@@ -199,7 +199,7 @@ class _Writer:
         )
 
     def compact(self, p: _Product, row: Value, height: Value) -> _Matrix:
-        """A strip of A. A transposed one that several panels will read is copied, or its rows would evict each other."""
+        """A strip of A. A transposed one that several panels read is copied, or its rows would evict each other."""
         f, dtype, full, strip = row.function, self.dtype, _HEIGHTS[-1], p.a.moved(row, 0, self.dtype)
         start, stride = Cell(strip.start), Cell(strip.col_stride)
         with f.when(strip.row_stride.eq(1) & height.eq(full) & (p.n > 2 * self.panel) & (p.k <= _MAX_DEPTH)):

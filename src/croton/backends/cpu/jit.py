@@ -11,9 +11,24 @@ from typing import Any
 
 from croton.backends.cpu.ir import Machine
 
-# llvmlite has one lock for the process. Holding ours across a fork keeps a child from inheriting that one locked.
+# llvmlite has one lock for the process, which its finalisers take too. A child must not inherit either one locked.
 _LOCK = threading.RLock()
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+_locks_for_fork: list[Any] = [_LOCK]
+_held_for_fork: list[Any] = []
+
+
+def _before_fork() -> None:
+    for lock in _locks_for_fork:
+        lock.acquire()
+        _held_for_fork.append(lock)
+
+
+def _after_fork() -> None:
+    for _ in range(len(_held_for_fork)):
+        _held_for_fork.pop().release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 _library_numbers = itertools.count()
 
 _X86 = "x86_64-unknown-linux-gnu"
@@ -29,6 +44,7 @@ MACHINES = {
 def _llvm() -> Any:
     import llvmlite.binding as llvm
 
+    _locks_for_fork.append(llvm.ffi.lib._lock._lock)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm

@@ -18,8 +18,8 @@ from croton.schedule.expressions import Expr
 from croton.schedule.kernels import identity_of
 from croton.schedule.program import Kernel, Sink
 
-# A float32 sum goes over to float64 after this many terms, which makes it at least as accurate as a pairwise sum.
-_BLOCK = 2048
+# A float32 sum goes over to float64 once each lane has added this many terms.
+_TERMS_PER_LANE = 64
 
 Bound: TypeAlias = Value | int
 Sum: TypeAlias = tuple[Sink, int]  # a sink, and which of the tile's rows it is for (0 if they all share it)
@@ -119,11 +119,12 @@ class _Nest:
                 expr: Line(values.poly(base), values.poly(stride), stride.number, indirect)
                 for expr, (base, stride, indirect) in parts.items()
             }
-        is_short = isinstance(stop, int) and stop <= _BLOCK
+        size = _TERMS_PER_LANE * self.tile.lanes * max(self.tile.unroll, 1)
+        is_short = isinstance(stop, int) and stop <= size
         in_blocks = not is_short and any(map(_sums_in_blocks, self.held))
-        with self.function.loop(start, stop, _BLOCK) if in_blocks else nullcontext() as block:
+        with self.function.loop(start, stop, size) if in_blocks else nullcontext() as block:
             if block is not None:
-                start, stop = block, self.function.intrinsic("smin", block + _BLOCK, stop)
+                start, stop = block, self.function.intrinsic("smin", block + size, stop)
             self._write_run(rows, start, stop)
 
     def _write_run(self, rows: Sequence[Row], start: Bound, stop: Bound) -> None:

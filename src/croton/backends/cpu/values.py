@@ -108,7 +108,7 @@ class Scalars:
         if expr.origins is not None:
             self.writer.failing.append(expr)
         if expr.kind == "check":
-            self.check(~operands[0], Site(*expr.detail, expr.origins or ()), operands[1:])
+            self.check(~operands[0], Site(expr.detail[0], expr.detail[1], expr.origins or ()), operands[1:])
             return operands[0]
         if expr.origins is not None:
             bad, error, message = scalars.failure(expr.detail, *operands)

@@ -78,7 +78,7 @@ class Window:
             if meter.native:
                 profile.cpu_peaks = peaks_of("cpu")
             elif profile.launches:
-                profile.gpu_peaks = peaks_of(meter.runner.executable.device.name)
+                profile.cpu_peaks, profile.gpu_peaks = peaks_of("cpu"), peaks_of(meter.runner.executable.device.name)
         return profile
 
     def trials(self) -> list[Trial]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from croton.profiling.analysis import main_line, seconds_of
+from dataclasses import replace
+
+from croton.profiling.analysis import least_seconds, main_line, seconds_of
 from croton.profiling.findings.finding import Case, Finding, named
 from croton.profiling.foreign import names
 from croton.profiling.record import Kind, Step, Where
@@ -11,6 +13,7 @@ from croton.profiling.words import counted, duration, size
 # Kernels shorter than this are mostly launch. Theano's figures also hold an allocation and a wait for each kernel.
 _SMALL_KERNEL = 20e-6
 _SMALL_FOREIGN_KERNEL = 150e-6
+_SMALL_COPY = 1 << 18  # bytes, up to which a copy's time is mostly the time to start it
 
 
 def _python_ops(case: Case) -> list[Step]:
@@ -69,6 +72,26 @@ def no_blas(case: Case) -> Finding | None:
     )
 
 
+def _break_even(case: Case) -> str:
+    """How much more data would repay the GPU's fixed costs, if both processors ran at their measured peaks."""
+    profile, kernels = case.profile, [step for step in case.work if step.where is Where.GPU]
+    if profile.cpu_peaks is None or profile.gpu_peaks is None or not kernels:
+        return ""
+    on_cpu = sum(max(least_seconds(replace(step, where=Where.CPU), profile) or [0.0]) for step in kernels)
+    growing = sum(max(least_seconds(step, profile) or [0.0]) for step in kernels)
+    growing += seconds_of(step for step in case.transfers if (step.bytes or 0) > _SMALL_COPY * step.calls)
+    if on_cpu <= growing:
+        return " By an estimate from measured peaks, the CPU would be faster at any size."
+    factor = (case.run - growing) / (on_cpu - growing)
+    moved = max((step.bytes or 0) // max(step.calls, 1) for step in kernels)
+    if factor <= 1:
+        return ""
+    return (
+        f" By an estimate from measured peaks, the GPU would start to pay at {factor:,.{int(factor < 10)}f} times "
+        f"this much data, when the largest kernel moves {size(round(factor * moved))}."
+    )
+
+
 def transfers(case: Case) -> Finding | None:
     """Copies between host and device."""
     steps = case.transfers
@@ -92,7 +115,7 @@ def transfers(case: Case) -> Finding | None:
     elif any(step.kind is Kind.BRANCH for step in case.work):
         evidence += " They are likely the conditions of ifelse, which the host has to read."
         change = "Use switch where both sides are cheap: its condition stays on the GPU."
-    title = "Copies between host and GPU are costly"
+    title, evidence = "Copies between host and GPU are costly", evidence + _break_even(case)
     return case.finding(
         "transfers", title, evidence, change, main_line(steps[0]), 0.8 * seconds, "if four copies in five can go"
     )
@@ -104,13 +127,15 @@ def small_gpu_work(case: Case) -> Finding | None:
     kernels = [s for s in case.work if s.where is Where.GPU and s.kind in (Kind.KERNEL, Kind.LIBRARY) and s.calls]
     steps = [step for step in kernels if step.seconds / step.calls < limit]
     seconds, launches = seconds_of(steps), sum(step.calls for step in steps)
+    if launches and case.profile.launches:  # the host's time to start kernels is part of the call's overhead
+        seconds += (case.profile.overhead_seconds or 0.0) * min(launches / case.profile.launches, 1.0)
     if not case.matters(seconds, 0.3):
         return None
     return case.finding(
         "small-gpu-work",
         "The GPU gets too little work at a time",
         f"{counted(launches, 'kernel')} of about {duration(seconds / launches)} each take {case.cost(seconds)}. "
-        "That is little more than it costs to launch one.",
+        f"That is little more than it costs to launch one.{_break_even(case)}",
         "Give each call a larger batch, or run this function on the CPU.",
         main_line(steps[0]),
         0.75 * seconds,

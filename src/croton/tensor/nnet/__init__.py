@@ -9,7 +9,25 @@ from croton.tensor.nnet.classes import confusion_matrix, h_softmax
 from croton.tensor.nnet.losses import binary_crossentropy, categorical_crossentropy, sigmoid_binary_crossentropy
 
 __all__ = [
-    "binary_crossentropy", "categorical_crossentropy", "confusion_matrix", "elu", "h_softmax", "hard_sigmoid",
-    "logsoftmax", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softplus", "softsign",
-    "abstract_conv", "batch_normalization", "bn", "conv2d", "conv2d_transpose", "conv3d", "separable_conv2d",
+    "abstract_conv",
+    "batch_normalization",
+    "binary_crossentropy",
+    "bn",
+    "categorical_crossentropy",
+    "confusion_matrix",
+    "conv2d",
+    "conv2d_transpose",
+    "conv3d",
+    "elu",
+    "h_softmax",
+    "hard_sigmoid",
+    "logsoftmax",
+    "relu",
+    "selu",
+    "separable_conv2d",
+    "sigmoid",
+    "sigmoid_binary_crossentropy",
+    "softmax",
+    "softplus",
+    "softsign",
 ]  # fmt: skip

@@ -121,7 +121,8 @@ def _define_result(module: Module) -> None:
         source, takes_memory = Cell(place), Cell(f.constant(False, "bool"))
         with f.when(ndim > 0):
             source.set(word(place, F.POINTER, "ptr"))
-            takes_memory.set((size.get() >= LARGE_BYTES) & (word(place, F.CAPACITY) <= size.get() * 2))
+            is_snug = word(place, F.CAPACITY) <= size.get() * 2
+            takes_memory.set((size.get() >= LARGE_BYTES) & is_snug & word(entry, Entry.STAYS).eq(0))
         incref(descr)
         data = takes_memory.get().select(source.get(), null(f))
         flags = takes_memory.get().select(f.constant(L.C_CONTIGUOUS | L.ALIGNED | L.WRITEABLE, "int32"), 0)

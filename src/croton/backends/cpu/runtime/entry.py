@@ -59,10 +59,10 @@ def _define_frames(module: Module) -> None:
             f.call("croton_run", "void", [frame.get(), word(descriptor, Descriptor.SETUP, "ptr"), null(f)])
         f.ret(frame.get())
     with defining(module, "croton_give_frame", "void", ["ptr", "ptr"]) as f:
-        descriptor, frame = f.parameters
+        descriptor, finished = f.parameters
         with _locked(descriptor):
-            set_word(frame, F.NEXT_IDLE, word(descriptor, Descriptor.IDLE))
-            set_word(descriptor, Descriptor.IDLE, frame)
+            set_word(finished, F.NEXT_IDLE, word(descriptor, Descriptor.IDLE))
+            set_word(descriptor, Descriptor.IDLE, finished)
 
 
 @contextmanager

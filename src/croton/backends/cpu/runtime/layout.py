@@ -1,17 +1,19 @@
-"""The words of a function's descriptor, which the entry point reads, and the parts of CPython and NumPy that it touches."""
+"""What the entry point reads: the words of a function's descriptor, and parts of CPython's and NumPy's objects."""
 
 from enum import IntEnum
 
 Descriptor = IntEnum(
     "Descriptor",
-    "TEMPLATE FRAME_WORDS IDLE LOCK SETUP MAIN COMMIT ARGUMENT_COUNT INPUT_COUNT INPUTS OUTPUT_COUNT RESULT_COUNT RESULTS "
-    "SINGLE CALLBACK COUNTERS CALLS TICKS WORDS",
+    "TEMPLATE FRAME_WORDS IDLE LOCK SETUP MAIN COMMIT ARGUMENT_COUNT INPUT_COUNT INPUTS OUTPUT_COUNT "
+    "RESULT_COUNT RESULTS SINGLE CALLBACK COUNTERS CALLS TICKS WORDS",
     start=0,
 )
 # One input or result. The results are the outputs, then the updates; an update's VARIABLE is its input's entry.
+# A result whose buffer STAYS is copied, because the commit phase still reads it.
 Entry = IntEnum(
     "Entry",
-    "DESCR NDIM ITEM_BYTES POSITION SHAPE UNIT_AXES FROM_FLOAT LOWEST HIGHEST COPIES TURN VARIABLE IN_PLACE WORDS",
+    "DESCR NDIM ITEM_BYTES POSITION SHAPE UNIT_AXES FROM_FLOAT LOWEST HIGHEST "
+    "COPIES TURN VARIABLE IN_PLACE STAYS WORDS",
     start=0,
 )
 POOL_JOBS = 8  # the word of the thread pool that counts its jobs

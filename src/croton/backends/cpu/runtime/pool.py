@@ -17,8 +17,10 @@ BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS =
 # A job's words: a task (context, chunk) that is run for each chunk.
 _TASK, _CONTEXT, _CHUNKS, _NEXT, _JOB_WORDS = range(5)
 # A kernel's context.
-_FRAME, _RECORD, _ARGUMENT_COUNT, _ROWS, _PRIVATE, _PRIVATE_BYTES, _CONTEXT_WORDS = range(7)
-_MOST_CHUNKS = 64
+_FRAME, _RECORD, _ARGUMENT_COUNT, _ROWS, _PRIVATE, _PRIVATE_BYTES, _CALLER, _CONTEXT_WORDS = range(8)
+# A kernel is cut into up to 2^6 chunks, and into more only to keep each short enough for Ctrl-C to be noticed.
+_USUAL_SHIFT, _MOST_SHIFT, _LONG_CHUNK = 6, 20, 1 << 10
+_MOST_PRIVATE_BYTES = 1 << 26
 _LAST_ROW = F.WHOLE - 1
 _STACK_BYTES = 1 << 14
 _SPIN_NANOSECONDS = 200_000
@@ -137,6 +139,13 @@ def _define_chunk(module: Module) -> None:
             word(context, _RECORD, "ptr"),
             word(context, _ARGUMENT_COUNT),
         )
+        is_caller = f.call("pthread_self", "int64", []).eq(word(context, _CALLER))
+        with f.when(atomic_load(frame, F.FAILED_RECORD).ne(0)):
+            f.ret()
+        with f.when(is_caller), f.when(f.call("croton_poll", "int64", [frame]).ne(0)):
+            atomic("xchg", frame, F.FAILED_RECORD, record.to("int64"))
+            set_word(frame, F.FAILED_SITE, F.INTERRUPTED)
+            f.ret()
         private = word(context, _PRIVATE, "ptr").at(chunk * word(context, _PRIVATE_BYTES))
         own_frame = f.assign("ptr", 1, f"alloca i64, {count * F.BUFFER_WORDS + F.HEADER_WORDS}")
         own_record = f.assign("ptr", 1, f"alloca i64, {count + F.RECORD_HEAD}")
@@ -153,10 +162,10 @@ def _define_chunk(module: Module) -> None:
                 word(entry, chunks.IS_SLOT).ne(0).select(null(f), private.at(offset))
             )
         first, stop = (word(context, _ROWS) * k for k in (chunk, chunk + 1))
-        with f.when(f.call(word(record, 0, "ptr"), "ptr", [own_frame, own_record, first, stop]).eq(null(f))):
-            with f.when(atomic("xchg", frame, F.FAILED_RECORD, record.to("int64")).eq(0)):
-                for field in (F.FAILED_SITE, F.DETAIL, F.DETAIL + 1):
-                    set_word(frame, field, word(own_frame, field))
+        failed = f.call(word(record, 0, "ptr"), "ptr", [own_frame, own_record, first, stop]).eq(null(f))
+        with f.when(failed), f.when(atomic("xchg", frame, F.FAILED_RECORD, record.to("int64")).eq(0)):
+            for field in (F.FAILED_SITE, F.DETAIL, F.DETAIL + 1):
+                set_word(frame, field, word(own_frame, field))
         with _sums(frame, record, count) as (entry, _, _, offset), f.when(word(entry, chunks.IS_SLOT).ne(0)):
             private.at(offset).store(word(own_place(word(entry, chunks.ARGUMENT)), 0))
 
@@ -171,22 +180,23 @@ def _define_in_chunks(module: Module) -> None:
         total, chosen, grain = Cell(f.constant(0)), Cell(f.constant(0)), word(plan, chunks.GRAIN)
         with _sums(frame, record, argument_count) as (_, _, length, offset):
             total.set(offset + _padded(length))
-        size = total.get()
-        with f.when(grain > 0), f.loop(1, _MOST_CHUNKS.bit_length()) as shift:
-            share = elements >> shift
+        size, fewest = total.get(), word(plan, chunks.FEWEST)
+        with f.when(grain > 0), f.loop(1, _MOST_SHIFT + 1) as shift:
+            share, least = elements >> shift, fewest * (shift > _USUAL_SHIFT).select(f.constant(_LONG_CHUNK), 1)
             # Private sums must stay small beside the work that fills them.
-            with f.when((share * 2 >= word(plan, chunks.FEWEST)) & ((rows >> shift) >= grain) & (size * 16 <= share)):
+            is_lean = (size * 16 <= share) & ((size << shift) <= _MOST_PRIVATE_BYTES)
+            with f.when((share * 2 >= least) & ((rows >> shift) >= grain) & is_lean):
                 chosen.set(shift)
         chunk_rows = (((rows - 1) >> chosen.get()) + grain) & -grain
         count = chosen.get().eq(0).select(1, (rows - 1) / f.intrinsic("smax", chunk_rows, 1) + 1)
         private, on_heap = Cell(f.stack(f"[{_STACK_BYTES} x i8], align 64")), size * count > _STACK_BYTES
         with f.when(on_heap & (count > 1)):
             private.set(f.call("malloc", "ptr", [size * count]))
-        is_pointless = size.eq(0) & word(f.symbol("croton_threads"), 0).eq(1)
+        is_pointless = size.eq(0) & word(f.symbol("croton_threads"), 0).eq(1) & (elements < fewest * _LONG_CHUNK)
         with f.when(count.eq(1) | is_pointless | private.get().eq(null(f))):
             f.ret(f.call(word(record, 0, "ptr"), "ptr", [frame, record, f.constant(0), f.constant(_LAST_ROW)]))
-        context = f.stack(f"[{_CONTEXT_WORDS} x i64]")
-        for field, value in enumerate((frame, record, argument_count, chunk_rows, private.get(), size)):
+        context, caller = f.stack(f"[{_CONTEXT_WORDS} x i64]"), f.call("pthread_self", "int64", [])
+        for field, value in enumerate((frame, record, argument_count, chunk_rows, private.get(), size, caller)):
             set_word(context, field, value)
         f.call("croton_parallel", "void", [f.symbol("run_kernel_chunk"), context, count])
         with _sums(frame, record, argument_count) as (entry, target, length, offset):

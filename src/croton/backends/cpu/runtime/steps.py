@@ -134,7 +134,8 @@ def _reserve(step: StepWriter) -> Value:
         factor = step.cell(k + 4).load("int64")
         size.set(size.get() * factor)
         estimate.set(estimate.get() * factor.to("float64"))
-    wanted = (f.intrinsic("fabs", estimate.get()) < _LARGEST_BYTES).select(size.get(), _LARGEST_BYTES)
+    # A negative size is a sum that has wrapped.
+    wanted = ((estimate.get() >= 0) & (estimate.get() < _LARGEST_BYTES)).select(size.get(), _LARGEST_BYTES)
     with (
         f.when(wanted > word(buffer, F.CAPACITY), rare=True),
         f.when(f.call("croton_allocate", "int64", [buffer, wanted, step.argument(2)]).ne(0)),

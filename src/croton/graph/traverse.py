@@ -35,14 +35,14 @@ def rebuild(value: Any, inputs: Sequence[V]) -> Sequence[V]:
     """The results of `value`'s Op on other inputs, with the same origins and names."""
     if (interner := building.interner) is not None:
         before, interner.origins = interner.origins, value.origins
-        results: Sequence[Any] = value.op.apply(inputs)
+        results: Sequence[V] = value.op.apply(inputs)
         interner.origins = before
         return results
     with attributed_to(value.origin):
-        results = value.op.apply(inputs)
-    for old, new in zip(value.outputs, results):
+        variables: Sequence[Any] = value.op.apply(inputs)
+    for old, new in zip(value.outputs, variables):
         new.name = old.name
-    return results
+    return variables
 
 
 def substitute(roots: Sequence[V], replacements: Mapping[V, V], scope: int | None = None) -> list[V]:

@@ -23,14 +23,14 @@ _TINY_PRODUCT = 512  # multiplications, up to which a call to BLAS costs more th
 
 
 def lower(graph: Graph) -> Graph:
-    return _lower_where(graph, lambda node: _is_required(node) or _is_thin_product(node) or _is_column_sum(node))
+    return lower_where(graph, lambda node: is_required(node) or is_thin_product(node) or _is_column_sum(node))
 
 
 def lower_required(graph: Graph) -> Graph:
-    return _lower_where(graph, lambda node: _is_required(node) or _is_column_sum(node))
+    return lower_where(graph, lambda node: is_required(node) or _is_column_sum(node))
 
 
-def _lower_where(graph: Graph, test: Callable[[Node], bool]) -> Graph:
+def lower_where(graph: Graph, test: Callable[[Node], bool]) -> Graph:
     chosen = {node for node in nodes_of(graph) if type(node.op) in _FORMS and test(node)}
 
     def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
@@ -42,11 +42,11 @@ def _lower_where(graph: Graph, test: Callable[[Node], bool]) -> Graph:
     return transform(graph, visit) if chosen else graph
 
 
-def _is_required(node: Node) -> bool:
+def is_required(node: Node) -> bool:
     return type(node.op) is CumulativeSum or (type(node.op) is Dot and not is_float(node))
 
 
-def _is_thin_product(node: Node) -> bool:
+def is_thin_product(node: Node) -> bool:
     if type(node.op) is not Dot:
         return False
     a, b = node.inputs

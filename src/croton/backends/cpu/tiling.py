@@ -45,8 +45,8 @@ def choose_tile(machine: Machine, kernel: Kernel, body: Sequence[Expr], held: Se
         unroll = int(not masks_are_cheap or (count is not None and count % lanes == 0))
     elif _gains_from_rows(kernel):
         rows = 4 if cost <= 8 and len(held) * 4 <= _REGISTERS_FOR_SUMS else 2 if cost <= 12 else 1
-    elif cost <= 16 and len(held) * 2 <= _REGISTERS_FOR_SUMS:
-        # A sum waits on its own last addition, so it gains most from several running at once.
+    elif held and cost <= 16 and len(held) * 2 <= _REGISTERS_FOR_SUMS:
+        # A sum waits on its own last addition, so it gains from several running at once.
         unroll = 4 if cost <= 6 and len(held) == 1 else 2
     while count is not None and unroll > 1 and count % (unroll * lanes) and count < 4 * unroll * lanes:
         unroll //= 2

@@ -65,7 +65,7 @@ def keep_whole(graph: Graph) -> Graph:
 
 def lower_products(graph: Graph) -> Graph:
     """A device sums float32 columns accurately as they are, and may have no float64 to widen them to."""
-    return lower._lower_where(graph, lambda node: lower._is_required(node) or lower._is_thin_product(node))
+    return lower.lower_where(graph, lambda node: lower.is_required(node) or lower.is_thin_product(node))
 
 
 def device_passes(mode: str) -> list[Callable[[Graph], Graph]]:

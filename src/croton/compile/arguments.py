@@ -22,6 +22,7 @@ class Arguments:
         self._inputs, self._function_name = inputs, function_name
         names = [x.name for x in inputs]
         self._by_name = {name: position for position, name in enumerate(names) if names.count(name) == 1}
+        self._names = [name if name in self._by_name and name else "" for name in names]
         self._defaults = {k: self._converted(k, x.value) for k, x in enumerate(inputs) if x.value is not None}
         self.conversions: dict[tuple[str, str], tuple[int, float]] = {}
 
@@ -31,6 +32,13 @@ class Arguments:
 
     def _refuse(self, problem: str) -> TypeError:
         return TypeError(f"{self._function_name} {problem}. It was called at\n{current_origin()}")
+
+    def in_order(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any] | None:
+        """The values by position, unconverted, if there is exactly one for each input."""
+        names = self._names[len(given) :]
+        if len(given) + len(named) != len(self._names) or not all(name in named for name in names):
+            return None
+        return [*given, *[named[name] for name in names]]
 
     def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         count = len(self._inputs)

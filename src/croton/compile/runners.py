@@ -40,6 +40,9 @@ class NativeRunner:
             self._call_if_ready = self.executable.entry_point(lambda *_: _NOT_YET, self._report)
 
     def _convert_and_call(self, /, *given: Any, **named: Any) -> Any:
+        ordered = self.arguments.in_order(given, named) if named else None
+        if ordered is not None and (result := self._call_if_ready(*ordered)) is not _NOT_YET:
+            return result
         arrays = self.arguments.bind(given, named)
         while (result := self._call_if_ready(*arrays)) is _NOT_YET:
             self._ready_shared_values()

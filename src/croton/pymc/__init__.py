@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("pymc") is None:
-    raise ImportError("croton.pymc needs PyMC. Install it with: pip install 'croton[pymc]'")
+    raise ImportError("croton.pymc needs PyMC. Install Croton's extra [pymc], or: pip install pymc nutpie")
 
 import pytensor
 

@@ -22,7 +22,7 @@ def _runtime(family: str) -> Any:
     except ImportError as error:
         raise DeviceError(
             f"The device {family} needs {_EXTRAS[family]}, which could not be imported ({error}). "
-            f"Install it with: pip install 'croton[{family}]'"
+            f"In a clone of Croton, install it with: pip install '.[{family}]'"
         ) from None
 
 

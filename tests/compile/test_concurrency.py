@@ -112,15 +112,7 @@ LONG_LOOPS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "scalar",
-        "vector",
-        "nested",
-        pytest.param("kernel", marks=pytest.mark.xfail(run=False, reason="kernels do not poll")),
-    ],
-)
+@pytest.mark.parametrize("name", LONG_LOOPS)
 def test_ctrl_c_stops_a_loop_that_would_run_for_days(name):
     process = start(f"""
         import signal

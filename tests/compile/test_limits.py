@@ -46,6 +46,11 @@ def test_sizes_that_would_wrap_around_are_refused(name):
     assert f(1, 2).size
 
 
+def test_a_sum_of_sizes_that_wraps_to_a_negative_number_is_refused():
+    with pytest.raises(MemoryError):
+        function([n], T.ones_like(T.concatenate([T.zeros([n])] * 2)))(2**63 - 1)
+
+
 def test_a_reshape_cannot_wrap_around_to_the_right_count():
     v = T.dvector()
     f = function([v, n], v.reshape([n, 4])[-1].sum())

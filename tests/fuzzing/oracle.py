@@ -20,6 +20,7 @@ ERRORS = (ValueError, IndexError, ZeroDivisionError, AssertionError)
 # With these, a small case takes the paths that only large data or long programs otherwise reach.
 LIMITS = {
     "backends.cpu.chunks.LEAST_WORK": 4,
+    "backends.cpu.kernel._TERMS_PER_LANE": 2,
     "backends.cpu.values._MOST_INLINE_COST": 30,
     "schedule.regions._MOST_TASKS": 4,
     "schedule.grouping._MOST_DOMAINS_TRACKED": 2,

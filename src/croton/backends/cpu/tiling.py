@@ -12,6 +12,7 @@ from croton.schedule.expressions import Expr
 from croton.schedule.program import Kernel, Sink
 
 _HEAVY = 40  # instructions: beside this much work a mask costs little, and one body compiles twice as fast as two
+_MOST_DOUBLED = 400
 _REGISTERS_FOR_SUMS = 8
 
 
@@ -41,6 +42,8 @@ def choose_tile(machine: Machine, kernel: Kernel, body: Sequence[Expr], held: Se
     is_regular = all(stride.number in (1, -1) and not indirect.terms for _, stride, indirect in parts)
     rows, unroll = 1, 1
     if not is_regular or cost > _HEAVY:
+        if is_regular and cost <= _MOST_DOUBLED and (count is None or count >= 8 * lanes):
+            lanes *= 2  # a long function is one chain of dependent steps, and two such chains overlap
         masks_are_cheap = machine.has_masked_memory and all(byte_size(load.dtype) >= 4 for load in loads)
         unroll = int(not masks_are_cheap or (count is not None and count % lanes == 0))
     elif _gains_from_rows(kernel):

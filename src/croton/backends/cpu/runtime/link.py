@@ -25,7 +25,10 @@ _EXPORTS = [
         f"croton_{name}"
         for name in ("entry", "run", "take_frame", "give_frame", "allocate", "ticks", "poll", "handler")
     ),
-    *(f"croton_{name}" for name in ("release_gil", "parallel", "in_chunks", "pool", "threads", "epoch")),
+    *(
+        f"croton_{name}"
+        for name in ("release_gil", "parallel", "in_chunks", "pool", "threads", "blas_threads", "epoch")
+    ),
 ]
 _NUMPY_API = {"numpy_array_type": 2, "numpy_copy_array": 85, "numpy_new_array": 94}
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
@@ -113,6 +116,17 @@ def thread_count() -> int:
 
 def _set_threads() -> None:
     ctypes.c_int64.from_address(core()["croton_threads"]).value = thread_count()
+    ctypes.c_void_p.from_address(core()["croton_blas_threads"]).value = None if config.threads else _blas_limit()
+
+
+def _blas_limit() -> int | None:
+    """The address of the function that gives the thread limit of NumPy's BLAS."""
+    numpy_library = ctypes.CDLL(import_module("numpy._core._multiarray_umath").__file__)
+    openblas = [f"{prefix}openblas_get_num_threads{suffix}" for prefix in ("scipy_", "") for suffix in ("64_", "")]
+    found = (
+        getattr(numpy_library, name) for name in (*openblas, "MKL_Get_Max_Threads") if hasattr(numpy_library, name)
+    )
+    return ctypes.cast(next(found, None), ctypes.c_void_p).value  # type: ignore[arg-type]
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from croton.backends.cpu.runtime.steps import copy_bytes, defining, nanoseconds
 # The pool's words. `croton_threads` is the number of threads that a job may use.
 BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS = 0, 1, POOL_JOBS, 9, 16, 17, 24, 40, 56
 # A job's words: a task (context, chunk) that is run for each chunk.
-_TASK, _CONTEXT, _CHUNKS, _NEXT, _JOB_WORDS = range(5)
+_TASK, _CONTEXT, _CHUNKS, _NEXT, _THREADS, _JOB_WORDS = range(6)
 # A kernel's context.
 _FRAME, _RECORD, _ARGUMENT_COUNT, _ROWS, _PRIVATE, _PRIVATE_BYTES, _CALLER, _CONTEXT_WORDS = range(8)
 # A kernel is cut into up to 2^6 chunks, and into more only to keep each short enough for Ctrl-C to be noticed.
@@ -39,6 +39,8 @@ def atomic(operation: str, base: Value, index: int, value: Value | int) -> Value
 def define_pool(module: Module) -> None:
     module.define_data("croton_pool", f"global [{POOL_WORDS} x i64] zeroinitializer, align 64")
     module.define_data("croton_threads", "global i64 1")
+    # If set, a function that gives BLAS's limit on threads, which threadpoolctl may lower at any time.
+    module.define_data("croton_blas_threads", "global ptr null")
     with defining(module, "take_chunks", "void", ["ptr"]) as f, f.forever() as done:
         (job,) = f.parameters
         chunk = atomic("add", job, _NEXT, 1)
@@ -73,7 +75,7 @@ def _define_worker(module: Module) -> None:
             seen.set(atomic_load(pool, GENERATION))
             atomic("add", pool, INSIDE, 1)
             job = atomic_load(pool, JOB)
-            with f.when(job.ne(0) & (rank < word(f.symbol("croton_threads"), 0))):
+            with f.when(job.ne(0)), f.when(rank < word(job.to("ptr"), _THREADS)):
                 f.call("take_chunks", "void", [job.to("ptr")])
             atomic("add", pool, INSIDE, -1)
 
@@ -84,7 +86,11 @@ def _define_parallel(module: Module) -> None:
         pool, job = f.symbol("croton_pool"), f.stack(f"[{_JOB_WORDS} x i64]")
         for field, value in enumerate((*f.parameters, f.constant(0))):
             set_word(job, field, value)
-        threads = word(f.symbol("croton_threads"), 0)
+        limit, ask_blas = Cell(word(f.symbol("croton_threads"), 0)), word(f.symbol("croton_blas_threads"), 0, "ptr")
+        with f.when(ask_blas.ne(null(f))):
+            limit.set(f.intrinsic("smin", limit.get(), f.call(ask_blas, "int32", []).to("int64")))
+        threads = limit.get()
+        set_word(job, _THREADS, threads)
         with f.when((threads > 1) & (f.parameters[2] > 1)), f.when(atomic("xchg", pool, BUSY, 1).eq(0)):
             with f.when(word(pool, STARTED).eq(0)):
                 f.call("pthread_mutex_init", "int32", [pool.at(MUTEX, "int64"), null(f)])

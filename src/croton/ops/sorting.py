@@ -15,7 +15,14 @@ from croton.graph.value import Value
 from croton.ops.external import External
 
 
-class _Positions(External):
+class _Integers(External):
+    """Its results are positions and counts, which a small change of its operands leaves as they are."""
+
+    def derivatives(self, adjoints: Sequence[Any], positions: Sequence[int], outputs: Sequence[Any]) -> list[Any]:
+        return [None] * len(positions)
+
+
+class _Positions(_Integers):
     """Its result is an int64 for each element of its last operand."""
 
     def result_type(self, *inputs: Value) -> TensorType:
@@ -57,7 +64,7 @@ class SearchSorted(_Positions):
 
 
 @dataclass(frozen=True)
-class Unique(External):
+class Unique(_Integers):
     """Of the distinct rows, ascending: where each first occurs, which each row is, and how often each occurs."""
 
     def __str__(self) -> str:

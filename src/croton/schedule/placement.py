@@ -98,12 +98,10 @@ class Placement:
     def captured(self, choice: Choice, region: Region) -> list[Node]:
         """The nodes of a region that the sides of one of its branches may read."""
 
-        def needs(node: Node) -> Sequence[Node]:
-            home = self.homes.get(node)
-            return () if home is not None and home.depth <= region.depth and not home.callers else self._needs[node]
-
         def children(node: Node) -> Sequence[Node]:
-            return () if self.homes.get(node) is region else needs(node)
+            home = self.homes.get(node)
+            is_outside = home is region or (home is not None and home.depth <= region.depth and not home.callers)
+            return () if is_outside else self._needs[node]
 
         sides = self._unknown(side for node in choice.nodes for side in node.inputs[1:])
         return [node for node in toposort(sides, children) if self.homes.get(node) is region]

@@ -1,5 +1,8 @@
 """Croton: symbolic tensors, differentiated and compiled to native code."""
 
+from importlib import import_module
+from types import ModuleType
+
 from croton import extending, gradient, ifelse, printing, tensor
 from croton.cloning import clone
 from croton.compile import In, Out, function
@@ -21,3 +24,9 @@ __all__ = [
 for _name in ("grad", "jacobian", "hessian", "Rop", "Lop", "verify_grad"):
     setattr(tensor, _name, getattr(gradient, _name))
     tensor.__all__.append(_name)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "profiling":
+        return import_module("croton.profiling")
+    raise AttributeError(f"module 'croton' has no attribute {name!r}")

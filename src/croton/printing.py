@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from croton.compile import Function
-from croton.compile.build import Build
 from croton.drawing import pydotprint
 from croton.extending import Op
 from croton.graph.leaves import Size
@@ -83,6 +82,8 @@ def debugprint(
     if ids not in ("CHAR", "int", "id", ""):
         raise ValueError(f"ids must be 'CHAR', 'int', 'id' or '', not {ids!r}.")
     if isinstance(obj, Function):
+        from croton.compile.build import Build
+
         text = f"{Build(obj._build.signature, obj._build.mode).program()}\n"
     else:
         text = "".join(_tree(_roots(obj), depth, print_type, ids, stop_on_name))

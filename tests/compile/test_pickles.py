@@ -53,8 +53,9 @@ def test_every_format_still_loads(number):
 
 @pytest.mark.parametrize("make", [T.dvector, lambda: shared(1.0), lambda: function([], shared(1.0))])
 def test_a_newer_format_is_refused(make, monkeypatch):
+    made = make()  # before the format changes, or the cache would keep an entry in that format
     monkeypatch.setattr(types, "PICKLE_FORMAT", 99)
-    data = pickle.dumps(make())
+    data = pickle.dumps(made)
     monkeypatch.undo()
     with pytest.raises(ValueError, match="format 99, by a newer Croton"):
         pickle.loads(data)

@@ -7,19 +7,17 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from croton.backends import store
-from croton.backends.cpu import jit
-from croton.backends.cpu.assemble import Image
 from croton.compile.arguments import Arguments
-from croton.compile.build import Build
 from croton.compile.copying import copy_function
-from croton.compile.precision import report_float64
-from croton.compile.profiled import attach_profile
-from croton.compile.runners import NativeRunner, ReferenceRunner
 from croton.compile.signature import In, Signature, make_signature
 from croton.config import FLAGS, MODES, config
 from croton.graph.origins import Origin, current_origin
 from croton.graph.variables import Variable
+
+# The compiler itself is imported by the first function that is made, which halves the time of `import croton`.
+if TYPE_CHECKING:
+    from croton.backends.cpu.assemble import Image
+    from croton.compile.build import Build
 
 _PICKLE_VERSION = 1
 
@@ -40,6 +38,8 @@ class Function:
         self, signature: Signature, mode: str, device: str, name: str | None, origin: Origin, image: Image | None = None
     ) -> None:
         """Internal: use `function`."""
+        from croton.compile.build import Build
+
         self.name, self._device, self._origin = name, device, origin
         self._build = build = Build(signature, mode)
         arguments = Arguments(signature.arguments, f"The function {name!r}" if name else "The function")
@@ -64,6 +64,8 @@ class Function:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        from croton.compile.profiled import attach_profile
+
         if state["version"] > _PICKLE_VERSION:
             raise ValueError(
                 f"This function was pickled in format {state['version']}, by a newer Croton than this one."
@@ -77,6 +79,8 @@ class Function:
 
 
 def _runner_for(build: Build, arguments: Arguments, device: str, image: Image | None) -> Any:
+    from croton.compile.runners import NativeRunner, ReferenceRunner
+
     if build.mode == "REFERENCE":
         return ReferenceRunner(build, arguments)
     if build.mode in ("NanGuardMode", "DebugMode"):
@@ -91,6 +95,9 @@ def _runner_for(build: Build, arguments: Arguments, device: str, image: Image | 
 
 
 def _code_stamp() -> str:
+    from croton.backends import store
+    from croton.backends.cpu import jit
+
     return f"{store.build_fingerprint()} {jit.host_machine()}"
 
 
@@ -115,6 +122,9 @@ def function(
     `updates` gives shared variables new values after each call, all at once. `givens` replaces variables first.
     `mode` is "FAST_RUN", "FAST_COMPILE" (few passes), or "REFERENCE" (NumPy, no passes).
     """
+    from croton.compile.precision import report_float64
+    from croton.compile.profiled import attach_profile
+
     start, mode = time.perf_counter(), config.mode if mode is None else str(mode)
     if mode not in MODES:
         raise ValueError(f"There is no mode {mode!r}. Choose one of {', '.join(MODES)}.")

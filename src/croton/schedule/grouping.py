@@ -22,7 +22,6 @@ class Task:
 
     domain: Domain | None
     emit: Callable[..., Any]
-    cost: int = 1
     movable: bool = False  # it only yields a value, and has no sink of its own
     beside: list[Task] = field(default_factory=list)  # read at the same index, so they may be in the same kernel
     after: list[Task] = field(default_factory=list)  # must have finished

@@ -13,6 +13,7 @@ from croton.schedule.program import Kernel, Sink
 
 _HEAVY = 40  # instructions: beside this much work a mask costs little, and one body compiles twice as fast as two
 _MOST_DOUBLED = 400
+_LONG = 1024  # iterations, from which even a heavy loop repays a second body
 _REGISTERS_FOR_SUMS = 8
 
 
@@ -45,7 +46,7 @@ def choose_tile(machine: Machine, kernel: Kernel, body: Sequence[Expr], held: Se
         if is_regular and cost <= _MOST_DOUBLED and (count is None or count >= 8 * lanes):
             lanes *= 2  # a long function is one chain of dependent steps, and two such chains overlap
         masks_are_cheap = machine.has_masked_memory and all(byte_size(load.dtype) >= 4 for load in loads)
-        unroll = int(not masks_are_cheap or (count is not None and count % lanes == 0))
+        unroll = int(not masks_are_cheap or (count is not None and (count % lanes == 0 or count > _LONG)))
     elif _gains_from_rows(kernel):
         rows = 4 if cost <= 8 and len(held) * 4 <= _REGISTERS_FOR_SUMS else 2 if cost <= 12 else 1
     elif held and cost <= 16 and len(held) * 2 <= _REGISTERS_FOR_SUMS:

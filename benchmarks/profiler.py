@@ -75,7 +75,7 @@ def python_op():
 
 
 def scan_dominates():
-    weights, batch = croton.shared(rng.normal(size=(24, 24)) / 24), rng.normal(size=(200, 32, 24))
+    weights, batch = croton.shared(rng.normal(size=(10, 10)) / 10), rng.normal(size=(200, 32, 10))
 
     def compiled(inputs):
         start = T.zeros_like(inputs[0])

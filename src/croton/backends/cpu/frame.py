@@ -74,11 +74,9 @@ class StepWriter:
         return self.address(place).load("ptr") if isinstance(place, Buffer) else self.address(place)
 
     def stop(self, site: int, details: Sequence[Value] = ()) -> None:
-        set_word(self.frame, FAILED_RECORD, self.record)
-        set_word(self.frame, FAILED_SITE, site)
-        for index, detail in enumerate(details):
-            set_word(self.frame, DETAIL + index, detail.to("int64"))
-        self.function.ret(null(self.function))
+        f, padding = self.function, [self.function.constant(0)] * (2 - len(details))
+        numbers = [f.constant(site), *(detail.to("int64") for detail in details), *padding]
+        f.ret(f.call("croton_fail", "ptr", [self.frame, self.record, *numbers]))
 
     def fail(self, site: Site, details: Sequence[Value] = ()) -> None:
         self.sites.append(site)

@@ -27,7 +27,7 @@ _EXPORTS = [
     ),
     *(
         f"croton_{name}"
-        for name in ("release_gil", "parallel", "in_chunks", "pool", "threads", "blas_threads", "epoch")
+        for name in ("fail", "release_gil", "parallel", "in_chunks", "pool", "threads", "blas_threads", "epoch")
     ),
 ]
 _NUMPY_API = {"numpy_array_type": 2, "numpy_copy_array": 85, "numpy_new_array": 94}

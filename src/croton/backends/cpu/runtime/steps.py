@@ -47,6 +47,11 @@ def define_steps(module: Module) -> None:
         writer = StepWriter(module)
         writer.function.ret(write(writer))
         module.define("step" + write.__name__, writer.function)
+    # (frame, record, site, two details) -> null. Out of line, a check costs a kernel less time to compile.
+    with defining(module, "croton_fail", "ptr", ["ptr", "ptr", "int64", "int64", "int64"]) as f:
+        for field, value in zip((F.FAILED_RECORD, F.FAILED_SITE, F.DETAIL, F.DETAIL + 1), f.parameters[1:]):
+            set_word(f.parameters[0], field, value)
+        f.ret(null(f))
     with defining(module, "croton_ticks", "int64", []) as f:
         f.ret(ticks(f))
 

@@ -56,7 +56,7 @@ class _Decomposition(MatrixRoutine):
     def _of_finite(self, function: Callable[[Array], Any], a: Array) -> list[Array]:
         if self.needs_square:
             check_square(a)
-        finite = np.isfinite(a).all((-2, -1), keepdims=True)
+        finite: Any = np.isfinite(a).all((-2, -1), keepdims=True)
         parts = function(np.where(finite, a, 0))
         return [np.where(finite if x.ndim == a.ndim else finite[..., 0], x.real, np.nan) for x in parts]
 

@@ -7,11 +7,25 @@ import numpy as np
 
 import croton.tensor as T
 import croton.tensor.nlinalg
+import croton.tensor.signal.conv
 import croton.tensor.signal.pool
 import croton.tensor.slinalg  # noqa: F401
-from croton import clone, grad, scan, until
+from croton import OpFromGraph, clone, grad, scan, until
 from croton.ifelse import ifelse
 from fuzzing.data import argument, constant, state
 from fuzzing.oracle import check
 
-__all__ = ["T", "argument", "check", "clone", "constant", "grad", "ifelse", "np", "scan", "state", "until"]
+__all__ = [
+    "OpFromGraph",
+    "T",
+    "argument",
+    "check",
+    "clone",
+    "constant",
+    "grad",
+    "ifelse",
+    "np",
+    "scan",
+    "state",
+    "until",
+]

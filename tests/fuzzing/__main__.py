@@ -29,6 +29,8 @@ def main():
                 break
             source, finding = runner.run_seed(seed)
             count += 1
+            if count % 1000 == 0:
+                print(f"{count} graphs", flush=True)
             if finding:
                 kinds[finding.kind] += 1
                 script = runner.shrunk(source, finding, 10 if kinds[finding.kind] <= options.each else 0)

@@ -57,7 +57,7 @@ class Draft:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.calls = rng.choice([2, 3, 3])
-        self.is_large = rng.random() < 0.1
+        self.is_large = rng.random() < 0.06
         self.is_smooth = rng.random() < 0.3  # float64 and ordinary numbers, so that finite differences apply
         self.dtypes = ["float64"] if self.is_smooth else rng.choice(
             [["float64"], ["float32"], ["float32", "float64"], ["float64", "float32", "int64", "bool"], DTYPES, DTYPES]

@@ -15,6 +15,7 @@ from croton.graph.variables import SharedVariable
 from croton.ops.reductions import Reduce
 from fuzzing.data import laid_out
 from fuzzing.plans import verify_plan
+from fuzzing.rules import rule_checker
 
 ERRORS = (ValueError, IndexError, ZeroDivisionError, AssertionError)
 # With these, a small case takes the paths that only large data or long programs otherwise reach.
@@ -44,7 +45,8 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
     """Compile, and make each call that the leaves describe.
 
     `slopes` has (cost, leaf, gradient) triples to try against finite differences. `extras` may name "threads" (one
-    thread and two give the same bits), "cached", "pickled", "plan" (verify the buffer plan) and "tight" (see `LIMITS`).
+    thread and two give the same bits), "cached", "pickled", "plan" (verify the buffer plan), "rules" (check each
+    rewrite alone) and "tight" (see `LIMITS`).
     """
     with contextlib.ExitStack() as stack:
         for name, limit in LIMITS.items() if "tight" in extras else ():
@@ -64,7 +66,7 @@ def _check(outputs, updates, slopes, mode, extras):
         raise Fault("buffer plan", problem)
     if "pickled" in extras and not updates:
         f, inputs, leaves, slopes = pickle.loads(pickle.dumps((f, inputs, leaves, slopes)))
-    earlier = []
+    earlier, first_wrong_rule = [], rule_checker(f._build) if "rules" in extras else lambda _: None
     for call in range(len(leaves[0].recipe.shapes) if leaves else 1):
         values = {x: x.recipe.value(call) for x in leaves}
         for x in leaves:
@@ -76,6 +78,8 @@ def _check(outputs, updates, slopes, mode, extras):
                 if x.recipe.alias in arrays and arrays[x.recipe.alias].shape == arrays[x].shape:
                     arrays[x] = arrays[x.recipe.alias]
             values = {x: array.copy() for x, array in arrays.items()}
+            if found := first_wrong_rule([values[x] for x in f._build.signature.inputs]):
+                raise Fault(f"rule {found[0]}", f"in call {call}.{turn}, its result {found[1]}")
             got = _checked_call(f, inputs, arrays, values, f"call {call}.{turn}", "threads" in extras)
             if not isinstance(got, Exception):
                 for (cost, leaf, _), gradient in zip(slopes, got[len(outputs) - len(slopes) :]):
@@ -151,17 +155,20 @@ def _check_slope(cost, leaf, gradient, values):
         raise Fault("gradient's shape", f"{gradient.shape} for {values[leaf].shape}")
     direction = np.random.default_rng(0).normal(size=gradient.shape)
 
-    def at(step):
-        with watched_by(_refuse_rough):
+    claimed = float((gradient * direction).sum())
+
+    def at(step, watcher=_refuse_rough):
+        with watched_by(watcher):
             return float(evaluate([cost], values | {leaf: np.asarray(values[leaf] + step * direction)})[0])
 
     try:
+        # The chain rule gives no number where an infinite slope meets a zero one. Most others pass the quick test.
+        if not np.isfinite(claimed) or np.isclose(claimed, (at(1e-6, None) - at(-1e-6, None)) / 2e-6, 1e-4, 1e-6):
+            return
         middle = at(0)
         slopes = [(at(step) - middle) / step for step in (1e-6, -1e-6, 1e-7, -1e-7)]
     except (_NotSmooth, *ERRORS):
         return
     slope, tolerance = (slopes[0] + slopes[1]) / 2, 1e-4 * abs(slopes[0]) + 1e-6 * (1 + abs(middle))
-    claimed = float((gradient * direction).sum())
-    # The chain rule itself gives no number where an infinite slope meets a zero one.
-    if np.ptp(slopes) < tolerance and np.isfinite(claimed) and abs(claimed - slope) > 20 * tolerance:
+    if np.ptp(slopes) < tolerance and abs(claimed - slope) > 20 * tolerance:
         raise Fault("gradient", f"its slope is {claimed} where finite differences give {slope}")

@@ -1,6 +1,7 @@
 """Running cases in another process, so that a crash or a hang is one more finding."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -68,6 +69,7 @@ def generate_code_for(machine=None, level=None):
 def _serve(connection, flags, prepare):
     # The C library now fills fresh and freed memory with a pattern, so that reading either gives wrong numbers.
     ctypes.CDLL(None).mallopt(_PERTURB, 0xAB)
+    gc.freeze()
     with croton.config.change_flags(flags):
         if prepare:
             prepare()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from croton.graph.evaluate import watched_by
+from croton.graph.traverse import toposort
 from croton.graph.types import Array
 from croton.graph.value import Value
 from croton.ops.elementwise import CAST, function_of
@@ -147,7 +148,7 @@ class _Disturber:
         if name == "mul":
             logs = np.log(abs(operands[0]))
             return edge | (np.where(np.isfinite(logs), abs(logs), 0).sum(value.op.axes) > np.log(limits.max))
-        skips_zeros = isinstance(value.op, Dot) and any(x.known is not None for x in value.inputs)
+        skips_zeros = isinstance(value.op, Dot) and any(map(_is_constant, value.inputs))
         if self.rewritten and (skips_zeros or any(np.isinf(x).any() for x in operands)):
             return edge | ~np.isfinite(size)
         return edge
@@ -157,6 +158,10 @@ class _Disturber:
             return result
         choices = [-3, 0, 1, 100] + ([np.nan, np.inf, -1e30] if result.dtype.kind == "f" else [])
         return np.where(mask, self.random.choice(choices, result.shape).astype(result.dtype), result)
+
+
+def _is_constant(value: Value) -> bool:
+    return all(x.known is not None for x in toposort([value]) if not x.inputs)
 
 
 def _rounding_scale(value: Value, name: str, result: Array, operands: Sequence[Array]) -> Any:

@@ -1,0 +1,75 @@
+"""Each rewrite checked alone: what one rule makes of one node must equal that node, whatever other rules do later."""
+
+import contextlib
+from collections import Counter
+from functools import partial, wraps
+from unittest import mock
+
+from croton.compile.checking.rounding import difference, outcome_of
+from croton.graph.evaluate import evaluate
+from croton.graph.nodes import Interner
+from croton.passes import driver, lower, pipeline
+from croton.passes.simplify import RULES as SIMPLER_FORMS
+from croton.passes.stabilise import RULES as STABLE_FORMS
+
+_LOOP_PASSES = ("merge_loops", "read_last_values", "prune_loops", "split_loops")
+_TABLES = (*SIMPLER_FORMS.by_root.values(), *STABLE_FORMS.by_root.values(), lower._FORMS.values())
+NAMES = sorted({rule.__name__ for table in _TABLES for rule in table} | set(_LOOP_PASSES))
+checked = Counter()  # by name, how many rewrites this process has compared
+
+
+def _rewrites(build):
+    """The graph's inputs, and (name, old nodes, new nodes) for each rewrite that the passes make."""
+    found = []
+
+    def watched_rule(rule, node):
+        new = rule(node)
+        # Inside a loop's step a node has no one value.
+        if new is not None and not node.free and (conformed := driver.conform(new, node)) is not node:
+            found.append((rule.__name__, [node], [conformed]))
+        return new
+
+    def watched_pass(run, graph):
+        if (new := run(graph)) != graph:
+            found.append((run.__name__, graph.outputs, new.outputs))
+        return new
+
+    @wraps(matching := driver.Rules.matching)
+    def watched_matching(rules, node):
+        return [partial(watched_rule, rule) for rule in matching(rules, node)]
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(driver.Rules, "matching", watched_matching))
+        forms = {kind: partial(watched_rule, form) for kind, form in lower._FORMS.items()}
+        stack.enter_context(mock.patch.dict(lower._FORMS, forms))
+        for name in _LOOP_PASSES:
+            stack.enter_context(mock.patch.object(pipeline, name, partial(watched_pass, getattr(pipeline, name))))
+        stack.enter_context(Interner())
+        return build.optimised().inputs, found
+
+
+def rule_checker(build):
+    """A function from a call's arrays to the first (name, difference) of a rewrite that changes a result, or None."""
+    inputs, rewrites = _rewrites(build)
+
+    def first_wrong(arrays):
+        def run(nodes):
+            return evaluate(nodes, dict(zip(inputs, arrays)))
+
+        known = dict(zip(inputs, arrays))
+        for name, old, new in rewrites:
+            before, after = (outcome_of(partial(evaluate, nodes, known)) for nodes in (old, new))
+            if name in _LOOP_PASSES and isinstance(before, Exception):
+                continue  # they drop dead work, errors and all
+            checked[name] += 1
+            if not _plainly_equal(before, after) and (found := difference(after, partial(run, old), rewritten=True)):
+                return name, found.text
+        return None
+
+    return first_wrong
+
+
+def _plainly_equal(before, after):
+    if isinstance(before, Exception) or isinstance(after, Exception):
+        return isinstance(before, Exception) and isinstance(after, Exception)
+    return all((a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes()) for a, b in zip(before, after))

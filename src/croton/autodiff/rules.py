@@ -18,12 +18,10 @@ from croton.ops.checks import After, GradientMark, Identity
 from croton.ops.elementwise import Map, cast
 from croton.ops.gather import Gather, Scatter
 from croton.ops.reductions import CumulativeSum, Reduce, sum_to
-from croton.ops.slices import WHOLE, Slice, SliceUpdate
+from croton.ops.slices import REVERSED, WHOLE, Slice, SliceUpdate
 from croton.ops.transpose import Transpose, insert_axes
 from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast_like
 from croton.passes.stabilise import constant_of
-
-_REVERSED = (None, None, -1)
 
 
 @dataclass(frozen=True)
@@ -172,10 +170,10 @@ def _read(g: Adjoint, y: Variable, pattern: Sequence[bool], write: Callable[...,
 
 def _slice(g: Adjoint, position: int, y: Variable) -> Adjoint:
     axes = list(zip(y.op.cuts, y.inputs[0].broadcastable))
-    if g.mask is None and all(cut in (WHOLE, _REVERSED) or (unit and len(cut) == 1) for cut, unit in axes):
+    if g.mask is None and all(cut in (WHOLE, REVERSED) or (unit and len(cut) == 1) for cut, unit in axes):
         return Adjoint(y.op.derivative(g.value, 0, y))
     own = iter(g.mask.pattern if g.mask else (True,) * y.ndim)
-    pattern = [(len(cut) == 3 and next(own) and cut in (WHOLE, _REVERSED)) or unit for cut, unit in axes]
+    pattern = [(len(cut) == 3 and next(own) and cut in (WHOLE, REVERSED)) or unit for cut, unit in axes]
     return _read(g, y, pattern, SliceUpdate(y.op.cuts, "set"))
 
 

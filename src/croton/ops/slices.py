@@ -26,6 +26,8 @@ Mode: TypeAlias = Literal["set", "add"]
 Bound: TypeAlias = int | str | None
 Cuts: TypeAlias = tuple[tuple[Bound, ...], ...]
 WHOLE = (None, None, None)
+REVERSED = (None, None, -1)
+_FAR = 2**62  # beyond the end of any array
 
 
 class Window(NamedTuple):
@@ -51,7 +53,7 @@ def _cuts_of(key: Sequence[Any], ndim: int) -> tuple[Cuts, list[Any]]:
             bounds.append(as_index(bound))
             return "?"
         number = bound.known if isinstance(bound, Value) else bound
-        return None if number is None else max(min(int(number), 2**62), -(2**62))
+        return None if number is None else max(min(int(number), _FAR), -_FAR)
 
     parts = [(entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,) for entry in key]
     return tuple([tuple(map(encode, part)) for part in parts]) + (WHOLE,) * (ndim - len(key)), bounds
@@ -87,10 +89,11 @@ def _window(entry: Any, n: Node) -> Window:
     start, stop = (None if bound is None else as_index(bound) for bound in (entry.start, entry.stop))
     step = as_index(1 if entry.step is None else entry.step)
     step = require(step, scalar.ne(step, 0), ValueError, "A slice's step cannot be zero.")
+    stride = scalar.absolute(maximum(step, -_FAR))  # the smallest int64 has no absolute value
     if step.known is not None:
-        first, length = _directed(start, stop, scalar.absolute(step), n, step.known > 0)
+        first, length = _directed(start, stop, stride, n, step.known > 0)
     else:
-        ways = [_directed(start, stop, scalar.absolute(step), n, forwards) for forwards in (True, False)]
+        ways = [_directed(start, stop, stride, n, forwards) for forwards in (True, False)]
         first, length = (where(scalar.gt(step, 0), *pair) for pair in zip(*ways))
     return Window(first, step, length)
 

@@ -105,6 +105,16 @@ def logistic(x: Value) -> Any:
     return None if y is None else mul(x.inputs[0], sigmoid(_signed(y, -1)))
 
 
+@GRADIENT_RULES(mul)
+def odds_times_complement(x: Value) -> Any:
+    """exp(y) * sigmoid(-y) is sigmoid(y)."""
+    for odds, complement in (x.inputs, x.inputs[::-1]):
+        y, z = _argument(odds, exp), _argument(complement, sigmoid)
+        if y is not None and z is not None and _unsigned(y) == _unsigned(z, -1):
+            return sigmoid(y)
+    return None
+
+
 @GRADIENT_RULES(log)
 def log_sigmoid(x: Value) -> Any:
     z = _logit(x.inputs[0], -1)

@@ -134,9 +134,10 @@ def unbroadcast(x: TensorLike, *axes: int) -> Tensor:
 
 
 def specify_shape(x: TensorLike, shape: Any) -> Tensor:
-    """`x`, checked to have this shape when it runs."""
+    """`x`, checked to have this shape when it runs. Code that reads the result is compiled for those sizes."""
     x = as_tensor_variable(x)
-    for axis, (actual, stated) in enumerate(zip(shape_of(x), sizes_from(shape, x.ndim))):
+    sizes = sizes_from(shape, x.ndim)
+    for axis, (actual, stated) in enumerate(zip(shape_of(x), sizes)):
         message = f"Axis {axis} has length {{}}, but specify_shape says {{}}."
         x = require(x, scalar.eq(actual, stated), AssertionError, message, actual, stated)
-    return x
+    return views.broadcast(x, sizes, x.broadcastable)

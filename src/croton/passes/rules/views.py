@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from croton.graph.nodes import Node
 from croton.ops.agreement import static_size
-from croton.ops.slices import WHOLE, Bound, Slice, sliced, windows
+from croton.ops.slices import REVERSED, WHOLE, Bound, Slice, sliced, windows
 from croton.ops.transpose import transpose
 from croton.ops.views import Concatenate, Reshape, concatenate, reshape
 from croton.passes.driver import Rules
@@ -12,7 +12,6 @@ from croton.passes.matching import dropping, keeping, sizes_agree, unstretched
 from croton.passes.rules.broadcasts import size_checks
 
 RULES = Rules()
-_REVERSED = (None, None, -1)
 
 
 @RULES(Reshape, Slice)
@@ -65,7 +64,7 @@ def slice_once(node: Node) -> Node | None:
     outer, cuts = iter(node.op.cuts), list[tuple[Bound, ...]]()
     for inner in x.op.cuts:
         cut = WHOLE if len(inner) == 1 else next(outer)
-        if cut == inner == _REVERSED:
+        if cut == inner == REVERSED:
             cuts.append(WHOLE)
         elif WHOLE in (cut, inner):
             cuts.append(inner if cut == WHOLE else cut)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pickle
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,9 @@ from croton.compile.checking.stages import first_disagreement
 from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.traverse import toposort
 from croton.graph.variables import SharedVariable
+from croton.ops import loop
 from croton.ops.reductions import Reduce
+from croton.passes.driver import UnsettledWarning
 from fuzzing.data import laid_out
 from fuzzing.plans import verify_plan
 from fuzzing.rules import rule_checker
@@ -51,7 +54,16 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
     with contextlib.ExitStack() as stack:
         for name, limit in LIMITS.items() if "tight" in extras else ():
             stack.enter_context(mock.patch(f"croton.{name}", limit))
-        _check(outputs, updates, slopes, mode, extras)
+        stack.enter_context(warnings.catch_warnings(action="error", category=UnsettledWarning))
+        guesses = stack.enter_context(
+            mock.patch.object(loop, "_smallest_shapes", mock.Mock(wraps=loop._smallest_shapes))
+        )
+        try:
+            _check(outputs, updates, slopes, mode, extras)
+        except Fault as fault:
+            # Where the reference had to guess at the shape of an empty history, it is no judge of errors.
+            if not (guesses.called and fault.kind.startswith(("hidden error", "new error", "rule"))):
+                raise
 
 
 def _check(outputs, updates, slopes, mode, extras):

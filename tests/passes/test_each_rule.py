@@ -2,16 +2,18 @@
 
 import numpy as np
 import pytest
+from fuzzing import rules
+from fuzzing.data import Recipe
 
 import croton
 import croton.tensor as T
 from croton.ops import scalar
+from croton.ops.agreement import SAME
+from croton.ops.checks import After
 from croton.ops.loop import LoopParts
 from croton.ops.slices import WHOLE, SliceUpdate
 from croton.ops.views import Concatenate
 from croton.passes.simplify import RULES
-from fuzzing import rules
-from fuzzing.data import Recipe
 
 # x and y have length n, and u has length k. A and B are n by k, C is k by n, and i holds n indices below k.
 CASES = {
@@ -21,7 +23,7 @@ CASES = {
     "add_in_place_of_zeros": "u + T.inc_subtensor(T.zeros_like(u)[i], x); x - s * T.inc_subtensor(O[1:], y[1:])",
     "broadcast_once": "T.alloc(T.alloc(s, k), n); T.alloc(T.alloc(x, k, n), k, k)",
     "cast_once": "i.astype('int8').astype('int32').astype('float32'); (x > 0).astype('float32').astype('int8')",
-    "check_once": "T.alloc(x + y, k, n).sum() + T.alloc(s, n).reshape([k]).sum()",
+    "check_once": "After()(After()(s, SAME(n, k)), SAME(n, y.shape[0]))",
     "complement_of_erf": "1 - T.erf(x); T.erf(x) + 1; T.erf(x) - 1; 1 - T.erfc(x); T.erfc(x) - 1",
     "concatenation_of_one": "Concatenate(0)(x)",
     "decided_logic": "(x > y) & T.eq(1, 1); (x > y) & T.eq(1, 0); (x > y) | T.eq(1, 1); (x > 0) | (x > 0)",
@@ -81,7 +83,8 @@ CASES = {
     "whole_slice": "x[0:]",
     "whole_update": "SliceUpdate((WHOLE,), 'add')(x, y); SliceUpdate((WHOLE,), 'set')(x, u)",
 }
-VOCABULARY = {x.__name__: x for x in (LoopParts, SliceUpdate, Concatenate)} | {"T": T, "np": np, "WHOLE": WHOLE}
+VOCABULARY = {x.__name__: x for x in (LoopParts, SliceUpdate, Concatenate, After)}
+VOCABULARY |= {"T": T, "np": np, "WHOLE": WHOLE, "SAME": SAME}
 SIZES = [(4, 3), (3, 3), (0, 3), (4, 0), (1, 1)]
 
 

@@ -6,6 +6,8 @@ from passes.optimised import Optimised, names
 
 import croton
 import croton.tensor as T
+from croton.ops import scalar
+from croton.passes.driver import Rules, UnsettledWarning, rewrite
 
 rng = np.random.default_rng(0)
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, -7.0, 0.3, 2.0])
@@ -259,3 +261,16 @@ def test_a_deep_graph_needs_no_recursion():
     for _ in range(1500):
         x = T.sin(x) * T.ones_like(w)
     assert not Optimised([v, w], x).check([0.5], [1.0]).count("mul")
+
+
+def test_rules_that_never_settle_are_stopped():
+    rules = Rules()
+    rules(scalar.cos)(lambda node: scalar.cos(scalar.neg(node.inputs[0])))
+    with pytest.warns(UnsettledWarning):
+        Optimised([v], T.cos(v), [lambda graph: rewrite(graph, rules)]).check(SPECIAL)
+
+
+def test_a_slice_with_the_most_negative_step():
+    step = T.lscalar()
+    assert croton.function([v, step], v[::step])([1, 2, 3], -(2**63)).tolist() == [3]
+    assert v[:: -(2**63)].eval({v: [1, 2, 3]}).tolist() == [3]

@@ -308,5 +308,10 @@ def _empty_histories(parts: LoopParts[Any], state: Sequence[Array], known: dict[
         with watched_by(None):
             shapes = [out.shape for out in _step(parts, 0, state, known)[len(state) :]]
     except Exception:
-        shapes = [tuple(map(int, out.broadcastable)) for out in parts.outs]
+        shapes = _smallest_shapes(parts)
     return [np.zeros((0, *shape)) for shape in shapes[: len(parts.outs)]]
+
+
+def _smallest_shapes(parts: LoopParts[Any]) -> list[tuple[int, ...]]:
+    """A step that could not run has no shapes. Compiled code may give other ones."""
+    return [tuple(map(int, out.broadcastable)) for out in parts.outs]

@@ -68,7 +68,9 @@ def as_size(number: Node) -> Node:
     """An int64 scalar as the length of an axis, checked unless it cannot be negative."""
     if is_nonnegative(number):
         return product([number]) if function_of(number) is scalar.mul else number
-    return require(number, scalar.ge(number, 0), ValueError, "An axis cannot have the negative length {}.", number)
+    size = require(number, scalar.ge(number, 0), ValueError, "An axis cannot have the negative length {}.", number)
+    size.is_size = True  # or each rule that states this size again would add one more check
+    return size
 
 
 def unchecked(size: Node, depth: int = 6) -> Node:

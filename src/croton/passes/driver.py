@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +17,13 @@ from croton.passes.walk import with_outputs
 
 Rule: TypeAlias = Callable[[Any], Any]
 Observer: TypeAlias = Callable[[Node, Node], None]
+
+_MOST_UNSETTLED = 400  # replacements of replacements: rules that get this far would go on for ever
+_NOT_SETTLING = "Croton gave up simplifying part of a graph. The results are right, but may be slow. Please report it."
+
+
+class UnsettledWarning(RuntimeWarning):
+    """Rules kept rewriting what they had made."""
 
 
 class Rules:
@@ -67,7 +75,7 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | No
     """
     final: dict[Node, Node] = {}
     became: dict[Node, Node] = {}
-    stack = list(reversed(roots))
+    stack, unsettled = list(reversed(roots)), 0
     while stack:
         node = stack[-1]
         if node in final:
@@ -75,15 +83,23 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | No
         elif node in became:
             # If the replacement led back here and is not final, the rules go round in a circle: stop at this node.
             final[stack.pop()] = final.get(became[node], node)
+            unsettled -= 1
         elif None in (inputs := tuple(map(final.get, node.inputs))):
             stack += [x for x in reversed(node.inputs) if x not in final]
         else:
-            new: Any = _first_match(node, rules) if inputs == node.inputs else rebuild(node, inputs)[node.index]  # type: ignore[type-var]
+            if inputs != node.inputs:
+                new: Any = rebuild(node, inputs)[node.index]  # type: ignore[type-var]
+            elif unsettled < _MOST_UNSETTLED:
+                new = _first_match(node, rules)
+            else:
+                new = node
+                warnings.warn(_NOT_SETTLING, UnsettledWarning, stacklevel=2)
             if new is node:
                 final[stack.pop()] = node
             else:
                 became[node] = new
                 stack.append(new)
+                unsettled += 1
                 if on_replace is not None:
                     on_replace(node, new)
     return [final[root] for root in roots]

@@ -15,6 +15,7 @@ from croton.graph.nodes import Interner, Node
 from croton.graph.types import Array
 from croton.ops.loop import Loop, LoopParts
 from croton.passes import pipeline
+from croton.passes.loop_guard import guarded
 from croton.passes.loop_prune import prune_loops
 from croton.passes.walk import transform, updated
 
@@ -43,7 +44,7 @@ def first_disagreement(build: Build, inputs: Sequence[Array], got: Outcome) -> D
         before: Callable[[], list[Array]] = as_written
         if isinstance(outcome_of(before), Exception) and not isinstance(got, Exception):
             # Work that only a shape, an unread result or a step that never runs asked for is dead, errors and all.
-            before = partial(run, prune_loops(_without_invariants(prune_loops(graph))))
+            before = partial(run, prune_loops(_with_lazy_loops(prune_loops(graph))))
             if not difference(got, before, rewritten=True):
                 return None
         for run_pass in pipeline.MINIMAL if build.mode == "FAST_COMPILE" else pipeline.PIPELINE:
@@ -56,10 +57,13 @@ def first_disagreement(build: Build, inputs: Sequence[Array], got: Outcome) -> D
     return found and Disagreement(NATIVE, found)
 
 
-def _without_invariants(graph: Graph) -> Graph:
+def _with_lazy_loops(graph: Graph) -> Graph:
+    """Each loop asks for nothing until it takes a step."""
+
+    def lazy(parts: LoopParts[Node]) -> Sequence[Node]:
+        return replace(parts, invariants=()).apply().steps_run.outputs
+
     def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
-        if type(node.op) is not Loop:
-            return None
-        return replace(LoopParts.of(updated(node, new)[0]), invariants=()).apply().steps_run.outputs
+        return guarded(updated(node, new)[0], lazy) if type(node.op) is Loop else None
 
     return transform(graph, visit)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pickle
+import re
 import warnings
 from unittest import mock
 
@@ -15,6 +16,7 @@ from croton.graph.traverse import toposort
 from croton.graph.variables import SharedVariable
 from croton.ops import loop
 from croton.ops.reductions import Reduce
+from croton.ops.views import Reshape
 from croton.passes.driver import UnsettledWarning
 from fuzzing.data import laid_out
 from fuzzing.plans import verify_plan
@@ -55,15 +57,29 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
         for name, limit in LIMITS.items() if "tight" in extras else ():
             stack.enter_context(mock.patch(f"croton.{name}", limit))
         stack.enter_context(warnings.catch_warnings(action="error", category=UnsettledWarning))
-        guesses = stack.enter_context(
-            mock.patch.object(loop, "_smallest_shapes", mock.Mock(wraps=loop._smallest_shapes))
-        )
+        guesses = stack.enter_context(_guessed_shapes())
         try:
             _check(outputs, updates, slopes, mode, extras)
         except Fault as fault:
-            # Where the reference had to guess at the shape of an empty history, it is no judge of errors.
-            if not (guesses.called and fault.kind.startswith(("hidden error", "new error", "rule"))):
+            if not (guesses and re.search("raises|shape", str(fault))):
                 raise
+
+
+@contextlib.contextmanager
+def _guessed_shapes():
+    """Notes each empty array whose shape is not determined. After one, the reference is no judge of shapes."""
+    guesses, smallest_shapes, reshape = [], loop._smallest_shapes, Reshape.evaluate
+
+    def after_no_step(parts):
+        guesses.append(parts)
+        return smallest_shapes(parts)
+
+    def reshaped(op, x, *sizes):
+        guesses.extend([op] * (-1 in sizes and 0 in sizes))
+        return reshape(op, x, *sizes)
+
+    with mock.patch.object(loop, "_smallest_shapes", after_no_step), mock.patch.object(Reshape, "evaluate", reshaped):
+        yield guesses
 
 
 def _check(outputs, updates, slopes, mode, extras):

@@ -149,7 +149,7 @@ class _Verifier:
         before = self.facts.copy()
         self.write(step.counter)
         for _ in range(2):  # the second step sees what the first left
-            self.facts.spoiled = set(before.spoiled)
+            self.facts.spoiled, self.facts.unread = set(before.spoiled), self.facts.unread & before.unread
             self.run(step.body)
             self.read(*[step.stop] * (step.stop is not None))
         # After no step at all, a history is empty and so needs no contents; but nothing else was prepared.

@@ -25,7 +25,7 @@ from croton.ops.slices import SliceUpdate
 # What a call gives: its results, or else its error.
 Outcome: TypeAlias = Sequence[Array] | Exception
 
-_TRIALS = 24
+_TRIALS = 28
 _ROUNDINGS = 6
 _MARGIN = 16
 _EXACT = frozenset(
@@ -113,6 +113,8 @@ def _disturbed_outcome(reference: Callable[[], Sequence[Array]], trial: int, rew
 class _Disturber:
     def __init__(self, seed: int, rewritten: bool) -> None:
         self.random, self.rewritten = np.random.default_rng(seed), rewritten
+        # Some results move only if all of many elements go one way. So some trials put one number at every edge.
+        self.only_choice = seed // 4 if seed % 4 == 3 else None
 
     def __call__(self, value: Value, result: Array, values: Mapping[Any, Array]) -> Array:
         function = function_of(value)
@@ -131,7 +133,7 @@ class _Disturber:
         result = np.where(flips, -result, result) if self.rewritten or name not in ("mul", "div", "neg") else result
         if name in _EXACT or (function is CAST and np.can_cast(operands[0].dtype, result.dtype)):
             return result
-        scale = _rounding_scale(value, name, result, operands)
+        scale = _rounding_scale(value, name, result, operands) if self.only_choice is None else 0
         noise = self.random.uniform(-_ROUNDINGS, _ROUNDINGS, result.shape) * np.finfo(result.dtype).eps
         noisy = np.where(np.isfinite(scale) & (scale != 0), result + noise * scale, result).astype(result.dtype)
         return self._anything_where(self._at_edge(value, name, result, operands), noisy)
@@ -157,6 +159,7 @@ class _Disturber:
         if not np.any(mask):
             return result
         choices = [-3, 0, 1, 100] + ([np.nan, np.inf, -1e30] if result.dtype.kind == "f" else [])
+        choices = choices if self.only_choice is None else [choices[self.only_choice % len(choices)]]
         return np.where(mask, self.random.choice(choices, result.shape).astype(result.dtype), result)
 
 

@@ -5,7 +5,6 @@ likelihoods and gradients travel. At the end the workers' profiles are merged in
 """
 
 import pickle
-import sys
 from contextlib import ExitStack
 
 import numpy as np
@@ -14,9 +13,7 @@ from scipy.optimize import minimize
 
 import croton
 import croton.tensor as T
-from croton.profiling import record
-from croton.profiling.merge import merge
-from croton.profiling.reports.terminal import write_report
+from croton.profiling import merge, record, write_report
 
 WORKERS, CURVES, BINS = 2, 200, 1024
 PERIOD, TRUTH = 0.1, [0.031, np.log(0.01), 1.2]
@@ -79,7 +76,7 @@ def main():
         fit = minimize(total, [0.025, np.log(0.015), 1.0], args=(shards,), jac=True, bounds=bounds)
         profiles = [profile for shard in shards for profile in shard.finish().result()]
     print(f"phase {fit.x[0]:.4f}, width {np.exp(fit.x[1]):.4f}, height {fit.x[2]:.3f}; {fit.nfev} evaluations\n")
-    write_report([merge(profiles, f"misfit on {WORKERS} workers")], sys.stdout)
+    write_report([merge(profiles, f"misfit on {WORKERS} workers")])
 
 
 if __name__ == "__main__":

@@ -27,15 +27,22 @@ def boolean(value: Any) -> bool:
 
 
 def count(value: Any) -> int:
-    if not str(value).isascii() or not str(value).isdigit():
-        raise ValueError("give a whole number, 0 or more")
+    if not re.fullmatch(r"[0-9]{1,18}", str(value)):
+        raise ValueError("give a whole number, 0 or more, of up to 18 digits")
     return int(value)
 
 
 def _device(value: Any) -> str:
-    if not re.fullmatch(r"cpu|gpu|cuda\d*|opencl(\d+:\d+)?", str(value)):
+    if not re.fullmatch(r"cpu|gpu|cuda\d*|opencl(\d+:\d+)?", str(value), re.ASCII):
         raise ValueError("choose one of cpu, gpu, cuda, cuda1, opencl, opencl0:1")
     return str(value)
+
+
+def _folder(value: Any) -> str:
+    path = os.fsencode(value) if isinstance(value, str | bytes | os.PathLike) else b""
+    if not path or b"\0" in path:
+        raise ValueError("give the path of a folder")
+    return os.path.expanduser(os.fsdecode(path))
 
 
 def _default_cache() -> str:
@@ -50,7 +57,7 @@ FLAGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "mode": ("FAST_RUN", one_of(*MODES)),
     "device": ("cpu", _device),
     "threads": (0, count),
-    "base_compiledir": (_default_cache(), lambda path: os.path.expanduser(os.fspath(path))),
+    "base_compiledir": (_default_cache(), _folder),
     "cache_megabytes": (512, count),
     "profile": (False, boolean),
     "profile_memory": (False, boolean),
@@ -62,17 +69,38 @@ FLAGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
 
 _watchers: dict[str, Callable[[], None]] = {}
 
+# Quotes count only around whole words, so that an apostrophe in a path cannot swallow the flags after it.
+_ITEM = re.compile(r"""(?:(?<=[=\s])(?:'[^']*'|"[^"]*")(?![^\s,])|[^,])+""")
+
 
 def split_flags(text: str) -> dict[str, str]:
     """The `name=value` pairs of a flag string. Stray commas and spaces are fine, and quotes protect a comma."""
     pairs = {}
-    for item in filter(str.strip, re.findall(r"""(?:[^,'"]|'[^']*'|"[^"]*"|['"])+""", text)):
+    for item in filter(str.strip, _ITEM.findall(text)):
         name, equals, value = item.partition("=")
         if equals:
-            pairs[name.strip()] = value.strip().strip("'\"")
+            pairs[name.strip()] = unquoted(value.strip())
         else:
             warnings.warn(f"The flag {item.strip()!r} has no value, and is ignored. Write name=value.", stacklevel=2)
     return pairs
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1] if re.fullmatch(r"""'[^']*'|"[^"]*\"""", text) else text
+
+
+def _quoted(text: str) -> str:
+    quote = '"' if "'" in text else "'"
+    return quote + text + quote if "," in text else text
+
+
+def checked(name: str, value: Any, parse: Callable[[Any], Any], source: str = "") -> Any:
+    """What `parse` makes of a flag's value. `source` is the variable or file that gave it, if one did."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        origin = f" It is set in {source}." if source else ""
+        raise ValueError(f"The flag {name} cannot be {value!r}: {error}.{origin}") from None
 
 
 def unknown_flag(name: str) -> str:
@@ -102,22 +130,19 @@ class Config:
         self.__dict__.update({name: default for name, (default, _) in FLAGS.items()})
         for name, value in split_flags(text).items():
             if name in FLAGS:
-                setattr(self, name, value)
+                self.__dict__[name] = checked(name, value, FLAGS[name][1], "CROTON_FLAGS")
             else:
                 warnings.warn(unknown_flag(name), stacklevel=2)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in FLAGS:
             raise AttributeError(unknown_flag(name))
-        try:
-            self.__dict__[name] = FLAGS[name][1](value)
-        except ValueError as error:
-            raise ValueError(f"The flag {name} cannot be {value!r}: {error}.") from None
+        self.__dict__[name] = checked(name, value, FLAGS[name][1])
         if name in _watchers:
             _watchers[name]()
 
     def watch(self, name: str, apply: Callable[[], None]) -> None:
-        """Call `apply` now, and whenever a flag is set. Internal."""
+        """Call `apply` now, and whenever that flag is set. Internal."""
         _watchers[name] = apply
         apply()
 
@@ -136,7 +161,7 @@ class Config:
                 setattr(self, name, value)
 
     def __repr__(self) -> str:
-        return ",".join(f"{name}={getattr(self, name)}" for name in FLAGS)
+        return ",".join(f"{name}={_quoted(str(getattr(self, name)))}" for name in FLAGS)
 
 
 config = Config(os.environ.get("CROTON_FLAGS", ""))

@@ -6,7 +6,7 @@ import pytest
 from profiling.samples import FIXTURES
 
 from croton.cli import main
-from croton.profiling.load import LARGEST_INPUT
+from croton.profiling.loading import LARGEST_INPUT
 
 SCAN, OWN = str(FIXTURES / "theano-scan.txt"), str(FIXTURES / "version-1.json")
 

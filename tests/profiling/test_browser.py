@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 from profiling import samples
 
-from croton.profiling.load import parse
+from croton.profiling.loading import parse
 from croton.profiling.reports.html import html_report
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

@@ -5,7 +5,7 @@ from profiling import samples
 from profiling.samples import function, healthy, step
 
 from croton.profiling.findings import diagnose
-from croton.profiling.load import parse
+from croton.profiling.loading import parse
 from croton.profiling.record import Body, Conversion, Kind, Line, Observation, Where
 
 LINE = Line("model.py", 3)

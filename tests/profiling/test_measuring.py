@@ -20,7 +20,7 @@ from croton.compile.profiled import native
 from croton.extending import as_op
 from croton.ifelse import ifelse
 from croton.profiling import ProfileStats, analysis, record
-from croton.profiling.load import load
+from croton.profiling.loading import load
 from croton.profiling.record import Kind, Timing, Where, walk
 
 VALUES = np.linspace(0, 1, 1000)

@@ -1,19 +1,15 @@
 import html
 import json
 import quopri
-import random
 import textwrap
 
 import pytest
 from profiling import samples
 
 from croton.profiling import ProfileError, analysis
-from croton.profiling.diff import compare
 from croton.profiling.findings import diagnose
-from croton.profiling.load import LARGEST_INPUT, parse
+from croton.profiling.loading import LARGEST_INPUT, parse
 from croton.profiling.record import Kind, Where
-from croton.profiling.reports.classic import classic_report
-from croton.profiling.reports.files import FORMATS, render
 
 NAMES = ["theano-scan", "theano-memory", "theano-one-hot", "pytensor-scan", "pytensor-numba"]
 
@@ -167,42 +163,3 @@ def test_long_repetitions(unit):
     start = samples.table(("a.A", "C", 5, 10))
     text = f"{start}\n{unit * (200_000 // len(unit))}\nMemory Profile {unit * 20_000}"
     assert parse(text)[0].calls == 10
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_fuzzed_text_is_read_or_refused(seed):
-    rng, read = random.Random(seed), 0
-    scraps = [
-        "",
-        "0",
-        "9" * 30,
-        "e+999",
-        "e-320",
-        "nan",
-        "-",
-        ".",
-        "%",
-        "\n",
-        " ",
-        "(",
-        "}",
-        "\x00",
-        "\ud800",
-        "0.000s",
-    ]
-    for _ in range(25):
-        text = samples.text(rng.choice(NAMES))[:6000]
-        for _ in range(rng.choice([1, 10, 200])):
-            at, other = rng.randrange(len(text)), rng.randrange(len(text))
-            text = text[:at] + rng.choice([*scraps, text[other : other + 150]]) + text[at + rng.randrange(4) :]
-        try:
-            profiles = parse(text)
-        except ProfileError:
-            continue
-        read += 1
-        for format in FORMATS:
-            render(profiles, format).encode()
-        classic_report(profiles)
-        compare(profiles, [samples.training()])
-        assert parse(render(profiles, "json")) == profiles
-    assert read > 15

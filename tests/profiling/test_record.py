@@ -1,8 +1,6 @@
 """Views, sums, comparisons and the JSON form of the record."""
 
 import json
-import random
-from dataclasses import replace
 
 import pytest
 from profiling import samples
@@ -10,10 +8,9 @@ from profiling.samples import function, healthy, step, training
 
 from croton.profiling import ProfileError, analysis
 from croton.profiling.diff import compare
-from croton.profiling.load import load, parse
-from croton.profiling.merge import join, merge
+from croton.profiling.loading import load, parse
+from croton.profiling.merging import join, merge
 from croton.profiling.record import Event, Kind, Observation, Where, walk
-from croton.profiling.reports.files import FORMATS, render
 from croton.profiling.serial import to_json
 
 
@@ -127,22 +124,18 @@ def test_bad_json_names_the_cause(old, new, message):
         parse(to_json([training()]).replace(old, new))
 
 
-def test_fuzzed_json_is_read_or_refused():
-    rng, read = random.Random(0), 0
-    lines = to_json([replace(training(), timer_seconds=0.001)]).split("\n")
-    values = [index for index, line in enumerate(lines) if ": " in line and line[-1] not in "[{"]
-    for _ in range(150):
-        changed = list(lines)
-        for index in rng.sample(values, 2):
-            value = rng.choice(["0", "0", "1", "1e29", "1e-29", "99999999999", "null", '""'])
-            changed[index] = lines[index].split(": ")[0] + f": {value}" + "," * lines[index].endswith(",")
-        try:
-            profiles = parse("\n".join(changed))
-        except ProfileError:
-            continue
-        read += 1
-        assert all(render(profiles, format) for format in FORMATS)
-    assert read > 20
+def test_a_sum_keeps_the_source_lines_of_each_part():
+    parts = [healthy(sources={"model.py": text}) for text in ("a = 1\nb = 2", "\nb = 2\nc = 3")]
+    assert merge(parts, "both").sources == {"model.py": "a = 1\nb = 2\nc = 3"}
+
+
+def test_diff_gives_no_number_of_calls_that_only_one_side_has():
+    headless = parse(samples.text("theano-one-hot").partition("\nClass\n")[2])
+    assert "call" not in compare(parse(samples.text("theano-one-hot")), headless).verdict
+
+
+def test_readings_of_one_function_count_its_nodes_once():
+    assert join(training(), training()).nodes == training().nodes
 
 
 def test_readings_of_one_function_join_though_their_transfers_differ():

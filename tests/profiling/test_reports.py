@@ -8,7 +8,7 @@ from profiling import samples
 from profiling.samples import healthy, training
 
 from croton.profiling import ProfileStats
-from croton.profiling.load import load, parse
+from croton.profiling.loading import load, parse
 from croton.profiling.record import Event, Line, Operation, Profile
 from croton.profiling.reports.classic import classic_report
 from croton.profiling.reports.terminal import write_report

@@ -66,6 +66,14 @@ def test_obsolete_flags_are_remembered_and_explained(read):
     assert config.gcc__cxxflags == "-O3"
 
 
+def test_a_file_in_an_older_encoding(read, tmp_path, monkeypatch):
+    (old := tmp_path / "old").write_bytes("# réglages\n[global]\nfloatX = float32\n".encode("cp1252"))
+    config = read()
+    monkeypatch.setenv("THEANORC", str(old))
+    config.read_environment()
+    assert config.floatX == "float32"
+
+
 def test_mistakes(read):
     with pytest.warns(UserWarning, match="no flag 'alow_gc'. Did you mean 'allow_gc'"):
         read("alow_gc=False")

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from croton.cli import CommandError
 from croton.cli.output import check_targets, write
 from croton.profiling.diff import compare
-from croton.profiling.load import load
+from croton.profiling.loading import load
 from croton.profiling.reports.terminal import write_difference
 
 

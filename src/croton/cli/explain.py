@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from croton.cli.output import add_report_options, check_targets, report_targets, write_reports
-from croton.profiling.load import load
+from croton.profiling.loading import load
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -80,6 +80,15 @@ def class_name(step: Step) -> str:
     return {Kind.LOOP: "Scan", Kind.BRANCH: "IfElse"}.get(step.kind, step.kind.capitalize())
 
 
+def implementation(step: Step) -> str:
+    """What Theano's type column says."""
+    return (step.printed and step.printed.implementation) or ("Py" if step.where is Where.PYTHON else "C")
+
+
+def node_count(step: Step) -> int:
+    return (step.printed and step.printed.nodes) or 1
+
+
 def grouped(steps: Iterable[Step], key: Callable[[Step], str], total: float) -> list[Step]:
     """One table row for each key, largest first."""
     groups: dict[str, list[Step]] = defaultdict(list)
@@ -88,9 +97,8 @@ def grouped(steps: Iterable[Step], key: Callable[[Step], str], total: float) -> 
     rows = []
     for name, group in groups.items():
         first = group[0]
-        implementation = first.printed.implementation if first.printed else "Py" if first.where is Where.PYTHON else "C"
-        nodes = sum((step.printed.nodes or 1) if step.printed else 1 for step in group)
-        printed = Printed(sum(percent_of(step, total) for step in group), implementation, nodes)
+        share = sum(percent_of(step, total) for step in group)
+        printed = Printed(share, implementation(first), sum(map(node_count, group)))
         calls = sum(step.calls for step in group)
         rows.append(Step(0, name, first.kind, first.where, seconds_of(group), calls, printed=printed))
     return heaviest_first(rows)
@@ -161,12 +169,16 @@ def peaks_for(step: Step, profile: Profile) -> Peaks | None:
     return profile.gpu_peaks if step.where is Where.GPU else profile.cpu_peaks
 
 
+def peak_gflops(peaks: Peaks, dtype: str) -> float:
+    return (peaks.gflops_float32 or 2 * peaks.gflops) if dtype == "float32" else peaks.gflops
+
+
 def least_seconds(step: Step, profile: Profile) -> tuple[float, float] | None:
     """The time that a step's arithmetic, and its memory traffic, would take at the machine's peaks."""
     peaks = peaks_for(step, profile)
     if peaks is None or min(peaks.gflops, peaks.gbytes_per_second) <= 0 or (step.flops is None and step.bytes is None):
         return None
-    gflops = (peaks.gflops_float32 or 2 * peaks.gflops) if step.dtype == "float32" else peaks.gflops
+    gflops = peak_gflops(peaks, step.dtype)
     if step.threads and step.where is not Where.GPU:
         gflops *= step.threads / max(peaks.threads, 1)
     each = (step.bytes or 0) / max(step.calls, 1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from croton.profiling import analysis
 from croton.profiling.findings import diagnose
 from croton.profiling.foreign import names
-from croton.profiling.merge import merge
+from croton.profiling.merging import merge
 from croton.profiling.record import Kind, Profile, Step, Where
 from croton.profiling.words import counted, duration, label, listed, place, shorten
 
@@ -62,11 +62,11 @@ class _Entry:
     operations: set[str]
 
 
-def compare(first: Sequence[Profile], second: Sequence[Profile], labels: tuple[str, str] = ("A", "B")) -> Difference:
+def compare(first: Sequence[Profile], second: Sequence[Profile]) -> Difference:
     """Compares two files' profiles; the functions of each file are summed."""
     sides = [analysis.independent(list(profiles)) for profiles in (first, second)]
     a, b = (side[0] if len(side) == 1 else merge(side, "sum") for side in sides)
-    notes = [f"{name} is the sum of {len(side)} functions." for name, side in zip(labels, sides) if len(side) > 1]
+    notes = [f"{name} is the sum of {len(side)} functions." for name, side in zip("AB", sides) if len(side) > 1]
     per_call = bool(a.calls and b.calls and a.calls != b.calls)
     scales = [1 / (profile.calls or 1) if per_call else 1.0 for profile in (a, b)]
     whole_calls = a.seconds is not None and b.seconds is not None
@@ -88,22 +88,18 @@ def compare(first: Sequence[Profile], second: Sequence[Profile], labels: tuple[s
     if rows and whole_calls and a.overhead_seconds is not None and b.overhead_seconds is not None:
         rows.append(Row("call overhead", a.overhead_seconds * scales[0], b.overhead_seconds * scales[1]))
     rows.sort(key=lambda row: -abs(row.change))
-    verdict = _verdict(before, after, rows, labels, "a call" if per_call or not a.calls else counted(a.calls, "call"))
+    span = " for a call" if per_call else f" for {counted(a.calls, 'call')}" if a.calls and b.calls else ""
+    verdict = _verdict(before, after, rows, span)
     rest = Row("not listed", before - sum(r.before or 0 for r in rows), after - sum(r.after or 0 for r in rows))
     if abs(rest.change) > 1e-9 * max(before, after):
         rows.append(replace(rest, remark="rows left out of the tables, and rounding"))
-    old, new = ([finding.id for found in diagnose(side) for finding in found] for side in sides)
-    resolved, introduced = (list(dict.fromkeys(x for x in xs if x not in ys)) for xs, ys in ((old, new), (new, old)))
-    return Difference(
-        verdict if whole_calls else verdict.replace(" for a call", ""),
-        before,
-        after,
-        per_call,
-        rows,
-        resolved,
-        introduced,
-        notes,
-    )
+    old, new = _finding_ids(sides[0]), _finding_ids(sides[1])
+    resolved, introduced = [id for id in old if id not in new], [id for id in new if id not in old]
+    return Difference(verdict, before, after, per_call, rows, resolved, introduced, notes)
+
+
+def _finding_ids(profiles: Sequence[Profile]) -> list[str]:
+    return list(dict.fromkeys(finding.id for found in diagnose(profiles) for finding in found))
 
 
 def _opened_loops(profile: Profile) -> set[str]:
@@ -166,18 +162,18 @@ def _row(old: _Entry, new: _Entry) -> Row:
     return Row(new.name, old.seconds, new.seconds, "; ".join(remarks))
 
 
-def _verdict(before: float, after: float, rows: list[Row], labels: tuple[str, str], calls: str) -> str:
-    times = f"{duration(after)} against {duration(before)} for {calls}"
+def _verdict(before: float, after: float, rows: list[Row], span: str) -> str:
+    times = f"{duration(after)} against {duration(before)}{span}"
     change = after - before
     if abs(change) <= 0.02 * max(before, after):
-        return f"{labels[1]} and {labels[0]} take the same time to within 2%: {times}."
+        return f"B and A take the same time to within 2%: {times}."
     if min(before, after) <= 0:
         amount = "longer" if change > 0 else "less time"
     elif max(before, after) >= 1.5 * min(before, after):
         amount = f"{after / before:.1f} times as long" if change > 0 else f"1/{before / after:.1f} as long"
     else:
         amount = f"{abs(change) / before:.0%} {'longer' if change > 0 else 'less time'}"
-    text = f"{labels[1]} takes {amount} {'as' if amount.endswith('as long') else 'than'} {labels[0]}: {times}."
+    text = f"B takes {amount} {'as' if amount.endswith('as long') else 'than'} A: {times}."
     causes = [row for row in rows if row.change / change >= 0.1][:3]
     if causes:
         parts = listed([f"{duration(abs(row.change))} in {shorten(row.name, 40)}" for row in causes])

@@ -76,8 +76,8 @@ def _plain(value: Any) -> Any:
     plain = {}
     for field in fields(value):
         item = getattr(value, field.name)
-        optional = field.default is not MISSING or field.default_factory is not MISSING
-        if field.compare and not (optional and item in (None, "", [], {})):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if field.compare and not (item == default and item in (None, "", [], {})):
             plain[field.name] = item if field.name == "steps" and item and is_dataclass(item[0]) else _plain(item)
     return plain
 
@@ -97,6 +97,8 @@ def from_json(text: str) -> list[Profile]:
     for profile in profiles:
         for steps in [profile.steps, *(body.steps for step in walk(profile.steps) for body in step.bodies)]:
             steps.sort(key=lambda step: step.id)
+            if len({step.id for step in steps}) < len(steps):
+                raise ProfileError(f"two steps of {shorten(profile.name, 40)!r} have the same id")
     return profiles
 
 
@@ -111,9 +113,8 @@ def _build(kind: Any, value: Any, path: str, depth: int) -> Any:
     if origin is UnionType:
         if value is None and type(None) in arguments:
             return None
-        return _build(
-            arguments[-1] if float in arguments[1:] and type(value) is not str else arguments[0], value, path, depth
-        )
+        is_number = float in arguments and type(value) is not str
+        return _build(float if is_number else arguments[0], value, path, depth)
     if origin in (list, tuple) and isinstance(value, list):
         return origin(_build(arguments[0], item, f"{path}[{index}]", depth + 1) for index, item in enumerate(value))
     if origin is dict and isinstance(value, dict):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from croton.profiling import analysis
-from croton.profiling.merge import merge
+from croton.profiling.merging import merge
 from croton.profiling.record import Profile, Trial, walk
 
 _SUFFIXES = {".json": "json", ".html": "html", ".htm": "html", ".trace": "trace"}

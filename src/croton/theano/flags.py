@@ -7,11 +7,11 @@ import difflib
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ContextDecorator
 from typing import Any
 
-from croton.config import FLAGS, boolean, one_of, split_flags
+from croton.config import FLAGS, boolean, checked, one_of, split_flags, unquoted
 from croton.config import config as own
 from croton.theano.obsolete import OBSOLETE
 
@@ -25,6 +25,7 @@ _CHOICES = {
 }
 # The flags that only Theano had.
 _DEFAULTS = {"optimizer": "fast_run"} | {name: flag.default for name, flag in OBSOLETE.items()}
+_NAMES = [*FLAGS, *_DEFAULTS]
 
 
 def mode_name(mode: Any) -> str:
@@ -37,13 +38,25 @@ def mode_for(optimizer: Any) -> str:
     return "FAST_COMPILE" if _checked("optimizer", optimizer) in _QUICK_OPTIMIZERS else "FAST_RUN"
 
 
-def _checked(name: str, value: Any) -> Any:
-    try:
-        if name in _CHOICES:
-            return _CHOICES[name](value)
-        return boolean(value) if isinstance(_DEFAULTS[name], bool) else value
-    except ValueError as error:
-        raise ValueError(f"The flag {name} cannot be {value!r}: {error}.") from None
+def _checked(name: str, value: Any, source: str = "") -> Any:
+    """The value to keep for any flag, in Croton's spelling."""
+    if name in FLAGS:
+        return checked(name, _translated(name, value), FLAGS[name][1], source)
+    if name not in _DEFAULTS:
+        raise AttributeError(_unknown(name))
+    if name in _CHOICES:
+        return checked(name, value, _CHOICES[name], source)
+    return checked(name, value, boolean, source) if isinstance(_DEFAULTS[name], bool) else value
+
+
+def _translated(name: str, value: Any) -> Any:
+    if name == "mode":
+        return mode_name(value)
+    if name == "device":
+        return re.sub(r"^gpu(?=\d)", "cuda", str(value))
+    if name in ("compute_test_value", "warn_float64") and str(value) == "pdb":
+        return "raise"
+    return value
 
 
 def _dotted(name: str) -> str:
@@ -52,30 +65,35 @@ def _dotted(name: str) -> str:
 
 
 def _unknown(name: str) -> str:
-    nearest = difflib.get_close_matches(name, [*FLAGS, *_DEFAULTS], n=1)
+    nearest = difflib.get_close_matches(name, _NAMES, n=1)
     return f"There is no flag {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
 
 
-def _from_files() -> dict[str, str]:
-    paths = os.environ.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"])).split(os.pathsep)
+def _in_file(path: str) -> Iterator[tuple[str, str]]:
     parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
-        parser.read(map(os.path.expanduser, paths), encoding="utf-8")
-    except (configparser.Error, UnicodeDecodeError) as error:
-        raise ValueError(f"Theano's settings in {' or '.join(paths)} cannot be read: {error}") from None
-    # Theano's own reader ignored the case of a name.
-    spelling = {name.lower(): name for name in [*FLAGS, *OBSOLETE]}
-    names = {
-        _dotted(option if section == "global" else f"{section}.{option}"): value
-        for section in parser.sections()
-        for option, value in parser.items(section)
-    }
-    return {spelling.get(name.lower(), name): value for name, value in names.items()}
+        # A comment or a path in an older encoding is no reason to refuse the file.
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            parser.read_file(file)
+    except OSError:
+        return
+    except configparser.Error as error:
+        raise ValueError(f"Theano's settings in {path} cannot be read: {error}") from None
+    spelling = {name.lower(): name for name in _NAMES}  # Theano's own reader ignored the case of a name
+    for section in parser.sections():
+        for option, value in parser.items(section):
+            name = _dotted(option if section.lower() == "global" else f"{section}.{option}")
+            yield spelling.get(name.lower(), name), unquoted(value)
 
 
-def _given_flags() -> dict[str, str]:
-    return _from_files() | {_dotted(k): v for k, v in split_flags(os.environ.get("THEANO_FLAGS", "")).items()}
+def _given_flags() -> dict[str, tuple[str, str]]:
+    """The last value that each flag is given, and the file or variable that gives it."""
+    paths = os.environ.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"])).split(os.pathsep)
+    given = {name: (value, path) for path in map(os.path.expanduser, paths) for name, value in _in_file(path)}
+    for name, value in split_flags(os.environ.get("THEANO_FLAGS", "")).items():
+        given[_dotted(name)] = value, "THEANO_FLAGS"
+    return given
 
 
 def obsolete_flags() -> dict[str, str]:
@@ -102,41 +120,40 @@ class LegacyConfig:
         raise AttributeError(_unknown(name))
 
     def __setattr__(self, attribute: str, value: Any) -> None:
-        name = self._prefix + _dotted(attribute)
-        if name in _DEFAULTS:
-            self._remembered[name] = _checked(name, value)
-            if name == "optimizer" and own.mode in ("FAST_RUN", "FAST_COMPILE"):
-                own.mode = mode_for(value)
-        elif name in FLAGS:
-            setattr(own, name, _translated(name, value))
-        else:
-            raise AttributeError(_unknown(name))
+        self._update({self._prefix + _dotted(attribute): value})
+
+    def _update(self, changes: Mapping[str, Any]) -> None:
+        """Set all of these flags or, if one is wrong, none."""
+        values = {name: _checked(name, value) for name, value in changes.items()}
+        # A mode outranks an optimizer, unless it is "Mode", which stands for the optimizer.
+        only_optimizer = "optimizer" in values and "mode" not in values and own.mode in ("FAST_RUN", "FAST_COMPILE")
+        if only_optimizer or str(changes.get("mode")) == "Mode":
+            values["mode"] = mode_for(values.get("optimizer", self.optimizer))
+        for name, value in values.items():
+            if name in FLAGS:
+                setattr(own, name, value)
+            else:
+                self._remembered[name] = value
 
     def read_environment(self) -> None:
         """Take up Theano's settings, except for flags that `CROTON_FLAGS` or the program has set."""
         chosen = {name for name, (default, _) in FLAGS.items() if getattr(own, name) != default}
         chosen.update(split_flags(os.environ.get("CROTON_FLAGS", "")))
         chosen.update(["optimizer"] if "mode" in chosen else [])
-        # A mode outranks an optimizer, unless it is "Mode", which stands for the optimizer.
-        for name, value in sorted(_given_flags().items(), key=lambda item: item[0] == "mode"):
-            if name not in FLAGS and name not in _DEFAULTS:
-                warnings.warn(f"{_unknown(name)} It is ignored.", stacklevel=2)
-            elif name not in chosen and (name, value) != ("mode", "Mode"):
-                setattr(self, name, value)
+        changes = {}
+        for name, (value, source) in _given_flags().items():
+            if name not in _NAMES:
+                warnings.warn(f"{_unknown(name)} It is set in {source}, and is ignored.", stacklevel=2)
+            elif name not in chosen:
+                _checked(name, value, source)  # here, so that an error names the source
+                changes[name] = value
+        self._update(changes)
 
     def change_flags(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> change_flags:
         return change_flags(flags, **more)
 
     def __repr__(self) -> str:
         return repr(own)
-
-
-def _translated(name: str, value: Any) -> Any:
-    if name == "mode":
-        return mode_name(value)
-    if name == "device":
-        return re.sub(r"^gpu(?=\d)", "cuda", str(value))
-    return "raise" if value == "pdb" else value
 
 
 config = LegacyConfig()
@@ -155,16 +172,11 @@ class change_flags(ContextDecorator):
         return change_flags(self._changes)
 
     def __enter__(self) -> None:
-        self._before = {name: getattr(config, name) for name in self._changes}
-        if "optimizer" in self._before:
-            self._before["mode"] = self._before.pop("mode", own.mode)  # last, since an optimizer sets the mode
-        try:
-            for name, value in self._changes.items():
-                setattr(config, name, value)
-        except BaseException:
-            self.__exit__()
-            raise
+        before = {name: getattr(config, name) for name in self._changes}
+        if "optimizer" in before:
+            before["mode"] = own.mode
+        config._update(self._changes)
+        self._before = before
 
     def __exit__(self, *_: object) -> None:
-        for name, value in self._before.items():
-            setattr(config, name, value)
+        config._update(self._before)

@@ -45,13 +45,7 @@ class Samples:
         arguments = self._signature.arguments
         values = [*given[: len(arguments)], *(named.get(x.name or "", x.value) for x in arguments[len(given) :])]
         if not self.fingerprints:
-            self.shared_fingerprints = [_fingerprint(storage.copies[0]) for storage in self._signature.storages]
-            held = [
-                storage.copies[0] if storage.copies[1] is None else storage.copies[1]
-                for storage in self._signature.storages
-            ]
-            self.sizes = [math.prod(getattr(x, "shape", ())) for x in (*values, *held)]
-            self.rows = {k: _some_rows(x) for k, x in enumerate(values) if isinstance(x, np.ndarray) and x.ndim == 2}
+            self._note_first(values)
         if len(self.fingerprints) < _MOST_FINGERPRINTS:
             self.fingerprints.append(f"{hash(tuple(map(_fingerprint, values))) & (1 << 64) - 1:x}")
         if self._deciders:
@@ -60,6 +54,15 @@ class Samples:
             self.conditions = [*self.conditions[-_MOST_CONDITIONS:], (stands_for, small)]
         if self._keep_calls and len(self.kept) < _MOST_KEPT:
             self._keep(given, named)
+
+    def _note_first(self, values: Sequence[Any]) -> None:
+        arrays = {k: x for k, x in enumerate(values) if isinstance(x, np.ndarray) and x.dtype.kind in "biuf"}
+        self.rows = {k: _some_rows(x) for k, x in arrays.items() if x.ndim == 2}
+        self.sizes = [arrays[k].size if k in arrays else 1 for k in range(len(values))]
+        for storage in self._signature.storages:
+            on_host, on_device = storage.copies[0], storage.copies[1]
+            self.shared_fingerprints.append(_fingerprint(on_host))
+            self.sizes.append(math.prod(getattr(on_host if on_device is None else on_device, "shape", ())))
 
     def _keep(self, given: Sequence[Any], named: Mapping[str, Any]) -> None:
         try:

@@ -9,7 +9,7 @@ from functools import reduce
 from croton.compile.function import Function
 from croton.compile.profiled.meter import Meter
 from croton.compile.profiled.samples import Samples
-from croton.profiling.merge import join
+from croton.profiling.merging import join
 from croton.profiling.record import Profile, Trial
 
 _meters: weakref.WeakKeyDictionary[Function, tuple[Meter, weakref.WeakSet[Window]]] = weakref.WeakKeyDictionary()

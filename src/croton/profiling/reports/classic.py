@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from croton.profiling import analysis
 from croton.profiling.findings import Finding, diagnose
-from croton.profiling.record import Kind, Profile, Step, Where, walk
+from croton.profiling.record import Kind, Profile, Step, walk
 from croton.profiling.words import percent, printable
 
 _COLUMNS = "<% time> <sum %> <apply time> <time per call>"
@@ -88,9 +88,7 @@ def _tables(profile: Profile, most_ops: int, most_applies: int) -> Iterator[str]
 
 
 def _group_end(row: Step) -> str:
-    assert row.printed is not None
-    implementation = row.printed.implementation or ("Py" if row.where is Where.PYTHON else "C")
-    return f"     {implementation:<2} {row.calls:>7} {row.printed.nodes or 1:>7}   {row.name}"
+    return f"     {analysis.implementation(row):<2} {row.calls:>7} {analysis.node_count(row):>7}   {row.name}"
 
 
 def _apply_end(step: Step) -> str:

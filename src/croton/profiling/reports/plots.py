@@ -44,7 +44,7 @@ def rooflines(profile: Profile) -> list[str]:
 def _roofline(steps: list[Step], peaks: Peaks, processor: str, total: float) -> str:
     left, right, top, bottom = 60, 560, 24, 290
     single = steps[0].dtype == "float32"
-    gflops = (peaks.gflops_float32 or 2 * peaks.gflops) if single else peaks.gflops
+    gflops = analysis.peak_gflops(peaks, steps[0].dtype)
     roof, bandwidth = log10(gflops), log10(peaks.gbytes_per_second)
     points = [(log10((s.flops or 1) / (s.bytes or 1)), log10((s.flops or 1) / s.seconds / 1e9)) for s in steps]
     ridge = roof - bandwidth
@@ -52,9 +52,8 @@ def _roofline(steps: list[Step], peaks: Peaks, processor: str, total: float) -> 
     y0, y1 = floor(min(x0 + bandwidth, *(y - 0.2 for _, y in points))), ceil(max(roof, *(y for _, y in points)) + 0.2)
 
     def at(x: float, y: float) -> tuple[int, int]:
-        return round(left + (x - x0) / (x1 - x0) * (right - left)), round(
-            bottom - (y - y0) / (y1 - y0) * (bottom - top)
-        )
+        across, up = (x - x0) / (x1 - x0), (y - y0) / (y1 - y0)
+        return round(left + across * (right - left)), round(bottom - up * (bottom - top))
 
     parts = []
     for power in range(x0, x1 + 1):
@@ -80,14 +79,8 @@ def _roofline(steps: list[Step], peaks: Peaks, processor: str, total: float) -> 
         )
         if number <= 9:
             parts.append(f'<text class="ink" x="{x}" y="{y + 4}" text-anchor="middle">{number}</text>')
-            parts.append(
-                _label(
-                    right + 20,
-                    top + 18 * number,
-                    f"{number}  {label(step, 24)}, {_line_of(step)}{share(step.seconds, total)}",
-                    "start",
-                )
-            )
+            key = f"{number}  {label(step, 24)}, {_line_of(step)}{share(step.seconds, total)}"
+            parts.append(_label(right + 20, top + 18 * number, key, "start"))
     return _svg("Roofline plot", 880, bottom + 42, parts)
 
 

@@ -27,7 +27,7 @@ _SOURCE_WIDTH = 80
 
 
 def write_report(profiles: Sequence[Profile], file: IO[str] | None = None) -> None:
-    """The verdict, the findings, the source and the steps of each profile."""
+    """The verdict, the findings, the source and the steps of each profile, by default to standard output."""
     parts = verdict.sections(profiles)
     blocks: list[RenderableType] = []
     summary, shares = verdict.overview(parts)

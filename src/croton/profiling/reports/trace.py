@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from croton.profiling import analysis
@@ -23,17 +25,33 @@ def trace_report(profiles: Sequence[Profile]) -> str:
         steps = {step.id: step for step in walk(profile.steps)}
         lanes: dict[str, int] = {}
         timeline = [replace(e, start=e.start - zero) for e in profile.timeline] or list(_average_call(profile))
-        for event in sorted(timeline, key=lambda event: (event.start, -event.seconds)):
-            if event.lane not in lanes:
-                lanes[event.lane] = thread = len(lanes) + 1
-                name = {"name": event.lane}
-                events.append({"ph": "M", "name": "thread_name", "pid": process, "tid": thread, "args": name})
-            # Both ends are rounded to whole nanoseconds, so that rounding cannot make neighbours overlap.
-            start, end = round(event.start * 1e9), round((event.start + event.seconds) * 1e9)
-            span = {"ph": "X", "name": event.name, "pid": process, "tid": lanes[event.lane]}
+        for event, lane, start, end in _nested(timeline):
+            if lane not in lanes:
+                lanes[lane] = thread = len(lanes) + 1
+                events.append({"ph": "M", "name": "thread_name", "pid": process, "tid": thread, "args": {"name": lane}})
+            span = {"ph": "X", "name": event.name, "pid": process, "tid": lanes[lane]}
             details = _details(steps[event.step]) if event.step is not None and event.step in steps else {}
             events.append({**span, "ts": start / 1000, "dur": (end - start) / 1000, "args": details})
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}) + "\n"
+
+
+def _nested(timeline: list[Event]) -> Iterator[tuple[Event, str, int, int]]:
+    """Each event with its lane and its ends, in whole nanoseconds so that rounding cannot make neighbours overlap.
+
+    A viewer needs the spans of a lane to nest. Calls from several threads or processes do not, and take extra lanes.
+    """
+    spans = [(round(event.start * 1e9), round((event.start + event.seconds) * 1e9), event) for event in timeline]
+    open_ends: dict[str, list[int]] = defaultdict(list)  # of the unfinished spans in each lane, innermost last
+    for start, end, event in sorted(spans, key=lambda span: (span[0], -span[1])):
+        for number in count(1):
+            lane = event.lane if number == 1 else f"{event.lane} ({number})"
+            ends = open_ends[lane]
+            while ends and ends[-1] <= start:
+                ends.pop()
+            if not ends or end <= ends[-1]:
+                break
+        ends.append(end)
+        yield event, lane, start, end
 
 
 def _details(step: Step) -> dict[str, object]:
@@ -56,6 +74,7 @@ def _average_call(profile: Profile) -> Iterator[Event]:
 
 
 def in_turn(steps: list[Step], lane: str, start: float, limit: float, scale: float) -> Iterator[Event]:
+    """The steps laid end to end from ``start``, each with its bodies inside it."""
     for step in steps:
         end = min(start + step.seconds * scale, limit)
         if end > start:

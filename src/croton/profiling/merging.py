@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import count
+from itertools import count, zip_longest
 from typing import TypeVar
 
 from croton.profiling.analysis import grouped, step_seconds
@@ -44,7 +44,9 @@ def merge(profiles: Sequence[Profile], name: str) -> Profile:
         notes=list(dict.fromkeys(note for profile in profiles for note in profile.notes)),
     )
     for profile in profiles:
-        merged.sources |= profile.sources
+        for file, text in profile.sources.items():  # each profile has only the lines that it needs
+            versions = zip_longest(merged.sources.get(file, "").split("\n"), text.split("\n"), fillvalue="")
+            merged.sources[file] = "\n".join(known or new for known, new in versions)
         for phase, seconds in profile.compile_phases.items():
             merged.compile_phases[phase] = merged.compile_phases.get(phase, 0.0) + seconds
     if _merge_steps(merged, profiles) == 1:
@@ -61,7 +63,7 @@ def join(earlier: Profile, later: Profile) -> Profile:
     earlier, later = replace(earlier, steps=deepcopy(earlier.steps)), replace(later, steps=deepcopy(later.steps))
     ids = count(1 + max((step.id for profile in (earlier, later) for step in walk(profile.steps)), default=0))
     _pad(earlier.steps, later.steps, ids)
-    return merge([earlier, later], earlier.name)
+    return replace(merge([earlier, later], earlier.name), nodes=later.nodes)
 
 
 def _pad(ours: list[Step], theirs: list[Step], ids: Iterator[int]) -> None:

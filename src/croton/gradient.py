@@ -121,8 +121,10 @@ def _gradients(
     connected = paths.reachable(roots) if missing else set()
     for x in missing:
         if x not in connected:
-            problem = f"The cost does not depend on the elements of {label(x)}, so it has no gradient"
-            _report(f"{problem}. Pass disconnected_inputs='ignore' to get zeros.", x, disconnected_inputs)
+            problem = f"The cost does not depend on the elements of {label(x)}, so it has no gradient."
+            if x.owner is not None:
+                problem += " Each expression is a new variable: pass the very one that the cost was built from."
+            _report(f"{problem} Pass disconnected_inputs='ignore' to get zeros.", x, disconnected_inputs)
         found[x] = _for_disconnected(x, "zero" if x in connected else return_disconnected)
     return [found[x] for x in wrt]
 

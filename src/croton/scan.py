@@ -83,7 +83,7 @@ def scan(
     earlier = [feedback.lags[-tap - 1] for feedback in feedbacks if feedback for tap in feedback.taps]
 
     first_inner = next_serial()
-    outs, updates, stop = _read_step(fn(*elements, *earlier, *constants))
+    outs, updates, stop = _read_step(_called(fn, elements, earlier, constants))
     if feedbacks and len(outs) != len(feedbacks):
         raise ValueError(
             f"The step returns {len(outs)} output(s), but outputs_info has {len(feedbacks)} entries. "
@@ -114,6 +114,18 @@ def scan(
 
 def _listed(items: Any) -> list[Any]:
     return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _called(fn: Callable[..., Any], rows: list[Tensor], earlier: list[Tensor], constants: list[Tensor]) -> Any:
+    try:
+        return fn(*rows, *earlier, *constants)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        raise TypeError(
+            f"{error}. This scan passes its step {len(rows)} row(s) of sequences, then {len(earlier)} earlier "
+            f"output(s), then {len(constants)} non-sequence(s). Give it a parameter for each."
+        ) from None
 
 
 def _truncation(steps: Any) -> int | None:
@@ -227,7 +239,10 @@ def _read_step(returned: Any) -> tuple[list[Tensor], dict[Any, Any], Tensor | No
 def _fitted(value: Tensor, carry: Tensor, role: str, start: str, error: type[Exception]) -> Tensor:
     """A step's result with the type of the carry that it feeds."""
     if value.ndim != carry.ndim:
-        raise error(f"In this scan, {role} has {value.ndim} dimension(s), but {start} has {carry.ndim}.")
+        raise error(
+            f"In this scan, {role} has {value.ndim} dimension(s), but {start} has {carry.ndim}. "
+            f"Give {start} the shape of one step's result, as with zeros_like."
+        )
     if not np.can_cast(value.dtype, carry.dtype):
         raise error(
             f"In this scan, {role} is {value.dtype}, but {start} is {carry.dtype}, which would lose precision. "

@@ -33,6 +33,9 @@ class Arguments:
     def _refuse(self, problem: str) -> TypeError:
         return TypeError(f"{self._function_name} {problem}. It was called at\n{current_origin()}")
 
+    def _usage(self) -> str:
+        return f"call it as f({', '.join(x.name or f'<{x.variable.type}>' for x in self._inputs)})"
+
     def in_order(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any] | None:
         """The values by position, unconverted, if there is exactly one for each input."""
         names = self._names[len(given) :]
@@ -43,18 +46,16 @@ class Arguments:
     def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         count = len(self._inputs)
         if len(given) > count:
-            raise self._refuse(f"takes {count} argument(s), but was given {len(given)}")
+            raise self._refuse(f"takes {count} argument(s), but was given {len(given)}; {self._usage()}")
         values = dict(enumerate(given))
         for name, value in named.items():
             if name not in self._by_name:
-                raise self._refuse(
-                    f"has no single input named {name!r}; its inputs are {', '.join(map(self._name, range(count)))}"
-                )
+                raise self._refuse(f"has no single input named {name!r}; {self._usage()}")
             if self._by_name[name] in values:
                 raise self._refuse(f"was given two values for {name!r}")
             values[self._by_name[name]] = value
         if missing := [k for k in range(count) if k not in values and k not in self._defaults]:
-            raise self._refuse(f"was given no value for {', '.join(map(self._name, missing))}")
+            raise self._refuse(f"was given no value for {', '.join(map(self._name, missing))}; {self._usage()}")
         return [self._counted(k, values[k]) if k in values else self._defaults[k] for k in range(count)]
 
     def _converted(self, position: int, value: Any) -> Array:

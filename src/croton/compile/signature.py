@@ -105,7 +105,7 @@ def _arguments(inputs: Any, allow_downcast: bool | None) -> list[In]:
 
 def _new_value(variable: Any, value: Any) -> Variable:
     if not isinstance(variable, SharedVariable):
-        raise TypeError(f"Only a shared variable can be updated, and {variable!r} is not one.")
+        raise TypeError(f"Only a shared variable can be updated, and {variable!r} is not one. Make it with shared().")
     try:
         new: Variable = value if isinstance(value, Variable) else constant(variable.type.filter(value))
     except TypeError as error:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from croton.graph.advice import advice_for
+
 
 class MissingInputError(Exception):
     """A result depends on a variable that was given no value."""
@@ -22,6 +24,8 @@ def label(variable: Any) -> str:
 
 def explain(problem: str, variable: Any, operand_shapes: Iterable[tuple[Any, tuple[int, ...] | None]]) -> str:
     """The message for a failure while computing a user's variable."""
-    operands = [f"{label(x)} with shape {shape}" if shape else label(x) for x, shape in operand_shapes if x.ndim]
+    shapes = {x: shape for x, shape in operand_shapes if x.ndim}
+    operands = [f"{label(x)} with shape {shape}" if shape else label(x) for x, shape in shapes.items()]
     detail = f", applied to {' and '.join(operands[:6])}" if operands else ""
-    return f"{problem}\nThis happened in {variable.op}{detail}, which was made at\n{variable.origin}"
+    place = f"This happened in {variable.op}{detail}, which was made at\n{variable.origin}"
+    return "\n".join(filter(None, (problem, place, advice_for(problem, variable.op))))

@@ -68,7 +68,7 @@ def _run(value: Value, values: dict[Any, Array]) -> Sequence[Any]:
             if len(error.args) == 1 and isinstance(error.args[0], str):
                 error.args = (explain(error.args[0], value, shapes),)
             else:
-                error.add_note(explain("", value, shapes).lstrip())
+                error.add_note(explain("", value, shapes))
         raise
     return results
 

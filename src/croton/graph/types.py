@@ -72,7 +72,9 @@ class TensorType:
     def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Array:
         """`value` as an array of this type, not copied if it is one. A TypeError says why it cannot be one."""
         if isinstance(getattr(value, "type", None), TensorType):
-            raise TypeError("it is a symbolic variable, where numbers are needed")
+            raise TypeError(
+                "it is a symbolic variable, where numbers are needed; to substitute it, use givens or clone"
+            )
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise TypeError("it is a masked array, whose mask would be lost; pass .filled(...) instead")
         if strict and not (isinstance(value, np.ndarray | np.generic) and value.dtype == self.dtype):
@@ -84,7 +86,10 @@ class TensorType:
         if array.dtype != self.dtype:
             array = self._convert(value, array, allow_downcast)
         if array.ndim != self.ndim:
-            raise TypeError(f"it must have {self.ndim} dimension(s), but has {array.ndim}, with shape {array.shape}")
+            raise TypeError(
+                f"it must have {self.ndim} dimension(s), but has {array.ndim}, with shape {array.shape}; "
+                "reshape it, or declare a variable of that rank"
+            )
         if any(unit and size != 1 for unit, size in zip(self.broadcastable, array.shape)):
             raise TypeError(f"its shape {array.shape} must be 1 wherever {self.broadcastable} is True")
         return array

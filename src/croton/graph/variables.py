@@ -31,7 +31,7 @@ class Variable(Value):
         self, type: TensorType, owner: Apply | None = None, index: Any = None, name: str | None = None
     ) -> None:
         if name is not None and not isinstance(name, str):
-            raise TypeError(f"A variable's name must be a string, not {name!r}.")
+            raise TypeError(f"A variable's name must be a string, not {name!r}. Its sizes come with each call's data.")
         self.type, self.owner, self.index, self.name = type, owner, index, name
         self.tag = SimpleNamespace()
         self.serial = next(_serials)

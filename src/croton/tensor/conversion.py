@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from croton.graph.variables import Apply, Variable
 from croton.ops import views
 from croton.ops.elementwise import cast
 from croton.ops.transpose import Transpose, insert_axes, pad_left, transpose
+from croton.tensor.misuse import warn_if_from_equals
 
 # A variable with NumPy's operators, and anything that `as_tensor_variable` makes one from.
 Tensor: TypeAlias = Any
@@ -23,6 +24,7 @@ TensorLike: TypeAlias = Any
 
 _SIGNED = (("int8", 2**7), ("int16", 2**15), ("int32", 2**31), ("int64", 2**63))
 _LARGEST_FLOAT32 = float(np.finfo("float32").max)
+_SCAN_GIVES_TWO = "If it came from scan, which gives a pair, write outputs, updates = scan(...)."
 
 
 class AsTensorError(TypeError):
@@ -52,6 +54,10 @@ def _numbers(value: Any, dtype: Any) -> Any:
     """A private copy of a value, as an array."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise AsTensorError("A masked array would lose its mask as a tensor. Pass array.filled(...) instead.")
+    if type(value) is bool:
+        warn_if_from_equals()
+    if isinstance(value, Mapping):
+        raise AsTensorError(f"A tensor cannot be made from {value!r:.200}. {_SCAN_GIVES_TWO}")
     if dtype is None and is_literal(value):
         dtype = literal_dtype(value)
     try:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from operator import attrgetter
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
 from croton.config import config
-from croton.graph.errors import label
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import Constant, Variable, next_serial
 from croton.tensor import creation, diagonals, indexing, joining, products, reductions, shapes, sorting, static
 from croton.tensor import elementwise as each
 from croton.tensor.conversion import AsTensorError, Tensor, TensorLike
+from croton.tensor.misuse import Symbolic
 from croton.tensor.pickling import unwritten_ancestors
 
 
@@ -41,11 +41,10 @@ def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return compare
 
 
-class TensorMethods(Variable):
+class TensorMethods(Symbolic):
     """What inputs, results, constants and shared variables can all do. `==` is identity: compare values with `eq`."""
 
     __array_priority__ = 1000  # an array on the left of an operator gives way
-    _is_comparison = False
 
     __add__, __radd__ = _both_ways(each.add, "add")
     __sub__, __rsub__ = _both_ways(each.sub, "sub")
@@ -89,19 +88,8 @@ class TensorMethods(Variable):
     def __pos__(self) -> Self:
         return self
 
-    def __bool__(self) -> bool:
-        if self._is_comparison:
-            raise TypeError(
-                "A symbolic comparison is neither true nor false until it runs. "
-                "Use switch or ifelse in place of `if`, and & or | in place of `and` or `or`."
-            )
-        return True
-
     def __iter__(self) -> Iterator[Tensor]:
         return iter([self[k] for k in range(static.get_vector_length(self))])
-
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TypeError(f"Cannot assign into {label(self)}: it is symbolic. Write x = set_subtensor(x[key], value).")
 
     def reshape(self, shape: Any, ndim: int | None = None) -> Tensor:
         if ndim is not None and (not isinstance(shape, Variable | list | tuple) or not isinstance(ndim, int)):

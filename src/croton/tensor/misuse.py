@@ -1,0 +1,87 @@
+"""What Python and NumPy do with numbers and cannot do with a variable, and what to write in its place."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+import numpy as np
+
+from croton.graph.errors import label
+from croton.graph.origins import current_origin, is_library_file
+from croton.graph.variables import Variable
+
+_COMPARED = "== and != tell whether two variables are one object. To compare values, use tensor.eq or tensor.neq."
+_last_equals: ContextVar[tuple[str, int] | None] = ContextVar("last_equals", default=None)
+# These ask a variable for its own attribute or method, or treat it as any other object.
+_SAFE_IN_NUMPY = frozenset(
+    "shape ndim size transpose reshape squeeze swapaxes repeat nonzero atleast_1d atleast_2d atleast_3d array_equal "  # noqa: SIM905
+    "array_equiv iscomplexobj isrealobj result_type can_cast may_share_memory shares_memory".split()
+)
+
+
+class SymbolicError(TypeError, AttributeError):
+    """A variable was used where only a number will do. Being an AttributeError too, it lets `hasattr` say no."""
+
+
+def _refused(message: str) -> Any:
+    def refuse(x: Variable) -> NoReturn:
+        raise SymbolicError(message.format(label(x)))
+
+    return property(refuse)
+
+
+def warn_if_from_equals() -> None:
+    """A bool that becomes a tensor on a line that has just compared a variable was meant to compare its values."""
+    if (place := _last_equals.get()) and place == current_origin()[:2]:
+        warnings.warn_explicit(_COMPARED, UserWarning, *place)
+
+
+class Symbolic(Variable):
+    """The refusals that all tensor variables share."""
+
+    _is_comparison = False
+
+    __len__ = _refused("The length of {} is not known until it runs. Use .shape[0], which is symbolic too.")
+    __index__ = _refused(
+        "Python needs a number here, but {} is symbolic. Use scan for a loop, tensor.zeros or tensor.arange for a new "
+        "array, and tensor.constant(array)[index] to index an array."
+    )
+    __float__ = __int__ = _refused(
+        "Python needs a number here, but {} is symbolic. Use the functions of `tensor` in place of math's, "
+        "and .eval() or a compiled function to get a value."
+    )
+    get_value = set_value = _refused("Only a shared variable holds a value, and {} is not one. Use .eval().")
+
+    __hash__ = Variable.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        caller = sys._getframe(1)
+        if not is_library_file(caller.f_code.co_filename):
+            _last_equals.set((caller.f_code.co_filename, caller.f_lineno))
+        return True if self is other else NotImplemented
+
+    def __bool__(self) -> bool:
+        if self._is_comparison:
+            raise TypeError(
+                "A symbolic comparison is neither true nor false until it runs. "
+                "Use switch or ifelse in place of `if`, and & or | in place of `and` or `or`."
+            )
+        return True
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(f"Cannot assign into {label(self)}: it is symbolic. Write x = set_subtensor(x[key], value).")
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any], named: Mapping[str, Any]
+    ) -> Any:
+        """NumPy takes a variable for one element, so `np.dot(m, v)` would quietly be `m * v`."""
+        if self.ndim and function.__name__ not in _SAFE_IN_NUMPY:
+            raise TypeError(
+                f"NumPy's {function.__name__} needs numbers, but {label(self)} is symbolic. "
+                "Use the function of `tensor` or `tensor.nlinalg` that does the same."
+            )
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, named)

@@ -6,17 +6,17 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from croton.autodiff.paths import Paths, is_float, unconditional_inputs
+from croton.autodiff.paths import Paths, unconditional_inputs
 from croton.autodiff.reverse import sweep
-from croton.autodiff.rules import GradientScale
 from croton.autodiff.verify import GradientError, verify_grad
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.leaves import constant, shape_of
 from croton.graph.op import Op
 from croton.graph.traverse import toposort
+from croton.graph.value import is_float
 from croton.graph.variables import Variable, next_serial
-from croton.ops.checks import GradientMark
+from croton.ops.checks import GradientMark, GradientScale
 from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.slices import sliced

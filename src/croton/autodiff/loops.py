@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from croton.autodiff.paths import Paths, dependents, is_float, steps_of
+from croton.autodiff.paths import Paths, dependents, steps_of
 from croton.autodiff.residuals import values_to_save
 from croton.graph.traverse import substitute, toposort
+from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops import scalar
 from croton.ops.elementwise import cast

@@ -20,10 +20,6 @@ from croton.passes.stabilise import GRADIENT_RULES
 Children: TypeAlias = Callable[[Variable], Sequence[Variable]]
 
 
-def is_float(x: Variable) -> bool:
-    return x.dtype[0] == "f"
-
-
 def connected_inputs(x: Variable) -> list[Variable]:
     inputs = x.inputs
     return [inputs[k] for k in x.op.connected(inputs)] if x.owner else []

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 from croton.autodiff.adjoints import Adjoint, chosen, total
 from croton.autodiff.guards import Guard, climb, common_ancestor
 from croton.autodiff.loops import pull_back_loop
-from croton.autodiff.paths import Paths, is_float
+from croton.autodiff.paths import Paths
 from croton.autodiff.rules import pull_back
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
+from croton.graph.value import is_float
 from croton.graph.variables import Apply, Variable
 from croton.ops.branch import IfElse
 from croton.ops.loop import Loop

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from croton.autodiff.adjoints import Adjoint, Mask, Side, joint, stretched
 from croton.graph.leaves import constant
-from croton.graph.nodes import Node
-from croton.graph.value import V
 from croton.graph.variables import Variable
 from croton.ops import scalar
-from croton.ops.checks import After, GradientMark, Identity
+from croton.ops.checks import After, GradientMark, GradientScale
 from croton.ops.elementwise import Map, cast
 from croton.ops.gather import Gather, Scatter
 from croton.ops.reductions import CumulativeSum, Reduce, sum_to
@@ -22,23 +19,6 @@ from croton.ops.slices import REVERSED, WHOLE, Slice, SliceUpdate
 from croton.ops.transpose import Transpose, insert_axes
 from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast_like
 from croton.passes.stabilise import constant_of
-
-
-@dataclass(frozen=True)
-class GradientScale(Identity):
-    """Its operand, with the gradient through it multiplied by a number."""
-
-    factor: float
-
-    def __str__(self) -> str:
-        return "grad_scale"
-
-    def fold(self, x: Node) -> Node:
-        return x
-
-    def derivative(self, adjoint: V, position: int, output: V) -> V:
-        scaled: V = scalar.mul(adjoint, self.factor)
-        return scaled
 
 
 def pull_back(

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from croton.autodiff.paths import Paths, is_float
+from croton.autodiff.paths import Paths
 from croton.autodiff.reverse import sweep
 from croton.graph.evaluate import evaluate
 from croton.graph.leaves import constant
 from croton.graph.types import Array, TensorType
+from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops.elementwise import cast
 

@@ -81,9 +81,9 @@ class Build:
         return Graph(tuple(inputs), tuple(nodes[x] for x in signature.results), tuple(signature.updates)), nodes
 
     def optimised(self) -> Graph:
-        graph = _dumped("interned", self.nodes()[0])
+        graph = dumped("interned", self.nodes()[0])
         for run in MINIMAL if self.mode == "FAST_COMPILE" else PIPELINE:
-            graph = _dumped(run.__name__, run(graph))
+            graph = dumped(run.__name__, run(graph))
         return graph
 
     def program(self) -> Program:
@@ -91,7 +91,7 @@ class Build:
             with self.phase("optimise"):
                 graph = self.optimised()
             with self.phase("schedule"):
-                return _dumped("program", schedule(graph))
+                return dumped("program", schedule(graph))
 
     def image(self) -> Image:
         with self.phase("cache"):
@@ -106,7 +106,7 @@ class Build:
             with self.phase("emit"):
                 image, text = assemble(program, jit.host_machine())
         with self.phase("LLVM"):
-            if _dumped("LLVM", text):
+            if dumped("LLVM", text):
                 image.code = jit.compile_object(text, jit.host_machine(), int(self.mode != "FAST_COMPILE"))
         with self.phase("cache"):
             if key and sum(data.nbytes for data in image.constants.values()) < config.cache_megabytes << 18:
@@ -146,7 +146,7 @@ def _described(ops: Sequence[Any]) -> bytes | None:
     return repr(described).encode()
 
 
-def _dumped(stage: str, result: Stage) -> Stage:
+def dumped(stage: str, result: Stage) -> Stage:
     if config.dump:
         print(f"--- {stage} ---\n{result}", file=sys.stderr)
     return result

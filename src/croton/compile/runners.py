@@ -84,7 +84,7 @@ def _call_op(variable: Any, updating: frozenset[Storage], *arrays: Array) -> lis
             for output, result in zip(variable.outputs, results, strict=True)
         ]
     except Exception as error:
-        error.add_note(explain("", variable, [(x, array.shape) for x, array in zip(variable.inputs, arrays)]).lstrip())
+        error.add_note(explain("", variable, [(x, array.shape) for x, array in zip(variable.inputs, arrays)]))
         raise
     finally:
         _in_python_op.updating = before

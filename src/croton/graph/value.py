@@ -38,3 +38,7 @@ def free_scopes(inputs: Iterable[Value]) -> frozenset[int]:
         if value.free and value.free is not scopes:
             scopes = scopes | value.free if scopes else value.free
     return scopes
+
+
+def is_float(value: Value) -> bool:
+    return value.dtype[0] == "f"

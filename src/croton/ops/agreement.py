@@ -99,10 +99,10 @@ def is_nonnegative(number: Node, depth: int = 4) -> bool:
     if number.is_size or getattr(number.op, "is_count", False):
         return True
     name = str(number.op) if depth and number.dtype == "int64" else ""
-    test = (
-        any if name in ("maximum", "same") else all if name in ("add", "mul", "times", "minimum", "floordiv") else None
-    )
-    return test is not None and test(is_nonnegative(x, depth - 1) for x in number.inputs)
+    operands = (is_nonnegative(x, depth - 1) for x in number.inputs)
+    if name in ("maximum", "same"):
+        return any(operands)
+    return name in ("add", "mul", "times", "minimum", "floordiv") and all(operands)
 
 
 def joint_pattern(operands: Sequence[Value]) -> tuple[bool, ...]:

@@ -100,9 +100,9 @@ class GradientMark(Identity):
     rule: str | tuple[float, float]
 
     def __str__(self) -> str:
-        return {"same": "copy", "zero": "zero_grad", "disconnected": "disconnected_grad"}.get(
-            str(self.rule), "grad_clip"
-        )
+        if isinstance(self.rule, tuple):
+            return "grad_clip"
+        return "copy" if self.rule == "same" else f"{self.rule}_grad"
 
     def fold(self, x: Node) -> Node:
         return x
@@ -118,3 +118,20 @@ class GradientMark(Identity):
             low, high = (float(np.asarray(bound)) for bound in self.rule)
             adjoint = scalar.minimum(scalar.maximum(adjoint, low), high)
         return [None if self.rule == "zero" else adjoint for _ in positions]
+
+
+@dataclass(frozen=True)
+class GradientScale(Identity):
+    """Its operand, with the gradient through it multiplied by a number."""
+
+    factor: float
+
+    def __str__(self) -> str:
+        return "grad_scale"
+
+    def fold(self, x: Node) -> Node:
+        return x
+
+    def derivative(self, adjoint: V, position: int, output: V) -> V:
+        scaled: V = scalar.mul(adjoint, self.factor)
+        return scaled

@@ -38,17 +38,8 @@ _OUTPUT = Require(ValueError, "The convolution's output has length {} on an axis
 # One set of rules serves the compiler's sizes and the reference's.
 _SYMBOLIC: tuple[Any, ...] = (integer, scalar.add, scalar.sub, lambda size, factor: product([size, integer(factor)]),
                               scalar.floordiv, scalar.mod, scalar.maximum, scalar.le, scalar.eq)  # fmt: skip
-_NUMERIC: tuple[Any, ...] = (
-    int,
-    np.add,
-    np.subtract,
-    np.multiply,
-    np.floor_divide,
-    np.mod,
-    np.maximum,
-    np.less_equal,
-    np.equal,
-)
+_NUMERIC: tuple[Any, ...] = (int, np.add, np.subtract, np.multiply,
+                             np.floor_divide, np.mod, np.maximum, np.less_equal, np.equal)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -100,8 +100,18 @@ class MatrixRoutine(External):
         raise NotImplementedError(f"Croton has no derivative of {self}.")
 
 
+class _OfSquare(MatrixRoutine):
+    """Its result has the type and shape of its one operand, which must be square."""
+
+    def result_type(self, a: Value) -> TensorType:
+        return a.type
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return [Sizes(inputs[0].shape, [is_square(inputs[0])])]
+
+
 @dataclass(frozen=True)
-class Cholesky(MatrixRoutine):
+class Cholesky(_OfSquare):
     """The lower triangular L with L L' = A. Only A's lower triangle is read."""
 
     on_error: OnError = "raise"
@@ -110,12 +120,6 @@ class Cholesky(MatrixRoutine):
 
     def __str__(self) -> str:
         return "cholesky"
-
-    def result_type(self, a: Value) -> TensorType:
-        return a.type
-
-    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
-        return [Sizes(inputs[0].shape, [is_square(inputs[0])])]
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
         (a,) = arrays
@@ -243,7 +247,7 @@ class Solve(_System):
 
 
 @dataclass(frozen=True)
-class Inverse(MatrixRoutine):
+class Inverse(_OfSquare):
     """Not a solve against the identity, whose derivative would factor the matrix again."""
 
     on_error: OnError = "raise"
@@ -252,12 +256,6 @@ class Inverse(MatrixRoutine):
 
     def __str__(self) -> str:
         return "matrix_inverse"
-
-    def result_type(self, a: Value) -> TensorType:
-        return a.type
-
-    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
-        return [Sizes(inputs[0].shape, [is_square(inputs[0])])]
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
         (a,) = arrays

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from croton.graph.nodes import Node, current_interner
 from croton.graph.traverse import rebuild, toposort
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.checks import After
 from croton.ops.elementwise import CAST, Map, cast, function_of
@@ -18,7 +19,7 @@ from croton.ops.slices import WHOLE, Slice, SliceUpdate
 from croton.ops.transpose import Transpose, transpose, with_batch_axis
 from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast, iota, reshape, stacked
 from croton.passes.driver import conform
-from croton.passes.matching import is_float, is_zeros
+from croton.passes.matching import is_zeros
 
 # For each Op that has a batched form, how many of its first inputs may change with the step. None is all.
 _MAY_VARY: dict[type, int | None] = dict.fromkeys((Map, Transpose, Reduce, CumulativeSum, Concatenate, Gather, Scatter))

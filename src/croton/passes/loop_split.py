@@ -13,6 +13,7 @@ from dataclasses import replace
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node
 from croton.graph.traverse import substitute, toposort
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.agreement import same
 from croton.ops.checks import After
@@ -27,7 +28,7 @@ from croton.passes.batching import AllSteps, can_batch, has_fixed_shape, is_prod
 from croton.passes.demand import certain_inputs
 from croton.passes.driver import conform
 from croton.passes.loop_guard import guarded, may_fail, takes_a_step
-from croton.passes.matching import EXPENSIVE, is_float, keeping, rank
+from croton.passes.matching import EXPENSIVE, keeping, rank
 from croton.passes.walk import loops_of, transform, updated
 
 

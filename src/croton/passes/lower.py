@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.agreement import static_size
 from croton.ops.checks import After
@@ -16,7 +17,6 @@ from croton.ops.slices import Slice
 from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Broadcast, with_pattern
 from croton.passes.driver import conform
-from croton.passes.matching import is_float
 from croton.passes.walk import nodes_of, transform
 
 _TINY_PRODUCT = 512  # multiplications, up to which a call to BLAS costs more than the work

@@ -18,10 +18,6 @@ EXPENSIVE = 6  # the cost from which a scalar function takes longer than a trip 
 _MOST_DROPPED = 64
 
 
-def is_float(node: Node) -> bool:
-    return node.dtype[0] == "f"
-
-
 def rank(node: Node) -> int:
     """The number of axes that may be longer than 1."""
     return node.broadcastable.count(False)

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.checks import After
 from croton.ops.elementwise import CAST, function_of
@@ -13,7 +14,6 @@ from croton.ops.loop import Element
 from croton.ops.slices import Slice
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Reshape
-from croton.passes.matching import is_float
 from croton.passes.walk import nodes_of
 
 _STEPS = (scalar.floor, scalar.ceil, scalar.trunc, scalar.round_even, scalar.round_away, scalar.floordiv, scalar.mod)

@@ -33,13 +33,9 @@ class Expr:
     def __repr__(self) -> str:
         if self.kind in ("constant", "read"):
             return str(self.detail)
-        return (
-            f"i{self.detail}"
-            if self.kind == "index"
-            else f"({self.detail})"
-            if self.kind == "affine"
-            else f"e{self.serial}"
-        )
+        if self.kind == "index":
+            return f"i{self.detail}"
+        return f"({self.detail})" if self.kind == "affine" else f"e{self.serial}"
 
 
 class Poly:

@@ -168,14 +168,10 @@ class _Assembler:
             self._record("step_reserve", number, [step.buffer, size, int(step.keep), len(step.factors), *step.factors])
         elif isinstance(step, Fill):
             self._record("step_fill", number, [step.buffer, step.value, byte_size(step.buffer.dtype)])
-        elif isinstance(step, Copy | Move):
-            name = (
-                "step_move"
-                if isinstance(step, Move)
-                else "step_copy"
-                if isinstance(step.target, Buffer)
-                else "step_set"
-            )
+        elif isinstance(step, Move):
+            self._record("step_move", number, [step.target, step.source])
+        elif isinstance(step, Copy):
+            name = "step_copy" if isinstance(step.target, Buffer) else "step_set"
             self._record(name, number, [step.target, step.source])
         elif isinstance(step, Branch):
             self._write_branch(step, number)

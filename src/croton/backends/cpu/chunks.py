@@ -36,6 +36,14 @@ def _crossing_sums(kernel: Kernel) -> dict[Place, Sink] | None:
     return crossing
 
 
+def must_poll(kernel: Kernel) -> bool:
+    """Whether a kernel must look for Ctrl-C itself: it has no chunks, and no array's size bounds its work."""
+    if _crossing_sums(kernel) is not None:
+        return False
+    offsets = [e.args[0] for e in kernel.expressions() if e.kind == "load"]
+    return not any(all(loop.index in offset.loops for loop in kernel.loops) for offset in offsets)
+
+
 def own_range(values: Scalars, kernel: Kernel, work_per_element: float) -> tuple[Value, Value] | None:
     """The part of the outermost loop that this call runs; None is all of it. Every argument must have been named."""
     writer, f = values.writer, values.function

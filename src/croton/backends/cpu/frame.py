@@ -78,6 +78,12 @@ class StepWriter:
         numbers = [f.constant(site), *(detail.to("int64") for detail in details), *padding]
         f.ret(f.call("croton_fail", "ptr", [self.frame, self.record, *numbers]))
 
+    def poll(self, is_due: Value) -> None:
+        """Stop if Ctrl-C has been pressed."""
+        f = self.function
+        with f.when(is_due, rare=True), f.when(f.call("croton_poll", "int64", [self.frame]).ne(0)):
+            self.stop(INTERRUPTED)
+
     def fail(self, site: Site, details: Sequence[Value] = ()) -> None:
         self.sites.append(site)
         self.stop(len(self.sites) - 1, details)

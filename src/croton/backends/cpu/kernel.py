@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
-from croton.backends.cpu.chunks import own_range
+from croton.backends.cpu.chunks import must_poll, own_range
 from croton.backends.cpu.frame import StepWriter
 from croton.backends.cpu.ir import Cell, Value
 from croton.backends.cpu.tiling import choose_tile
@@ -20,6 +20,7 @@ from croton.schedule.program import Kernel, Sink
 
 # A float32 sum goes over to float64 once each lane has added this many terms.
 _TERMS_PER_LANE = 64
+_ROWS_BETWEEN_POLLS, _ELEMENTS_BETWEEN_POLLS = 64, 1 << 22
 
 Bound: TypeAlias = Value | int
 Sum: TypeAlias = tuple[Sink, int]  # a sink, and which of the tile's rows it is for (0 if they all share it)
@@ -59,6 +60,7 @@ class _Nest:
         self.written = [sink for sink in kernel.sinks if sink not in self.held]
         self.tile = choose_tile(self.function.machine, kernel, self.expressions[self.innermost], self.held)
         self.totals: dict[Sum, Cell] = {}
+        self.polls = False
 
     def _depth(self, expr: Expr) -> int:
         return max([self.depth_of.get(index, 0) for index in expr.loops], default=0)
@@ -75,7 +77,9 @@ class _Nest:
         for sink in self.kernel.sinks:
             values.pointer(sink.target)
         work = self.tile.cost * self.tile.element_bytes / self.function.machine.vector_bytes
-        self._write_loop(1, [Row(values)], own_range(values, self.kernel, work))
+        bounds = own_range(values, self.kernel, work)
+        self.polls = bounds is not None and must_poll(self.kernel)
+        self._write_loop(1, [Row(values)], bounds)
 
     def _write_loop(self, depth: int, rows: Sequence[Row], bounds: tuple[Bound, Bound] | None = None) -> None:
         values, length = rows[0].values, self.kernel.loops[depth - 1].length
@@ -91,6 +95,8 @@ class _Nest:
             count = self.tile.rows if depth == self.innermost - 1 else 1
             is_exact = isinstance(stop, int) and stop % count == 0
             with self.function.loop(start, stop, count) as first:
+                if self.polls and depth == 1:
+                    self.writer.poll((first > 0) & (first & (_ROWS_BETWEEN_POLLS - 1)).eq(0))
                 self._write_loop(
                     depth + 1, [self._row(values, depth, first, k, None if is_exact else stop) for k in range(count)]
                 )
@@ -122,8 +128,12 @@ class _Nest:
         size = _TERMS_PER_LANE * self.tile.lanes * max(self.tile.unroll, 1)
         is_short = isinstance(stop, int) and stop <= size
         in_blocks = not is_short and any(map(_sums_in_blocks, self.held))
-        with self.function.loop(start, stop, size) if in_blocks else nullcontext() as block:
+        polls = self.polls and self.innermost == 1
+        size = size if in_blocks else _ELEMENTS_BETWEEN_POLLS
+        with self.function.loop(start, stop, size) if in_blocks or polls else nullcontext() as block:
             if block is not None:
+                if polls:
+                    self.writer.poll((block > 0) & (block & (_ELEMENTS_BETWEEN_POLLS - 1)).eq(0))
                 start, stop = block, self.function.intrinsic("smin", block + size, stop)
             self._write_run(rows, start, stop)
 
@@ -131,11 +141,8 @@ class _Nest:
         f, lanes, unroll = self.function, self.tile.lanes, self.tile.unroll
         keys = [(sink, k) for sink in self.held for k in range(1 if self._is_shared(sink) else len(rows))]
         sums = {key: self._identity(key[0], None, lanes) for key in keys}
-        length, width, mask_dtype = (
-            self.kernel.loops[-1].length.number,
-            lanes * unroll,
-            f"int{8 * self.tile.element_bytes}",
-        )
+        length, width = self.kernel.loops[-1].length.number, lanes * unroll
+        mask_dtype = f"int{8 * self.tile.element_bytes}"
         if unroll:
             end = start + ((stop - start) & -width)
             cells = {key: Cell(self._identity(key[0], None, width)) for key in keys}

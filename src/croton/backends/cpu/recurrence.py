@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from croton.backends.cpu.frame import INTERRUPTED, StepWriter
+from croton.backends.cpu.frame import StepWriter
 from croton.backends.cpu.ir import Cell, Value
 from croton.backends.cpu.kernel import write_scalar_kernel
 from croton.backends.cpu.values import Scalars, should_inline
@@ -61,8 +61,7 @@ def write_recurrence(writer: StepWriter, loop: Repeat) -> None:
     trips, done = values.read(loop.trips), f.label()
     values.write(loop.steps_run, f.constant(0))
     with f.loop(0, trips, _STEPS_BETWEEN_POLLS) as first:
-        with f.when(first > 0, rare=True), f.when(f.call("croton_poll", "int64", [writer.frame]).ne(0)):
-            writer.stop(INTERRUPTED)
+        writer.poll(first > 0)
         stop = (trips - first < _STEPS_BETWEEN_POLLS).select(trips, first + _STEPS_BETWEEN_POLLS)
         with f.loop(first, stop) as step:
             values.write(loop.counter, trips - 1 - step if loop.reverse else step)

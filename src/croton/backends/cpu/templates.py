@@ -51,13 +51,9 @@ def _outline(kernel: Kernel) -> tuple[Hashable, dict[Any, int]]:
     def detail(expr: Expr) -> Any:
         if expr.kind == "constant":
             return repr(expr.detail) if is_part_of_code(expr.detail, expr.dtype, bool(kernel.loops)) else None
-        return (
-            place(expr.detail)
-            if expr.kind in ("read", "load")
-            else poly(expr.detail)
-            if expr.kind == "affine"
-            else expr.detail
-        )
+        if expr.kind in ("read", "load"):
+            return place(expr.detail)
+        return poly(expr.detail) if expr.kind == "affine" else expr.detail
 
     parts: list[Any] = []
     for expr in kernel.expressions():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from croton.backends.gpu.device import DeviceArray
 from croton.backends.gpu.executable import DeviceExecutable, Value
 from croton.backends.gpu.printer import NeedsFloat64
 from croton.compile.arguments import Arguments
-from croton.compile.build import Build
+from croton.compile.build import Build, dumped
 from croton.compile.device.lowering import device_passes
 from croton.compile.failures import user_error
 from croton.config import config
@@ -58,7 +57,8 @@ class DeviceRunner:
                 except NeedsFloat64 as error:
                     wide = [x for x in map(build.order.__getitem__, sorted(error.origins)) if x.dtype == "float64"]
                     raise DeviceError(explain(str(error), wide[0], []) if wide else str(error)) from None
-            _dump("kernels", self.executable.source.text)
+            if config.dump:
+                dumped("kernels", self.executable.source.text())
             with build.phase("device compiler"):
                 self.executable.source.build()
 
@@ -67,12 +67,9 @@ class DeviceRunner:
             with self.build.phase("optimise"):
                 graph = self.build.nodes()[0]
                 for run in device_passes(self.build.mode):
-                    graph = run(graph)
-                    _dump(run.__name__, graph.__str__)
+                    graph = dumped(run.__name__, run(graph))
             with self.build.phase("schedule"):
-                program = schedule(graph)
-        _dump("program", program.__str__)
-        return program
+                return dumped("program", schedule(graph))
 
     def call(self, /, *given: Any, **named: Any) -> Any:
         with self.device.current():
@@ -149,7 +146,7 @@ class DeviceRunner:
             return [x.type.filter(result, allow_downcast=True) for x, result in zip(step.results, results, strict=True)]
         except Exception as error:
             for variable in [self.build.order[k] for k in step.operations[0].origins[:1]]:
-                error.add_note(explain("", variable, zip(variable.inputs, [x.shape for x in arrays])).lstrip())
+                error.add_note(explain("", variable, zip(variable.inputs, [x.shape for x in arrays])))
             raise
 
     def set_counting(self, on: bool) -> None:
@@ -168,8 +165,3 @@ class DeviceRunner:
 def _outline(value: Value) -> Array:
     """An array that gives an error message the right shape."""
     return np.broadcast_to(np.zeros((), value.dtype), value.shape) if isinstance(value, DeviceArray) else value
-
-
-def _dump(stage: str, text: Any) -> None:
-    if config.dump:
-        print(f"--- {stage} ---\n{text()}", file=sys.stderr)

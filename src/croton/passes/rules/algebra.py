@@ -8,11 +8,12 @@ import numpy as np
 
 from croton.graph.leaves import constant
 from croton.graph.nodes import Node
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.elementwise import CAST, cast, function_of
 from croton.ops.scalar import add, div, mul, neg, square, sub, where
 from croton.passes.driver import Rules
-from croton.passes.matching import dropping, is_float, number_of, rank
+from croton.passes.matching import dropping, number_of, rank
 from croton.passes.rules.broadcasts import is_repeat
 from croton.passes.uses import is_rounded, is_shared
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from croton.graph.nodes import Node
+from croton.graph.value import is_float
 from croton.ops.elementwise import function_of
 from croton.ops.scalar import div, mul, neg
 from croton.passes.driver import Rules
-from croton.passes.matching import is_float, number_of, rank
+from croton.passes.matching import number_of, rank
 from croton.passes.uses import is_rounded, is_shared
 
 RULES = Rules()

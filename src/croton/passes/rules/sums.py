@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from croton.graph.nodes import Node
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.agreement import broadcast_shape
 from croton.ops.elementwise import cast, function_of
@@ -21,7 +22,7 @@ from croton.ops.sizes import product
 from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Reshape, broadcast, full_like
 from croton.passes.driver import Rules
-from croton.passes.matching import is_float, keeping, number_of, unstretched
+from croton.passes.matching import keeping, number_of, unstretched
 from croton.passes.rules.broadcasts import size_checks
 from croton.passes.rules.products import scaled
 from croton.passes.rules.updates import is_one_for_each_row

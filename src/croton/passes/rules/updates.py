@@ -6,13 +6,14 @@ from typing import Any
 
 from croton.graph.leaves import constant
 from croton.graph.nodes import Node
+from croton.graph.value import is_float
 from croton.ops.elementwise import function_of
 from croton.ops.gather import Scatter
 from croton.ops.scalar import add, mul, neg, sub
 from croton.ops.slices import WHOLE, Slice, SliceUpdate
 from croton.ops.views import Concatenate, Iota, broadcast
 from croton.passes.driver import Rules
-from croton.passes.matching import dropping, is_float, number_of, unstretched
+from croton.passes.matching import dropping, number_of, unstretched
 from croton.passes.uses import is_shared
 
 RULES = Rules()

@@ -5,7 +5,7 @@ from scipy import integrate, optimize
 
 import croton
 import croton.tensor as T
-from croton.compile.pointer import low_level_callable
+from croton.compile import low_level_callable
 
 
 def log_density(x, centre, log_scale, log_degrees):

@@ -12,7 +12,7 @@ from scipy import integrate, ndimage
 
 import croton
 import croton.tensor as T
-from croton.compile.pointer import low_level_callable
+from croton.compile import low_level_callable
 
 
 def test_quad_passes_extra_arguments_and_the_pointer_outlives_its_function():

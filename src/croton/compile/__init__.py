@@ -1,7 +1,39 @@
 """`function`, which turns variables into something that can be called."""
 
+from typing import Any
+
 from croton.compile.function import Function, function
 from croton.compile.signature import In, Out, UnusedInputError
 from croton.graph.errors import MissingInputError
 
-__all__ = ["Function", "In", "MissingInputError", "Out", "UnusedInputError", "function"]
+__all__ = [
+    "Function",
+    "In",
+    "MissingInputError",
+    "Out",
+    "UnusedInputError",
+    "function",
+    "low_level_callable",
+    "opencl_queue",
+]
+
+
+def low_level_callable(compiled: Function) -> Any:
+    """A function with one scalar result as a `scipy.LowLevelCallable`, which SciPy calls with no Python between.
+
+    A function of scalars suits `scipy.integrate.quad` and `nquad`, and a function of one vector suits
+    `scipy.ndimage.generic_filter`. A call that fails gives NaN. Shared variables keep the values that they have now.
+    """
+    from croton.compile.pointer import for_scipy
+
+    return for_scipy(compiled)
+
+
+def opencl_queue(device: str = "opencl") -> Any:
+    """PyOpenCL's queue for a device. Arrays that are made on it pass into functions without a copy."""
+    from croton.backends.gpu import open_device
+
+    opened: Any = open_device(device)
+    if opened.dialect != "opencl":
+        raise ValueError(f"{opened.name} is not an OpenCL device. CuPy's arrays pass in as they are.")
+    return opened.queue

@@ -12,8 +12,6 @@ from croton.compile.function import Function
 from croton.graph.errors import label
 from croton.graph.storage import native_layout
 
-__all__ = ["low_level_callable"]
-
 
 def c_function(
     compiled: Function, result: str, parameters: Sequence[str], write: Callable[[CFunction], None]
@@ -31,12 +29,7 @@ def c_function(
     return CFunction(executable, shared, result, parameters, write)
 
 
-def low_level_callable(compiled: Function) -> Any:
-    """A function with one scalar result as a `scipy.LowLevelCallable`, which SciPy calls with no Python between.
-
-    A function of scalars suits `scipy.integrate.quad` and `nquad`, and a function of one vector suits
-    `scipy.ndimage.generic_filter`. A call that fails gives NaN. Shared variables keep the values that they have now.
-    """
+def for_scipy(compiled: Function) -> Any:
     from scipy import LowLevelCallable
 
     signature = compiled._build.signature

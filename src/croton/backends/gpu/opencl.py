@@ -138,9 +138,7 @@ class OpenCL(Device):
         if not isinstance(value, cl.array.Array):
             return None
         if value.context != self.context:
-            raise TypeError(
-                f"it is in another OpenCL context; make it with croton.backends.gpu.open_device({self.name!r}).queue"
-            )
+            raise TypeError(f"it is in another OpenCL context; make it with croton.compile.opencl_queue({self.name!r})")
         if not value.flags.c_contiguous:
             raise TypeError("it is a device array that is not contiguous in C order")
         if value.queue != self.queue:

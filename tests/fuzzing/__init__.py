@@ -5,27 +5,15 @@ Run `PYTHONPATH=tests python -m fuzzing --help` for long runs, and `PYTHONPATH=t
 
 import numpy as np
 
+import croton
 import croton.tensor as T
-import croton.tensor.nlinalg
-import croton.tensor.signal.conv
-import croton.tensor.signal.pool
-import croton.tensor.slinalg  # noqa: F401
 from croton import OpFromGraph, clone, grad, scan, until
 from croton.ifelse import ifelse
 from fuzzing.data import argument, constant, state
+from fuzzing.extensions import Streams, Twice, TwiceWithShape
 from fuzzing.oracle import check
 
 __all__ = [
-    "OpFromGraph",
-    "T",
-    "argument",
-    "check",
-    "clone",
-    "constant",
-    "grad",
-    "ifelse",
-    "np",
-    "scan",
-    "state",
-    "until",
-]
+    "OpFromGraph", "Streams", "T", "Twice", "TwiceWithShape", "argument", "check", "clone", "constant", "croton",
+    "grad", "ifelse", "np", "scan", "state", "until",
+]  # fmt: skip

@@ -95,7 +95,7 @@ def _check(outputs, updates, slopes, mode, extras):
     if "pickled" in extras and not updates:
         f, inputs, leaves, slopes = pickle.loads(pickle.dumps((f, inputs, leaves, slopes)))
     earlier, first_wrong_rule = [], rule_checker(f._build) if "rules" in extras else lambda _: None
-    for call in range(len(leaves[0].recipe.shapes) if leaves else 1):
+    for call in range(max((len(x.recipe.shapes) for x in leaves), default=1)):
         values = {x: x.recipe.value(call) for x in leaves}
         for x in leaves:
             if x not in inputs:

@@ -3,7 +3,21 @@ keeping track of whose value each piece of memory holds."""
 
 from dataclasses import dataclass, field
 
-from croton.schedule.program import Branch, Buffer, Call, Copy, Ensure, Fill, Gemm, Kernel, Move, Repeat, Reserve, Slot
+from croton.schedule.program import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    Ensure,
+    Fill,
+    Gemm,
+    Kernel,
+    Move,
+    Repeat,
+    Reserve,
+    Slot,
+    walk,
+)
 
 
 class _Broken(Exception):
@@ -158,6 +172,9 @@ class _Verifier:
     def ensure(self, step):
         self.read(step.routine.done)
         if step.routine not in self.facts.ready:
+            # It runs once, so it finds nothing left by the run on another path.
+            own = {place for inner in walk(step.routine.body) for place in inner.places()}
+            self.facts.unread, self.facts.spoiled = self.facts.unread - own, self.facts.spoiled - own
             self.run(step.routine.body)
             self.facts.ready.add(step.routine)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from pymc.exceptions import SamplingError
 from pymc.util import get_random_generator
 from threadpoolctl import threadpool_limits
 
+from croton.backends.cpu.runtime.link import usable_cores
 from croton.pymc.density import starting_points
 from croton.pymc.linker import MODE
 from croton.pymc.nutpie_model import NutpieModel, Unsuitable
@@ -98,7 +98,7 @@ def _with_nutpie(
         raise ValueError(f"idata_kwargs may hold include_transformed and log_likelihood, but not {sorted(unknown)}.")
     if unknown := set(var_names or ()) - {x.name for x in (*model.unobserved_RVs, *model.value_vars)}:
         raise ValueError(f"var_names has {sorted(unknown)}, which the model does not.")
-    cores = cores or min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    cores = cores or min(4, usable_cores())
     chains, tune = chains or max(2, cores), 1000 if tune is None else max(tune, 1)
     seed = int(get_random_generator(random_seed).integers(2**30))
 

@@ -267,3 +267,13 @@ def walk(block: Sequence[Step]) -> Iterator[Step]:
         yield step
         for inner in reversed(step.blocks()):
             pending += reversed(inner)
+
+
+def is_recurrence(step: Step) -> bool:
+    """Whether a step is a loop whose body is all scalars."""
+    return isinstance(step, Repeat) and all(
+        (isinstance(inner, Kernel) and not inner.loops)
+        or (isinstance(inner, Copy) and isinstance(inner.target, Slot))
+        or isinstance(inner, Branch)
+        for inner in walk(step.body)
+    )

@@ -12,7 +12,7 @@ from croton.backends.cpu import frame
 from croton.backends.cpu.frame import StepWriter
 from croton.backends.cpu.ir import Machine, Module, byte_size
 from croton.backends.cpu.library import write_external, write_gemm
-from croton.backends.cpu.recurrence import is_recurrence, write_recurrence
+from croton.backends.cpu.recurrence import fits_one_function, write_recurrence
 from croton.backends.cpu.templates import Templates
 from croton.backends.description import StepInfo, describe
 from croton.graph.types import Array, TensorType
@@ -175,7 +175,7 @@ class _Assembler:
             self._record(name, number, [step.target, step.source])
         elif isinstance(step, Branch):
             self._write_branch(step, number)
-        elif isinstance(step, Repeat) and not is_recurrence(step):
+        elif isinstance(step, Repeat) and not fits_one_function(step):
             self._write_loop(step, number)
         elif isinstance(step, Ensure):
             jump = self._record("step_ensure", number, [step.routine.done, self._return_word(step.routine), 0])

@@ -19,7 +19,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from croton.backends.cpu.ir import Cell, Function, Machine, Module, Operand, Value, byte_size
+from croton.backends.cpu.fortran import fortran
+from croton.backends.cpu.ir import Cell, Function, Machine, Module, Value, byte_size, larger, smaller
 
 _HEIGHTS = (2, 4, 6)
 _PACKED_BYTES = 128 * 1024  # a block of B that stays in the second-level cache
@@ -72,14 +73,6 @@ def _product_of(arguments: Sequence[Value]) -> _Product:
     return _Product(m, n, k, alpha, _Matrix(*operands[:3]), _Matrix(*operands[3:]), beta, c, c_stride)
 
 
-def _smaller(a: Value, b: Operand) -> Value:
-    return a.function.intrinsic("smin", a, b)
-
-
-def _larger(a: Value, b: Operand) -> Value:
-    return a.function.intrinsic("smax", a, b)
-
-
 def _bit_length(positive: Value) -> Value:
     f = positive.function
     return 64 - f.call("llvm.ctlz.i64", "int64", [positive, f.constant(True, "bool")])
@@ -102,7 +95,7 @@ def _chunks(total: Value, size: Value) -> Iterator[tuple[Value, Value]]:
     position = Cell(function.constant(0))
     with function.forever() as done:
         start = position.get()
-        yield start, _smaller(total - start, size)
+        yield start, smaller(total - start, size)
         position.set(start + size)
         with function.when(position.get() >= total):
             function.jump(done)
@@ -158,7 +151,7 @@ class _Writer:
         dtype, part = self.dtype, f"_{height}x{lanes}"
         with self.routine(part) as (f, p):
             rows = [*range(height - 1), p.m - 1]
-            second = _smaller(p.n - lanes, lanes)
+            second = smaller(p.n - lanes, lanes)
             a_rows = [p.a.at(row, 0, dtype) for row in rows]
             b_panel = Cell(p.b.start)
             with f.loop(0, p.n, 2 * lanes) as col:
@@ -190,11 +183,11 @@ class _Writer:
     def tiles_for(self, p: _Product) -> Value:
         """The narrowest routine that covers the first tile of C."""
         f = p.m.function
-        width = (_smaller(p.n, self.panel) - 1) | 1
+        width = (smaller(p.n, self.panel) - 1) | 1
         power = _bit_length(width) - 1
         return (
             f.symbol(self.name("_tiles"))
-            .at(power * len(_HEIGHTS) + ((_smaller(p.m, _HEIGHTS[-1]) - 1) >> 1), "ptr")
+            .at(power * len(_HEIGHTS) + ((smaller(p.m, _HEIGHTS[-1]) - 1) >> 1), "ptr")
             .load("ptr")
         )
 
@@ -231,7 +224,7 @@ class _Writer:
         dtype, capacity = self.dtype, _PACKED_BYTES // self.size
         with self.routine("_packed") as (f, p):
             buffer = f.stack(f"[{_PACKED_BYTES + _PACKED_BYTES // 32} x i8], align 64")
-            width = f.constant(capacity) >> _bit_length(_larger(_smaller(p.k, _MAX_DEPTH), 32) - 1)
+            width = f.constant(capacity) >> _bit_length(larger(smaller(p.k, _MAX_DEPTH), 32) - 1)
             with _chunks(p.k, f.constant(_MAX_DEPTH)) as (step, k), _chunks(p.n, width) as (col, n):
                 # An odd number of rows keeps the panels from competing for the same cache sets.
                 packed = _Matrix(buffer, f.constant(self.panel), (k | 1) * self.panel)
@@ -273,7 +266,7 @@ class _Writer:
             with f.when(~(a_fits & b_fits & (p.c_stride >= p.n) & small)):
                 p.finish_with(self.name("_packed"))
             values = [b_flag, a_flag, p.n, p.m, p.k, p.alpha, p.b.start, b_lead, p.a.start, a_lead, p.beta, p.c]
-            f.call(f"blas_{'s' if self.size == 4 else 'd'}gemm", "void", [*map(_by_reference, [*values, p.c_stride])])
+            fortran(f, "blas_gemm", self.dtype, *values, p.c_stride)
 
     def define_shared(self) -> None:
         """`_packed`, on pieces of C that the thread pool shares out."""
@@ -283,7 +276,7 @@ class _Writer:
             with f.when((p.m.to("float64") * (p.n * p.k).to("float64") < _THREADED_WORK) | (threads < 2)):
                 p.finish_with(self.name("_packed"))
             # Every piece packs its own columns of B, so C is cut into columns unless it is tall.
-            by_rows, pieces = (p.n < 2 * self.panel * threads) | (p.m > 16 * p.n), _smaller(threads, 64)
+            by_rows, pieces = (p.n < 2 * self.panel * threads) | (p.m > 16 * p.n), smaller(threads, 64)
             grain = by_rows.select(f.constant(_HEIGHTS[-1]), self.panel)
             share = ((by_rows.select(p.m, p.n) - 1) / (pieces * grain) + 1) * grain
             fields, context = [*f.parameters, by_rows, share], f.stack(f"[{len(f.parameters) + 2} x i64]")
@@ -293,7 +286,7 @@ class _Writer:
         *given, by_rows, share = (task.parameters[0].at(k, "int64").load(x.dtype) for k, x in enumerate(fields))
         p, first = _product_of(given), task.parameters[1] * share
         row, col = by_rows.select(first, 0), by_rows.select(0, first)
-        m, n = by_rows.select(_smaller(p.m - row, share), p.m), by_rows.select(p.n, _smaller(p.n - col, share))
+        m, n = by_rows.select(smaller(p.m - row, share), p.m), by_rows.select(p.n, smaller(p.n - col, share))
         with task.when((m > 0) & (n > 0)):
             a, b, c = p.a.moved(row, 0, dtype), p.b.moved(0, col, dtype), p.c.at(row * p.c_stride + col, dtype)
             p._replace(m=m, n=n, a=a, b=b, c=c).call(self.name("_packed"))
@@ -304,7 +297,7 @@ class _Writer:
         with self.routine("_general") as (f, p):
             with f.when(p.m.to("float64") * p.n.to("float64") * p.k.to("float64") > blas_threshold(f.machine)):
                 p.finish_with(self.name("_blas"))
-            cached = _smaller(p.k, _MAX_DEPTH) * p.n <= _IN_PLACE_BYTES // self.size
+            cached = smaller(p.k, _MAX_DEPTH) * p.n <= _IN_PLACE_BYTES // self.size
             with f.when(~(_has_adjacent_columns(p) & (cached | (p.m <= 2 * _HEIGHTS[-1])))):
                 p.finish_with(self.name("_shared"))
             # B is small or hardly reused, so a copy would not pay. A large B streams by, a few rows at a time.
@@ -362,12 +355,3 @@ def _blas_layout(matrix: _Matrix, rows: Value, cols: Value) -> tuple[Value, Valu
     by_cols = matrix.row_stride.eq(1) & (matrix.col_stride >= rows)
     flag = by_rows.select(rows.function.constant(ord("N"), "int8"), ord("T"))
     return flag, by_rows.select(matrix.row_stride, matrix.col_stride), by_rows | by_cols
-
-
-def _by_reference(value: Value) -> Value:
-    if value.dtype == "ptr":
-        return value
-    value = value.to("int32") if value.dtype == "int64" else value
-    place = value.function.stack(value.type)
-    place.store(value)
-    return place

@@ -461,3 +461,11 @@ class Module:
         )
         rare_branch = '!0 = !{!"branch_weights", i32 1, i32 2000}'
         return "\n".join([*declarations, *self._definitions.values(), attributes, rare_branch, ""])
+
+
+def smaller(a: Value, b: Operand) -> Value:
+    return a.function.intrinsic("smin", a, b)
+
+
+def larger(a: Value, b: Operand) -> Value:
+    return a.function.intrinsic("smax", a, b)

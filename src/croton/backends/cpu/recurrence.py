@@ -8,20 +8,14 @@ from croton.backends.cpu.frame import StepWriter
 from croton.backends.cpu.ir import Cell, Value
 from croton.backends.cpu.kernel import write_scalar_kernel
 from croton.backends.cpu.values import Scalars, should_inline
-from croton.schedule.program import Branch, Buffer, Copy, Kernel, Repeat, Slot, Step, walk
+from croton.schedule.program import Branch, Buffer, Copy, Kernel, Repeat, Slot, Step, is_recurrence, walk
 
 _STEPS_BETWEEN_POLLS = 1 << 14
 _MOST_OPERATIONS = 2000
 
 
-def is_recurrence(loop: Repeat) -> bool:
-    steps = list(walk(loop.body))
-    return sum(len(step.operations) for step in steps) <= _MOST_OPERATIONS and all(
-        (isinstance(step, Kernel) and not step.loops)
-        or (isinstance(step, Copy) and isinstance(step.target, Slot))
-        or isinstance(step, Branch)
-        for step in steps
-    )
+def fits_one_function(loop: Repeat) -> bool:
+    return is_recurrence(loop) and sum(len(step.operations) for step in walk(loop.body)) <= _MOST_OPERATIONS
 
 
 class _Registers(Scalars):

@@ -17,19 +17,22 @@ from croton.backends.gpu.printer import Entry, Printer, Source
 from croton.backends.gpu.words import from_word, to_word
 from croton.ops.elementwise import TABLE
 from croton.schedule.expressions import Expr, reachable
-from croton.schedule.program import Branch, Buffer, Call, Copy, Kernel, Program, Repeat, Sink, Slot, Step, walk
+from croton.schedule.program import (
+    Branch,
+    Buffer,
+    Call,
+    Copy,
+    Kernel,
+    Program,
+    Repeat,
+    Sink,
+    Slot,
+    Step,
+    is_recurrence,
+    walk,
+)
 
 _ONE_THREAD = "if (THREAD > 0 || pack[0]) return;"
-
-
-def is_recurrence(step: Step) -> bool:
-    """Whether a step is a loop whose body is all scalars."""
-    return isinstance(step, Repeat) and all(
-        (isinstance(inner, Kernel) and not inner.loops)
-        or (isinstance(inner, Copy) and isinstance(inner.target, Slot))
-        or isinstance(inner, Branch)
-        for inner in walk(step.body)
-    )
 
 
 def _carries(loop: Repeat) -> list[Slot]:

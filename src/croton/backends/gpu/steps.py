@@ -17,12 +17,12 @@ from croton.backends.gpu.nests import Action, affine, in_turn, index_of, make, p
 from croton.backends.gpu.printer import NeedsFloat64, Source
 from croton.backends.gpu.products import prepare_product
 from croton.backends.gpu.routines import ROUTINES
-from croton.backends.gpu.serial import ScalarKernel, is_recurrence, prepare_recurrence
+from croton.backends.gpu.serial import ScalarKernel, prepare_recurrence
 from croton.backends.gpu.words import to_word
 from croton.graph.types import Array
 from croton.schedule import program as P
 from croton.schedule.kernels import identity_of
-from croton.schedule.program import Buffer, Slot, Step
+from croton.schedule.program import Buffer, Slot, Step, is_recurrence
 
 # Runs the Op of a Call on the CPU.
 HostCall: TypeAlias = Callable[[P.Call, Sequence[Array]], Sequence[Array]]

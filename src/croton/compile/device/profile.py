@@ -14,11 +14,11 @@ from croton.backends.description import StepInfo
 from croton.backends.gpu.counting import TO_HOST, Row, Tally, Timings
 from croton.backends.gpu.executable import DeviceExecutable
 from croton.backends.gpu.routines import ROUTINES
-from croton.backends.gpu.serial import is_recurrence
 from croton.compile.profiled.steps import Counts, StepTable
 from croton.graph.variables import Variable
 from croton.profiling.record import Event, Kind, Operation, Profile, Step, Where, walk
 from croton.schedule import program as P
+from croton.schedule.program import is_recurrence
 
 
 class _Listing:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 from collections.abc import Callable
 from dataclasses import asdict
 from time import perf_counter
@@ -28,10 +27,6 @@ _UNCACHED_BYTES = 1 << 27
 _MATRIX_SIDE = 256  # for one thread: about a millisecond, which a busy machine still leaves uninterrupted
 _DEVICE_SIDES = (256, 512, 1024, 2048, 4096)
 _SECONDS_EACH = 0.02
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def peaks_of(device: str) -> Peaks:

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from croton.backends.cpu.runtime.link import thread_count
+from croton.backends.cpu.runtime.link import thread_count, usable_cores
 from croton.backends.gpu import describe_devices
 from croton.compile.build import Build
 from croton.compile.function import Function
-from croton.compile.profiled.peaks import usable_cores
 from croton.compile.profiled.samples import KeptCall
 from croton.compile.signature import make_signature
 from croton.config import config

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 
 from croton.backends.cpu.frame import null
-from croton.backends.cpu.ir import Cell, Value, byte_size
+from croton.backends.cpu.ir import Cell, Value, byte_size, larger, smaller
 from croton.backends.cpu.library import NativeCall
-from croton.backends.cpu.routines.support import clear, count, in_parallel, larger, scratch, share_of, smaller
+from croton.backends.cpu.routines.support import clear, count, in_parallel, scratch, share_of
 from croton.backends.cpu.routines.windows import Geometry, move_windows
 from croton.ops.convolution import ROLES, Role
 

@@ -8,19 +8,17 @@ from contextlib import contextmanager
 
 from numpy.linalg import LinAlgError
 
-from croton.backends.cpu.ir import Cell, Value
+from croton.backends.cpu.fortran import lapack
+from croton.backends.cpu.ir import Cell, Value, larger, smaller
 from croton.backends.cpu.library import NativeCall
 from croton.backends.cpu.routines.support import (
     Scratch,
     check_fortran_sizes,
     count,
     fill,
-    lapack,
-    larger,
     matrix_at,
     release_gil_for,
     scratch,
-    smaller,
 )
 
 

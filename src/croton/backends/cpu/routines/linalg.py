@@ -12,7 +12,8 @@ from contextlib import contextmanager
 
 from numpy.linalg import LinAlgError
 
-from croton.backends.cpu.ir import Cell, Value, byte_size
+from croton.backends.cpu.fortran import fortran, lapack
+from croton.backends.cpu.ir import Cell, Value, byte_size, smaller
 from croton.backends.cpu.library import NativeCall
 from croton.backends.cpu.routines.support import (
     Scratch,
@@ -22,12 +23,9 @@ from croton.backends.cpu.routines.support import (
     copy,
     count,
     fill,
-    fortran,
-    lapack,
     matrix_at,
     release_gil_for,
     scratch,
-    smaller,
 )
 from croton.ops.linalg import NOT_POSITIVE_DEFINITE, SINGULAR, TriangularSolve
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from croton.backends.cpu.ir import Cell, Value
+from croton.backends.cpu.ir import Cell, Value, smaller
 from croton.backends.cpu.library import NativeCall
-from croton.backends.cpu.routines.support import copy, release_gil_for, smaller
+from croton.backends.cpu.routines.support import copy, release_gil_for
 from croton.ops.random import MODULI, STATE_WORDS, UNIT
 
 _LANES = 8

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from croton.backends.cpu.ir import Cell, Value
+from croton.backends.cpu.ir import Cell, Value, smaller
 from croton.backends.cpu.library import NativeArray, NativeCall
-from croton.backends.cpu.routines.support import call_helper, count, release_gil_for, scratch, smaller
+from croton.backends.cpu.routines.support import call_helper, count, release_gil_for, scratch
 
 _LARGEST = 2**63 - 1
 

@@ -20,14 +20,6 @@ def count(f: Function, sizes: Sequence[Value]) -> Value:
     return functools.reduce(operator.mul, sizes) if sizes else f.constant(1)
 
 
-def smaller(a: Value, b: Value | int) -> Value:
-    return a.function.intrinsic("smin", a, b)
-
-
-def larger(a: Value, b: Value | int) -> Value:
-    return a.function.intrinsic("smax", a, b)
-
-
 def copy(target: Value, source: Value, length: Value, dtype: str) -> None:
     target.function.call("memcpy", "ptr", [target, source, length * byte_size(dtype)])
 
@@ -101,29 +93,6 @@ def matrix_at(array: NativeArray, index: Value, stack_ndim: int) -> Value:
 def check_fortran_sizes(call: NativeCall, *sizes: Value) -> None:
     with call.function.when(functools.reduce(operator.or_, sizes) >= 1 << 31, rare=True):
         call.fail(ValueError, "LAPACK cannot take a matrix with 2**31 rows or columns, or more.")
-
-
-def fortran(f: Function, name: str, dtype: str, *arguments: Value | str | int) -> None:
-    """Call "blas_trsm", say, for a dtype. Everything goes by reference: a str as a letter, an integer in 32 bits."""
-
-    def by_reference(x: Value | str | int) -> Value:
-        if not isinstance(x, Value):
-            x = f.constant(ord(x), "int8") if isinstance(x, str) else f.constant(x, "int32")
-        if x.dtype == "ptr":
-            return x
-        x = x.to("int32") if x.dtype == "int64" else x
-        place = f.stack(x.type)
-        place.store(x)
-        return place
-
-    f.call(name.replace("_", "_s" if dtype == "float32" else "_d"), "void", list(map(by_reference, arguments)))
-
-
-def lapack(f: Function, name: str, dtype: str, *arguments: Value | str | int) -> Value:
-    """Call a LAPACK routine, and give its `info`."""
-    info = f.stack("i32")
-    fortran(f, f"lapack_{name}", dtype, *arguments, info)
-    return info.load("int32")
 
 
 def in_parallel(name: str, chunks: Value, shared: Sequence[Value], write_task: Callable[..., None]) -> None:

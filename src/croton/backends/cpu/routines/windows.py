@@ -6,18 +6,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from croton.backends.cpu.ir import Cell, Value, byte_size
+from croton.backends.cpu.ir import Cell, Value, byte_size, larger, smaller
 from croton.backends.cpu.library import NativeArray, NativeCall
-from croton.backends.cpu.routines.support import (
-    call_helper,
-    clear,
-    count,
-    in_parallel,
-    larger,
-    release_gil_for,
-    share_of,
-    smaller,
-)
+from croton.backends.cpu.routines.support import call_helper, clear, count, in_parallel, release_gil_for, share_of
 
 _ELEMENTS_IN_A_CHUNK = 1 << 15
 _MOST_CHUNKS = 32

@@ -107,11 +107,14 @@ def _forget_other_threads() -> None:
     ctypes.c_int64.from_address(core()["croton_epoch"]).value += 1
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count() -> int:
     """The flag `threads`, else OMP_NUM_THREADS, else the cores that this process may use."""
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(config.threads or (int(limit) if limit.isdecimal() else 0) or cores, 256)
+    return min(config.threads or (int(limit) if limit.isdecimal() else 0) or usable_cores(), 256)
 
 
 def _set_threads() -> None:

@@ -17,7 +17,7 @@ from croton.ops.loop import Loop, LoopParts
 from croton.passes import pipeline
 from croton.passes.loop_guard import guarded
 from croton.passes.loop_prune import prune_loops
-from croton.passes.walk import transform, updated
+from croton.passes.walk import transform, updated, with_outputs
 
 NATIVE = "native code"
 
@@ -58,10 +58,11 @@ def first_disagreement(build: Build, inputs: Sequence[Array], got: Outcome) -> D
 
 
 def _with_lazy_loops(graph: Graph) -> Graph:
-    """Each loop asks for nothing until it takes a step."""
+    """Each loop asks for nothing until it takes a step, and then only for what the result in question needs."""
 
     def lazy(parts: LoopParts[Node]) -> Sequence[Node]:
-        return replace(parts, invariants=()).apply().steps_run.outputs
+        results = replace(parts, invariants=()).apply().steps_run.outputs
+        return [x if x.free else prune_loops(with_outputs(graph, [x])).outputs[0] for x in results]
 
     def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
         return guarded(updated(node, new)[0], lazy) if type(node.op) is Loop else None

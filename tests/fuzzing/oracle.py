@@ -12,6 +12,7 @@ import numpy as np
 import croton
 from croton.compile.checking.stages import first_disagreement
 from croton.graph.evaluate import evaluate, watched_by
+from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.graph.variables import SharedVariable
 from croton.ops import loop
@@ -68,17 +69,20 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
 @contextlib.contextmanager
 def _guessed_shapes():
     """Notes each empty array whose shape is not determined. After one, the reference is no judge of shapes."""
-    guesses, smallest_shapes, reshape = [], loop._smallest_shapes, Reshape.evaluate
+    guesses, empty_histories, reshape = [], loop._empty_histories, Reshape.evaluate
 
-    def after_no_step(parts):
-        guesses.append(parts)
-        return smallest_shapes(parts)
+    def after_no_step(parts, *rest):
+        guesses.extend(size for out in parts.outs if isinstance(out, Node) for size in out.shape if size.free)
+        with mock.patch.object(loop, "_smallest_shapes", mock.Mock(wraps=loop._smallest_shapes)) as failed:
+            histories = empty_histories(parts, *rest)
+        guesses.extend(failed.call_args_list)
+        return histories
 
     def reshaped(op, x, *sizes):
         guesses.extend([op] * (-1 in sizes and 0 in sizes))
         return reshape(op, x, *sizes)
 
-    with mock.patch.object(loop, "_smallest_shapes", after_no_step), mock.patch.object(Reshape, "evaluate", reshaped):
+    with mock.patch.object(loop, "_empty_histories", after_no_step), mock.patch.object(Reshape, "evaluate", reshaped):
         yield guesses
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from croton.ops.gather import positions_of
 from croton.ops.loop import Counter, Element
 from croton.ops.slices import Slice, Window, windows
 from croton.ops.transpose import Transpose
-from croton.ops.views import Iota, Reshape
+from croton.ops.views import Broadcast, Iota, Reshape
 from croton.schedule.domains import Domain
 from croton.schedule.expressions import ONE, ZERO, Expr, Expressions, Poly, flat_offset
 from croton.schedule.kinds import VIEWS
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
     from croton.schedule.environment import Environment
 
 Index = list[Poly]
+
+
+def _stretches(node: Node) -> bool:
+    while type(node.op) in VIEWS and node.ndim and type(node.op) is not Broadcast:
+        node = node.inputs[0]
+    return type(node.op) is Broadcast
 
 
 class Indexer:
@@ -95,7 +102,7 @@ class Indexer:
         if type(op) is Slice:
             return self.through_windows(windows(op.cuts, source, view.inputs[1:]), index)
         if type(op) is Reshape:
-            return self._unflatten(self.offset(index, view.shape), self.sizes(source.shape))
+            return self._unflatten(self.offset(index, view.shape), self.sizes(source.shape), _stretches(source))
         if type(op) is Element:
             return [self.integer(Counter(op.scope)()), *index]
         return [ZERO if unit else position for position, unit in zip(index, source.broadcastable)]
@@ -112,19 +119,25 @@ class Indexer:
         loaded = [Poly.of(self.operand(position, index[start:stop])) for position in positions]
         return [*index[:start], *loaded, *index[stop:]]
 
-    def _unflatten(self, flat: Poly, shape: Sequence[Poly]) -> Index:
+    def _unflatten(self, flat: Poly, shape: Sequence[Poly], is_stretched: bool) -> Index:
         """A remainder is written `flat - quotient * size`, so quotients cancel when the index is flattened again."""
         index = []
-        for size in reversed(shape[1:]):
-            quotient = self._quotient(flat, size)
+        for axis, size in reversed(list(enumerate(shape))[1:]):
+            quotient = self._quotient(flat, size, math.prod(shape[:axis], start=ONE) if is_stretched else None)
             index.append(flat - quotient * size)
             flat = quotient
         return [flat, *reversed(index)] if shape else []
 
-    def _quotient(self, flat: Poly, size: Poly) -> Poly:
+    def _quotient(self, flat: Poly, size: Poly, limit: Poly | None) -> Poly:
+        """Along a stretched axis nothing reads the remainder, so the load moves out of the remainder's loops.
+
+        It then runs even if those are empty, when shapes say nothing of each other. So it must be below `limit` anyway.
+        """
         if len(size.terms) == 1:
             quotient, rest = flat.divided(size)
-            if self._is_below(rest, size):
+            may_be_empty = any(not self.extents[loop].number for atom in rest.atoms for loop in atom.loops)
+            is_safe = limit is None or not may_be_empty or self._is_below(quotient, limit)
+            if is_safe and (not rest.terms or self._is_below(rest, size)):
                 return quotient
         operands = [self.expressions.affine(flat), self.expressions.affine(size)]
         return Poly.of(self.expressions.make("call", "int64", operands, "quotient"))
@@ -137,8 +150,8 @@ class Indexer:
             is_count = all(n > 0 and not any(atom.loops for atom in atoms) for atoms, n in stride.terms.items())
             if indirect.terms or not is_count or not set(stride.atoms) <= set(size.atoms):
                 return False
+            if stride.terms and not extent.terms:
+                return False  # an index that is never reached must still keep its load inside its loop
             largest = largest + stride * (extent - ONE)
-        if not largest.terms and not rest.terms:
-            return True
         start, slack = rest.number, (size - ONE - largest - rest).number
         return start is not None and slack is not None and start >= 0 and slack >= 0

@@ -158,6 +158,8 @@ class RegionScheduler:
                     builder = KernelBuilder(self.environment, ())
                     self.block.append(builder)
                 self._compute(node, builder)
+            else:
+                self.environment.found[node] = partial(self.environment.place, node.inputs[0])
             for size in node.inputs if type(node.op) is Same else ():
                 self.facts.unite(node, size)
         self.facts.learn_consequences([node for node in order if node.ndim == 0 and node not in late])

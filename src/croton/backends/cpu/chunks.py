@@ -11,12 +11,14 @@ from collections import Counter
 
 from croton.backends.cpu.frame import WHOLE
 from croton.backends.cpu.ir import Value, byte_size
+from croton.backends.cpu.tiling import Tile
 from croton.backends.cpu.values import Scalars
 from croton.schedule.expressions import ONE
 from croton.schedule.program import Kernel, Place, Sink, Slot
 
 # In vector instructions, about 20 microseconds: below it, waking a thread gains nothing.
 LEAST_WORK = 1 << 16
+_WIDEST_BODY = 64
 # The plan that follows a kernel's arguments in its record. A chunk is a multiple of GRAIN rows; 0 forbids chunks.
 FEWEST, GRAIN, SUM_COUNT, PLAN_WORDS = range(4)
 # Then, for each private sum:
@@ -44,15 +46,17 @@ def must_poll(kernel: Kernel) -> bool:
     return not any(all(loop.index in offset.loops for loop in kernel.loops) for offset in offsets)
 
 
-def own_range(values: Scalars, kernel: Kernel, work_per_element: float) -> tuple[Value, Value] | None:
+def own_range(values: Scalars, kernel: Kernel, tile: Tile) -> tuple[Value, Value] | None:
     """The part of the outermost loop that this call runs; None is all of it. Every argument must have been named."""
     writer, f = values.writer, values.function
     elements = math.prod((loop.length for loop in kernel.loops), start=ONE)
-    fewest = math.ceil(LEAST_WORK / work_per_element)
+    fewest = math.ceil(LEAST_WORK * f.machine.vector_bytes / (tile.cost * tile.element_bytes))
     if elements.number is not None and elements.number < fewest:
         return None
     sums, count, rows = _crossing_sums(kernel), values.poly(elements), values.poly(kernel.loops[0].length)
-    writer.data = [fewest, 0 if sums is None else 64 if len(kernel.loops) == 1 else 1, len(sums or {})]
+    # Chunks are whole tiles. LLVM may round each copy of a body differently, so an element must always meet the same.
+    grain = {1: _WIDEST_BODY, 2: tile.rows}.get(len(kernel.loops), 1)
+    writer.data = [fewest, 0 if sums is None else grain, len(sums or {})]
     for place, sink in (sums or {}).items():
         writer.data += [
             writer.arguments[place],

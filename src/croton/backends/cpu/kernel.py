@@ -76,8 +76,7 @@ class _Nest:
             values.pointer(place)
         for sink in self.kernel.sinks:
             values.pointer(sink.target)
-        work = self.tile.cost * self.tile.element_bytes / self.function.machine.vector_bytes
-        bounds = own_range(values, self.kernel, work)
+        bounds = own_range(values, self.kernel, self.tile)
         self.polls = bounds is not None and must_poll(self.kernel)
         self._write_loop(1, [Row(values)], bounds)
 

@@ -12,7 +12,7 @@ def f44(p2, p3, p4, p5):
     return [v42, v43]
 
 
-r45 = scan(f44, [x1], [x1, dict(initial=T.stack([x1, x1 * x1]), taps=[-2, -1])], n_steps=x6, return_list=True)
+r45 = scan(f44, [x1], [x1, {"initial": T.stack([x1, x1 * x1]), "taps": [-2, -1]}], n_steps=x6, return_list=True)
 v46 = r45[0][0]
 v50 = T.sin(v46).sum()
 v52 = grad(v50, x41, disconnected_inputs="ignore")

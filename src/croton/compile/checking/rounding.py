@@ -172,7 +172,7 @@ def _rounding_scale(value: Value, name: str, result: Array, operands: Sequence[A
     if function_of(value):
         return sum(abs(x) for x in operands) if name in _CANCELLING else abs(result) + (name in _ABSOLUTE)
     if isinstance(value.op, External):
-        return np.full(result.shape, abs(result).max(initial=0) * np.sqrt(result.size))
+        return np.full(result.shape, abs(result).max(initial=0, where=np.isfinite(result)) * np.sqrt(result.size))
     terms = max(x.size for x in operands) / (1 if isinstance(value.op, CumulativeSum) else max(result.size, 1))
     if name == "mul":
         return abs(result) * np.sqrt(terms)

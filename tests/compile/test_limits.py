@@ -95,6 +95,21 @@ def test_deeply_nested_branches(depth):
         assert f(2, count) == [2 * factor, factor]
 
 
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_long_chain_that_many_branches_share(in_a_loop):
+    """Each link is needed under other conditions, so each is a routine that runs the one before it."""
+
+    def step(link):
+        total = link
+        for k in range(300):
+            link = T.sin(link) + 1
+            total = ifelse(n > k % 3, total + link, total)
+        return total
+
+    y = scan(step, None, x, n_steps=2)[0][-1] if in_a_loop else step(x)
+    assert function([x, n], y)(0.3, 2) == pytest.approx(function([x, n], y, "REFERENCE")(0.3, 2))
+
+
 _GROWTH = """
     import gc, resource
     croton.config.cache_megabytes = 0

@@ -29,7 +29,7 @@ _ANY_RANK = [
 _VECTORS = [
     "T.bincount({i} % 5, minlength=2)", "T.bincount({i} % 5, {x}[{i}])", "T.searchsorted(T.sort({x}), {y})",
     "T.inverse_permutation(T.argsort({x}, kind='stable'))", "T.extra_ops.to_one_hot({i} % 4, 4)",
-    "T.compress({y} > 0.123, {x})", "T.extra_ops.unique({x})", "T.unravel_index({i} % 6, (2, 3))[{bit}]",
+    "T.compress({y} > 0.123, {x})", "T.extra_ops.unique({i} // 2)", "T.unravel_index({i} % 6, (2, 3))[{bit}]",
     "T.bartlett({n})", "T.mgrid[0:{n}, 0:2][{bit}]", "T.nnet.confusion_matrix({i} % 3, {i} % 4)[0]",
     "T.jacobian(T.tanh({x}[:9] * {y}[:9].sum()), {x})", "T.hessian(T.sin(({x}[:9] * {y}[:9]).sum()), {x})",
     "T.Lop(T.cumsum(T.sin({x})), {x}, {y})",

@@ -50,6 +50,7 @@ class _Verifier:
     def __init__(self, program):
         self.facts, self.writable_inputs, self.step = _Facts(), set(), "the end"
         self.routines = {routine.done: routine for routine in program.routines}
+        self.left_by = {}
 
     def refuse(self, problem):
         raise _Broken(
@@ -170,13 +171,24 @@ class _Verifier:
         self.facts.ready &= before.ready
 
     def ensure(self, step):
-        self.read(step.routine.done)
-        if step.routine not in self.facts.ready:
-            # It runs once, so it finds nothing left by the run on another path.
-            own = {place for inner in walk(step.routine.body) for place in inner.places()}
-            self.facts.unread, self.facts.spoiled = self.facts.unread - own, self.facts.spoiled - own
-            self.run(step.routine.body)
-            self.facts.ready.add(step.routine)
+        """A routine runs once, so it is followed once. On other paths it leaves what it left then."""
+        routine = step.routine
+        self.read(routine.done)
+        if routine in self.facts.ready:
+            return
+        if routine in self.left_by:
+            for inner in routine.body:
+                if isinstance(inner, Ensure):
+                    self.ensure(inner)
+            holds, ready = self.left_by[routine]
+            self.facts.holds |= holds
+            self.facts.ready |= ready
+        else:
+            self.run(routine.body)
+            own = {place for inner in walk(routine.body) for place in inner.places()}
+            own |= {_memory(place) for place in own if isinstance(place, Buffer)}
+            self.left_by[routine] = {m: b for m, b in self.facts.holds.items() if b in own}, self.facts.ready & own
+        self.facts.ready.add(routine)
 
 
 _KINDS = (Reserve, Fill, Copy, Move, Kernel, Gemm, Call, Branch, Repeat, Ensure)

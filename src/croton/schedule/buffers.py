@@ -20,6 +20,7 @@ from croton.schedule.program import (
     Program,
     Repeat,
     Reserve,
+    Routine,
     Slot,
     Step,
     walk,
@@ -122,7 +123,8 @@ def _share_memory(block: Sequence[Step], touched: dict[Step, list[Buffer]], size
 
 def _written_slots(block: Sequence[Step]) -> set[Any]:
     written: set[Any] = set()
-    for step in walk(block):
+    blocks, routines = [block], set[Routine]()
+    for step in (step for block in blocks for step in walk(block)):
         if isinstance(step, Kernel):
             written.update(sink.target for sink in step.sinks)
         elif isinstance(step, Copy):
@@ -131,8 +133,9 @@ def _written_slots(block: Sequence[Step]) -> set[Any]:
             written.update((step.counter, step.steps_run))
         elif isinstance(step, Call):
             written.update([*step.open_sizes, *(result.place for result in step.results)])
-        elif isinstance(step, Ensure):
-            written |= _written_slots(step.routine.body)
+        elif isinstance(step, Ensure) and step.routine not in routines:
+            routines.add(step.routine)
+            blocks.append(step.routine.body)
     return written
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from croton.graph.nodes import Node, current_interner
@@ -39,9 +38,7 @@ def ensure(scheduler: RegionScheduler, region: Region) -> None:
         unit.all_routines.append(unit.routines[region])
         unit.schedulers[region.parent].block.insert(0, Copy(unit.routines[region].done, places.number(False, "bool")))
     scheduler.block.append(Ensure(unit.routines[region]))
-    own = unit.schedulers[region].environment
-    scheduler.environment.found.update({node: partial(own.place, node) for node in own.found})
-    scheduler.facts.adopt(own.facts)
+    scheduler.environment.adopt(unit.schedulers[region].environment)
 
 
 def loop(scheduler: RegionScheduler, node: Node) -> None:

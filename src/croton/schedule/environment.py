@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,14 @@ class Environment:
         self.places, self.outer, self.scope = places, outer, scope
         self.facts: SizeFacts = SizeFacts(outer.facts if outer else None)
         self.found: dict[Node, Place | Callable[[], Place]] = {}
+        self._adopted: dict[Node, Callable[[], Place]] = {}
+
+    def adopt(self, routine: Environment) -> None:
+        """Take up what a routine has computed, and what the routines that it ran did."""
+        lent = {node: routine._adopted.get(node) or partial(routine.place, node) for node in routine.found}
+        self.found.update(lent)
+        self._adopted.update(lent)
+        self.facts.adopt(routine.facts)
 
     def _holder(self, node: Node) -> Environment | None:
         environment: Environment | None = self

@@ -7,6 +7,8 @@ home; each region that reads them works them out for itself.
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +17,8 @@ from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.ops.branch import IfElse
 from croton.schedule.kinds import is_bookkeeping, is_view, producer, strict_needs
+
+_FRAMES_PER_REGION, _SPARE_FRAMES = 8, 200
 
 
 @dataclass(eq=False)
@@ -49,6 +53,7 @@ class Placement:
         self.has_branches = any(type(node.op) is IfElse for node in order)
         if self.has_branches:
             self._place(order, self._unknown(roots))
+            _allow_nesting(max(choice.sides[0].depth for choice in self.choices.values()) + len(self._routines))
 
     def _unknown(self, nodes: Iterable[Node]) -> list[Node]:
         return [x for node in nodes if not self._is_known(x := producer(node))]
@@ -105,6 +110,12 @@ class Placement:
 
         sides = self._unknown(side for node in choice.nodes for side in node.inputs[1:])
         return [node for node in toposort(sides, children) if self.homes.get(node) is region]
+
+
+def _allow_nesting(regions: int) -> None:
+    """A region that another one starts is scheduled by recursion, which in pure Python uses no C stack."""
+    frames = sum(1 for _ in traceback.walk_stack(sys._getframe()))
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), frames + _SPARE_FRAMES + _FRAMES_PER_REGION * regions))
 
 
 def _new_choice(parent: Region) -> Choice:

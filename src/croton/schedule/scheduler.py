@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from croton.graph.function_graph import Graph
@@ -15,8 +14,6 @@ from croton.schedule.program import Program, Repeat, Tensor
 from croton.schedule.regions import RegionScheduler, Unit
 from croton.schedule.steps import Block
 from croton.schedule.unroll import unroll
-
-_FRAMES_PER_BRANCH = 8
 
 
 def schedule(graph: Graph) -> Program:
@@ -35,9 +32,6 @@ def schedule(graph: Graph) -> Program:
     also = [need for plan in in_place.values() for need in plan.needs]
 
     placement = Placement([*(node for node, _ in deliveries), *also], environment.knows)
-    # Branches within branches are scheduled by recursion, which in pure Python uses no C stack.
-    nesting = max((choice.sides[0].depth for choice in placement.choices.values()), default=0)
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_BRANCH * nesting))
     commit: Block = []
     unit = Unit(placement, [commit], [])
     main = RegionScheduler(unit, placement.whole, environment).run(deliveries, also)

@@ -5,9 +5,11 @@ import pkgutil
 
 import numpy as np
 import pytest
+import scipy.special
 from autodiff.derivative_checks import check_orders, random_arrays, run, total, variable
 
 import croton.ops
+import croton.tensor as T
 from croton.gradient import grad
 from croton.graph.leaves import constant, shape_of
 from croton.graph.op import Op
@@ -66,6 +68,15 @@ def test_a_flat_function_has_a_gradient_of_zero(row):
     operand = cast(x, "int64") if row.kind == "bitwise" else x
     cost = total(cast(row(*[operand] * len(row.partials)), "float64"))
     assert run(grad(cost, x), {x: [1.3, 2.6]}).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("mode", ["FAST_RUN", "REFERENCE"])
+@pytest.mark.parametrize("order", [2, 3])
+def test_zeta_far_below_zero(order, mode):
+    x, points = T.dvector(), np.array([-1e-20, -0.999, -3, -7.3, -1000.25, 0, 2.5, np.nan])
+    zeta = croton.function([x], scalar.zeta(order, x), mode)
+    np.testing.assert_allclose(zeta(points), scipy.special.zeta(order, points), 1e-12)
+    np.testing.assert_allclose(zeta([-1e12 - 0.25]), scipy.special.zeta(order, -1e6 - 0.25), 1e-6)
 
 
 def test_zeta_has_a_derivative_in_its_second_argument_only():

@@ -89,6 +89,8 @@ def _next_value(d, carry, style):
     if style == "sum":
         return same_type(d, carry, d.let(f"{carry} + {other}"))
     source = d.one_of(f"T.tanh({carry} * 0.5 + {other})", f"{carry} * {other}", f"{d.shaped(carry.axes)}", None)
+    if carry.kind != "f" and "tanh" in (source or "tanh"):
+        source = f"{other} - {carry}"  # whether a tanh near 1 truncates to 1 is a matter of rounding
     if source is None and carry.ndim:
         source = f"T.tanh(T.dot({carry}, {d.shaped(carry.axes[-1:] * 2)}) + {other})"
     return same_type(d, carry, d.let(source or f"{other} - {carry}"))

@@ -86,6 +86,12 @@ def _simpler_expressions(tree):
                     yield [(node, field, part)]
 
 
+def _gradients(tree):
+    """Anything else in their place would differ from finite differences too."""
+    slopes = [x.value for x in tree.body[-1].value.keywords if x.arg == "slopes"]
+    return {triple.elts[2].id for triples in slopes for triple in triples.elts}
+
+
 def _edited(tree, edit):
     before = [(node, field, getattr(node, field)) for node, field, _ in edit]
     for node, field, value in edit:
@@ -101,7 +107,7 @@ def shrink(source, still_fails, leaves_for, seconds=60):
     deadline, tried, start = time.monotonic() + seconds, {source}, 0
     while True:
         tree = ast.parse(source)
-        edits = list(_edits(tree, leaves_for(source)))
+        edits = [edit for edit in _edits(tree, leaves_for(source)) if _defined(edit[0][0]) not in _gradients(tree)]
         for k in [*range(min(start, len(edits)), len(edits)), *range(min(start, len(edits)))]:
             if time.monotonic() > deadline:
                 return source

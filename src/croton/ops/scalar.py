@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,14 @@ def _scipy(name: str) -> Callable[..., Any]:
         return getattr(scipy.special, name)(*[x.astype("float64") for x in operands])
 
     return call
+
+
+def _zeta(s: Array, x: Array) -> Any:
+    """SciPy adds the terms below zero one by one. They are those of two positive arguments, mirrored."""
+    positive, x = functools.partial(_scipy("zeta"), s), x.astype("float64")
+    whole, far = np.floor(x), np.abs(x)
+    mirrored = positive(x - whole) + (-1.0) ** s * (positive(whole + 1 - x) - positive(1 + far))
+    return np.where(x < 0, mirrored, positive(far))
 
 
 def _dividing(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -189,7 +198,7 @@ def _no_partial(name: str, argument: str = "first") -> Callable[..., Any]:
 zeta: Row = Row(
     "zeta",
     "floating",
-    _scipy("zeta"),
+    _zeta,
     (_no_partial("zeta"), lambda g, y, s, x: neg(mul(g, mul(s, zeta(add(s, 1), x))))),
     400,
 )

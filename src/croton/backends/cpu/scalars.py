@@ -118,9 +118,22 @@ def scipy_special(name: str) -> Emitter:
 
 
 def _hurwitz_zeta(s: Value, start: Value) -> Value:
+    """Below zero, by the reflection in `ops.scalar`."""
+    f, is_negative = s.function, start < 0
+    whole, total = f.intrinsic("floor", start), Cell(s.like(0))
+    with f.loop(0, is_negative.select(f.constant(3), 1)) as k:
+        x = k.eq(0).select(is_negative.select(start - whole, start), k.eq(1).select(whole + 1, 1) - start)
+        weight = Cell(s.like(1))
+        with f.when(k > 0, rare=True):
+            weight.set(f.call("pow", "float64", [s.like(-1), s + k.to("float64") - 1]))
+        total.set(total.get() + weight.get() * _zeta_of_positive(s, x))
+    return total.get()
+
+
+def _zeta_of_positive(s: Value, start: Value) -> Value:
     """The first terms one by one, then the Euler-Maclaurin formula."""
     f = s.function
-    total, x = Cell(s.like(0)), Cell((start > -1e6).select(start, math.nan))
+    total, x = Cell(s.like(0)), Cell(start)
     with f.forever() as done:
         with f.when(~(x.get() < (s < 50).select(s, 50) + 15)):
             f.jump(done)

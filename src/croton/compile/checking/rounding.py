@@ -176,4 +176,6 @@ def _rounding_scale(value: Value, name: str, result: Array, operands: Sequence[A
     terms = max(x.size for x in operands) / (1 if isinstance(value.op, CumulativeSum) else max(result.size, 1))
     if name == "mul":
         return abs(result) * np.sqrt(terms)
-    return value.op.evaluate(*[abs(x) if x.dtype.kind == "f" else x for x in operands]) * (1 + np.sqrt(terms) / 16)
+    # NumPy adds rows one by one, and the roundings of equal terms all go one way.
+    growth = 1 + np.sqrt(terms) / 16 + (terms / 1000 if result.dtype == "float64" else 0)
+    return value.op.evaluate(*[abs(x) if x.dtype.kind == "f" else x for x in operands]) * growth

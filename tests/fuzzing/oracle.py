@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import croton
+from croton.compile.checking.rounding import outcome_of
 from croton.compile.checking.stages import first_disagreement
 from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.nodes import Node
@@ -61,6 +62,8 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
         guesses = stack.enter_context(_guessed_shapes())
         try:
             _check(outputs, updates, slopes, mode, extras)
+        except MemoryError:
+            pass  # an update has made a length or a number of steps huge
         except Fault as fault:
             if not (guesses and re.search("raises|shape", str(fault))):
                 raise
@@ -184,6 +187,8 @@ def _refuse_rough(value, result, values):
 
 def _check_slope(cost, leaf, gradient, values):
     if gradient.shape != values[leaf].shape:
+        if isinstance(outcome_of(lambda: evaluate([cost], dict(values))), Exception):
+            return  # the arguments do not fit, in work that turned out to be dead
         raise Fault("gradient's shape", f"{gradient.shape} for {values[leaf].shape}")
     direction = np.random.default_rng(0).normal(size=gradient.shape)
 

@@ -32,8 +32,6 @@ _EXACT = frozenset(
     {"neg", "abs", "sign", "floor", "ceil", "trunc", "round_even", "round_away", "maximum", "minimum", "switch"}
 )
 _CANCELLING = frozenset({"add", "sub", "mod"})
-# Near their zeros these are accurate only against 1.
-_ABSOLUTE = frozenset({"gammaln", "psi"})
 _UNDERFLOWING = frozenset({"exp", "exp2", "sigmoid", "softplus", "erfc", "sqr", "mul", "div", "pow", "cast", "gamma"})
 
 
@@ -168,9 +166,11 @@ def _is_constant(value: Value) -> bool:
 
 
 def _rounding_scale(value: Value, name: str, result: Array, operands: Sequence[Array]) -> Any:
-    """The magnitude against which an operation rounds: for a sum, that of its terms."""
+    """The magnitude against which an operation rounds: for a sum its terms', and for `gammaln` at least 1."""
     if function_of(value):
-        return sum(abs(x) for x in operands) if name in _CANCELLING else abs(result) + (name in _ABSOLUTE)
+        if name == "psi":  # SciPy's reflection rounds its argument, which counts near a pole
+            return abs(result) + 1 + result**2 * np.clip(-operands[0], 0, 1)
+        return sum(abs(x) for x in operands) if name in _CANCELLING else abs(result) + (name == "gammaln")
     if isinstance(value.op, External):
         return np.full(result.shape, abs(result).max(initial=0, where=np.isfinite(result)) * np.sqrt(result.size))
     terms = max(x.size for x in operands) / (1 if isinstance(value.op, CumulativeSum) else max(result.size, 1))

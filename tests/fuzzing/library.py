@@ -48,7 +48,7 @@ _MATRICES = [
     "T.nnet.abstract_conv.causal_conv1d({x}[None], {y}[None, :, :1], (1, None, 1))",
     "Streams(7).multinomial(pvals=T.nnet.softmax(T.tanh({x})), n={order}, nstreams=5)",
 ]  # fmt: skip
-# {a} is positive definite and well conditioned, so that rounding stays small.
+# {a} is positive definite and well conditioned, with distinct eigenvalues, so that rounding stays small.
 _LINEAR_ALGEBRA = [
     "T.nlinalg.matrix_inverse({a})", "T.nlinalg.slogdet({a})[1]", "T.nlinalg.matrix_power({a}, {bit} + 2)",
     "T.nlinalg.eigh({a})[0]", "T.nlinalg.svd({a}, compute_uv=False)", "T.slinalg.expm(-{a})",
@@ -87,7 +87,8 @@ def gradient_mark(d):
 def linear_algebra(d):
     x = d.pick(lambda x: x.kind == "f" and x.size < 400, ndim=2)
     need(max(x.axes[0]) < 20)
-    definite = d.let(f"T.dot(T.tanh({x}), T.tanh({x}).T) / 8 + T.eye({x}.shape[0], dtype={x.dtype!r})")
+    diagonal = f"T.diag(1 + T.arange({x}.shape[0], dtype={x.dtype!r}) / 4)"
+    definite = d.let(f"T.dot(T.tanh({x}), T.tanh({x}).T) / 8 + {diagonal}")
     return d.let(d.rng.choice(_LINEAR_ALGEBRA).format(a=definite, x=x, bit=d.one_of(0, 1)), may_fail=0.3)
 
 

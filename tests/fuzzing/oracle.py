@@ -1,6 +1,7 @@
 """What must be true of a case: compiled code gives the reference's results and errors, and true gradients."""
 
 import contextlib
+import ctypes
 import itertools
 import pickle
 import re
@@ -10,8 +11,10 @@ from unittest import mock
 import numpy as np
 
 import croton
+from croton.backends.cpu.frame import CAPACITY, POINTER
 from croton.compile.checking.rounding import outcome_of
 from croton.compile.checking.stages import first_disagreement
+from croton.compile.runners import NativeRunner
 from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
@@ -128,9 +131,18 @@ def _identical(a, b):
     return np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
 
 
+def _poison_workspace(f):
+    """Between calls all of a function's own buffers are dead, so nothing may depend on what they hold."""
+    if isinstance(f._runner, NativeRunner):
+        frame = f._runner.executable.last_frame()
+        for position in f._runner.image.owned:
+            ctypes.memset(int(frame[position + POINTER]), 0xAB, int(frame[position + CAPACITY]))
+
+
 def _call(f, arguments, threads):
     """The outputs and then the new shared values, or else the error."""
     signature = f._build.signature
+    _poison_workspace(f)
     try:
         with croton.config.change_flags(threads=threads):
             results = f(*arguments)

@@ -227,6 +227,8 @@ def log_sum_exp(x: Value) -> Any:
     for axis in axes:  # an empty axis has a sum, but no maximum
         top = ifelse(scalar.gt(shape[axis], 0), top, zeros)
     shift = GradientMark("disconnected")(where(scalar.isinf(top), 0, top))
+    if shift.known is not None and not shift.known.any():
+        return None  # the axis is sure to be empty
     return _viewed(add(log(total.op(exp(sub(y, insert_axes(shift, axes))))), shift), views)
 
 

@@ -102,8 +102,8 @@ def _chunks(total: Value, size: Value) -> Iterator[tuple[Value, Value]]:
 
 
 def blas_threshold(machine: Machine) -> int:
-    """Products of more multiply-adds go to BLAS. Our kernels have been measured against it on AVX2 only."""
-    return _HUGE_WORK if machine.vector_bytes == 32 else _SMALL_WORK
+    """Products of more multiply-adds go to BLAS. Our kernels have been measured against it on AVX2 and AVX-512."""
+    return _HUGE_WORK if machine.vector_bytes >= 32 else _SMALL_WORK
 
 
 def define_gemm(module: Module, dtype: str) -> str:

@@ -96,17 +96,17 @@ def check(gemm, random, m, k, n, layouts=None):
 
 def test_every_small_tile(gemm):
     random = np.random.default_rng(0)
-    for m, n in itertools.product(range(15), range(36)):
+    for m, n in itertools.product(range(19), range(36)):
         for layouts in (("rows", "rows"), None):
             check(gemm, random, m, random.integers(11), n, layouts)
 
 
 def test_sizes_around_the_blocks(gemm):
     random = np.random.default_rng(1)
-    sizes = [0, 1, 2, 5, 12, 13, 17, 31, 32, 33, 64, 65, 129, 256, 257]
+    sizes = [0, 1, 2, 5, 12, 13, 16, 17, 31, 32, 33, 64, 65, 129, 256, 257]
     for _ in range(200):
         check(gemm, random, *random.choice(sizes, 3))
-    for shape in [(13, 3, 2100), (14, 32, 1100), (3, 530, 300), (20, 530, 300)]:
+    for shape in [(17, 3, 2100), (18, 32, 1100), (3, 530, 300), (20, 530, 300)]:
         for layout in LAYOUTS:
             check(gemm, random, *shape, ("upside down", layout))
 
@@ -126,7 +126,7 @@ def test_large_products_go_to_blas_if_their_strides_allow(dtype, monkeypatch):
 
 
 @each_dtype
-@pytest.mark.skipif(jit.host_machine().vector_bytes != 32, reason="only AVX2 keeps products of this size")
+@pytest.mark.skipif(jit.host_machine().vector_bytes < 32, reason="narrow vectors leave these products to BLAS")
 def test_threads_do_not_change_the_bits(dtype):
     gemm, random = Gemm(jit.host_machine(), dtype), np.random.default_rng(5)
     for m, k, n in [(64, 600, 600), (5000, 70, 9), (41, 300, 131)]:

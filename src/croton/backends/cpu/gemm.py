@@ -7,8 +7,8 @@ computes C = alpha A B + beta C. Strides count elements, and may be negative or 
 not read. The code imports `blas_sgemm` or `blas_dgemm` (Fortran's convention) and the thread pool. The path that a
 product takes does not depend on the number of threads, so neither does its rounding.
 
-A *tile* of C, up to six rows by two vectors, stays in registers while k runs. A is read one element at a time, at any
-strides. B is read a *panel* (two vectors wide) at a time: in place if that is cheap, else from a copy on the stack.
+A *tile* of C, six or eight rows by two vectors, stays in registers while k runs. A is read one element at a time, at
+any strides. B is read a *panel* (two vectors wide) at a time: in place if that is cheap, else from a copy on the stack.
 Ragged edges need no masks, which are slow on AMD: a tile's last row and second vector slide back to overlap their
 neighbours, and overlapping elements are stored twice with the same value.
 """
@@ -22,7 +22,6 @@ from typing import NamedTuple
 from croton.backends.cpu.fortran import fortran
 from croton.backends.cpu.ir import Cell, Function, Machine, Module, Value, byte_size, larger, smaller
 
-_HEIGHTS = (2, 4, 6)
 _PACKED_BYTES = 128 * 1024  # a block of B that stays in the second-level cache
 _IN_PLACE_BYTES = 32 * 1024  # one that stays in the first
 _MAX_DEPTH = 256  # terms summed in registers before C is updated
@@ -119,6 +118,9 @@ class _Writer:
         self.module, self.dtype, self.size = module, dtype, byte_size(dtype)
         self.lanes = module.machine.vector_bytes // self.size
         self.panel = 2 * self.lanes
+        # AVX-512 has the registers for twelve rows, but the addresses of more than eight spill.
+        self.height = 8 if module.machine.vector_bytes == 64 else 6
+        self.heights = range(2, self.height + 1, 2)
 
     def name(self, part: str) -> str:
         return f"gemm_{self.dtype}{part}"
@@ -134,7 +136,7 @@ class _Writer:
 
     def define_all(self) -> None:
         widths = [1 << power for power in range(self.lanes.bit_length())]
-        tiles = [f"ptr @{self.define_tiles(height, lanes)}" for lanes in widths for height in _HEIGHTS]
+        tiles = [f"ptr @{self.define_tiles(height, lanes)}" for lanes in widths for height in self.heights]
         self.module.define_data(self.name("_tiles"), f"private constant [{len(tiles)} x ptr] [{', '.join(tiles)}]")
         self.define_block()
         self.define_packed()
@@ -187,13 +189,13 @@ class _Writer:
         power = _bit_length(width) - 1
         return (
             f.symbol(self.name("_tiles"))
-            .at(power * len(_HEIGHTS) + ((smaller(p.m, _HEIGHTS[-1]) - 1) >> 1), "ptr")
+            .at(power * len(self.heights) + ((smaller(p.m, self.height) - 1) >> 1), "ptr")
             .load("ptr")
         )
 
     def compact(self, p: _Product, row: Value, height: Value) -> _Matrix:
         """A strip of A. A transposed one that several panels read is copied, or its rows would evict each other."""
-        f, dtype, full, strip = row.function, self.dtype, _HEIGHTS[-1], p.a.moved(row, 0, self.dtype)
+        f, dtype, full, strip = row.function, self.dtype, self.height, p.a.moved(row, 0, self.dtype)
         start, stride = Cell(strip.start), Cell(strip.col_stride)
         with f.when(strip.row_stride.eq(1) & height.eq(full) & (p.n > 2 * self.panel) & (p.k <= _MAX_DEPTH)):
             copy = f.stack(f"[{_MAX_DEPTH * full * self.size} x i8], align 64")
@@ -208,7 +210,7 @@ class _Writer:
 
     def define_block(self) -> None:
         dtype = self.dtype
-        with self.routine("_block") as (f, p), _chunks(p.m, f.constant(_HEIGHTS[-1])) as (row, height):
+        with self.routine("_block") as (f, p), _chunks(p.m, f.constant(self.height)) as (row, height):
             strip = p._replace(m=height, a=self.compact(p, row, height), c=p.c.at(row * p.c_stride, dtype))
             whole = p.n & -self.panel
             with f.when(whole > 0):
@@ -277,7 +279,7 @@ class _Writer:
                 p.finish_with(self.name("_packed"))
             # Every piece packs its own columns of B, so C is cut into columns unless it is tall.
             by_rows, pieces = (p.n < 2 * self.panel * threads) | (p.m > 16 * p.n), smaller(threads, 64)
-            grain = by_rows.select(f.constant(_HEIGHTS[-1]), self.panel)
+            grain = by_rows.select(f.constant(self.height), self.panel)
             share = ((by_rows.select(p.m, p.n) - 1) / (pieces * grain) + 1) * grain
             fields, context = [*f.parameters, by_rows, share], f.stack(f"[{len(f.parameters) + 2} x i64]")
             for index, value in enumerate(fields):
@@ -298,7 +300,7 @@ class _Writer:
             with f.when(p.m.to("float64") * p.n.to("float64") * p.k.to("float64") > blas_threshold(f.machine)):
                 p.finish_with(self.name("_blas"))
             cached = smaller(p.k, _MAX_DEPTH) * p.n <= _IN_PLACE_BYTES // self.size
-            with f.when(~(_has_adjacent_columns(p) & (cached | (p.m <= 2 * _HEIGHTS[-1])))):
+            with f.when(~(_has_adjacent_columns(p) & (cached | (p.m <= 2 * self.height)))):
                 p.finish_with(self.name("_shared"))
             # B is small or hardly reused, so a copy would not pay. A large B streams by, a few rows at a time.
             with _chunks(p.k, cached.select(f.constant(_MAX_DEPTH), _STREAMED_DEPTH)) as (step, k):
@@ -313,7 +315,7 @@ class _Writer:
                 f.ret()
             adjacent = _has_adjacent_columns(p)
             tiny_b = adjacent.select(p.k <= _MAX_DEPTH, (p.k <= _TINY) & (p.n < _TINY))
-            with f.when(~(tiny_b & (p.n <= panel) & (p.m <= 2 * _HEIGHTS[-1]))):
+            with f.when(~(tiny_b & (p.n <= panel) & (p.m <= 2 * self.height))):
                 p.finish_with(self.name("_general"))
             start, stride = Cell(p.b.start), Cell(p.b.row_stride)
             with f.when(~adjacent):
@@ -323,7 +325,7 @@ class _Writer:
                 start.set(copy)
                 stride.set(panel)
             tiny = p._replace(b=_Matrix(start.get(), stride.get(), f.constant(panel)))
-            tiny.call((p.m <= _HEIGHTS[-1]).select(self.tiles_for(tiny), f.symbol(self.name("_block"))))
+            tiny.call((p.m <= self.height).select(self.tiles_for(tiny), f.symbol(self.name("_block"))))
 
 
 def _has_adjacent_columns(p: _Product) -> Value:

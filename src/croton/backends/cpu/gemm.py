@@ -7,8 +7,8 @@ computes C = alpha A B + beta C. Strides count elements, and may be negative or 
 not read. The code imports `blas_sgemm` or `blas_dgemm` (Fortran's convention) and the thread pool. The path that a
 product takes does not depend on the number of threads, so neither does its rounding.
 
-A *tile* of C, six or eight rows by two vectors, stays in registers while k runs. A is read one element at a time, at
-any strides. B is read a *panel* (two vectors wide) at a time: in place if that is cheap, else from a copy on the stack.
+A *tile* of C, up to eight rows by two vectors, stays in registers while k runs. A is read one element at a time, at any
+strides. B is read a *panel* (two vectors wide) at a time: in place if that is cheap, else from a copy on the stack.
 Ragged edges need no masks, which are slow on AMD: a tile's last row and second vector slide back to overlap their
 neighbours, and overlapping elements are stored twice with the same value.
 """

@@ -19,7 +19,7 @@ FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 
 
 def sample():
-    """What a format's fixture holds. It uses every kind of Op in the core, so that renaming a field fails a test."""
+    """What a format's fixture holds: the commonest Ops. The pickles in tests/release have all of them."""
     m, at, k = T.dmatrix("m"), T.lvector("at"), T.lscalar("k")
     weights, calls = shared(np.array([0.5, -1.0]), "weights"), shared(0, "calls")
     calls.default_update = calls + 1

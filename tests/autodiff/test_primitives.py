@@ -13,7 +13,7 @@ import croton.tensor as T
 from croton.gradient import grad
 from croton.graph.leaves import constant, shape_of
 from croton.graph.op import Op
-from croton.ops import scalar
+from croton.ops import scalar, special
 from croton.ops.branch import IfElse
 from croton.ops.checks import GradientMark, require
 from croton.ops.elementwise import TABLE, Map, cast
@@ -52,7 +52,7 @@ def test_a_primitive_has_all_its_rules(kind):
         assert not kind.connected(None, [variable()] * 3)
 
 
-TESTED_ELSEWHERE = ("cast", "switch", "zeta", *scalar.FROM_SCIPY)
+TESTED_ELSEWHERE = ("cast", "switch", "zeta", *special.FROM_SCIPY)
 DIFFERENTIABLE = [row for row in TABLE.values() if any(row.partials) and row.name not in TESTED_ELSEWHERE]
 
 
@@ -74,16 +74,16 @@ def test_a_flat_function_has_a_gradient_of_zero(row):
 @pytest.mark.parametrize("order", [2, 3])
 def test_zeta_far_below_zero(order, mode):
     x, points = T.dvector(), np.array([-1e-20, -0.999, -3, -7.3, -1000.25, 0, 2.5, np.nan])
-    zeta = croton.function([x], scalar.zeta(order, x), mode)
+    zeta = croton.function([x], special.zeta(order, x), mode)
     np.testing.assert_allclose(zeta(points), scipy.special.zeta(order, points), 1e-12)
     np.testing.assert_allclose(zeta([-1e12 - 0.25]), scipy.special.zeta(order, -1e6 - 0.25), 1e-6)
 
 
 def test_zeta_has_a_derivative_in_its_second_argument_only():
-    check_orders(lambda x: scalar.zeta(3, x), [np.array([1.5, 2.0])])
+    check_orders(lambda x: special.zeta(3, x), [np.array([1.5, 2.0])])
     s = variable()
     with pytest.raises(NotImplementedError, match="zeta"):
-        grad(scalar.zeta(s, 2), s)
+        grad(special.zeta(s, 2), s)
 
 
 def test_power_at_a_base_of_zero():

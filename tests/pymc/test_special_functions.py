@@ -6,13 +6,13 @@ from scipy import special, stats
 
 import croton
 import croton.tensor as T
-from croton.ops import scalar
 from croton.ops.elementwise import TABLE
+from croton.ops.special import FROM_SCIPY
 
 ORDERS = [1.7, 2.4, 3.1]
 
 
-@pytest.mark.parametrize("name", scalar.FROM_SCIPY)
+@pytest.mark.parametrize("name", FROM_SCIPY)
 def test_values_and_slopes(name):
     row, x = TABLE[name], T.dvector()
     orders = ORDERS[: len(row.partials) - 1]

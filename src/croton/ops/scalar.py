@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,21 +18,13 @@ NEGATIVE_POWER = "An integer cannot be raised to a negative integer power ({1}).
 LARGEST_SIZE = 2**63 - 1
 
 
-def _scipy(name: str) -> Callable[..., Any]:
+def scipy_form(name: str) -> Callable[..., Any]:
     def call(*operands: Array) -> Any:
         import scipy.special
 
         return getattr(scipy.special, name)(*[x.astype("float64") for x in operands])
 
     return call
-
-
-def _zeta(s: Array, x: Array) -> Any:
-    """SciPy adds the terms below zero one by one. They are those of two positive arguments, mirrored."""
-    positive, x = functools.partial(_scipy("zeta"), s), x.astype("float64")
-    whole, far = np.floor(x), np.abs(x)
-    mirrored = positive(x - whole) + (-1.0) ** s * (positive(whole + 1 - x) - positive(1 + far))
-    return np.where(x < 0, mirrored, positive(far))
 
 
 def _dividing(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,6 +76,12 @@ def _by_base(g: Any, y: Any, a: Any, b: Any) -> Any:
     slope = mul(b, power(a, sub(b, 1)))
     # a ** 0 is flat, even at a = 0, where a ** -1 is infinite.
     return mul(g, slope if b.known is not None and np.all(b.known != 0) else where(eq(b, 0), 0, slope))
+
+
+def _trigamma(x: Any) -> Any:
+    from croton.ops.special import zeta  # which is written on this module
+
+    return zeta(2, x)
 
 
 _ZERO1, _ZERO2 = (None,), (None, None)
@@ -152,7 +149,7 @@ log: Row = _floating("log", np.log, lambda g, y, x: div(g, x), 25)
 log2 = _floating("log2", np.log2, lambda g, y, x: div(g, mul(x, math.log(2))), 25)
 log10 = _floating("log10", np.log10, lambda g, y, x: div(g, mul(x, math.log(10))), 25)
 log1p = _floating("log1p", np.log1p, lambda g, y, x: div(g, add(x, 1)), 30)
-sigmoid: Row = _floating("sigmoid", _scipy("expit"), lambda g, y, x: mul(g, mul(y, sub(1, y))), 25)
+sigmoid: Row = _floating("sigmoid", scipy_form("expit"), lambda g, y, x: mul(g, mul(y, sub(1, y))), 25)
 softplus = _floating("softplus", lambda x: np.logaddexp(x, 0), lambda g, y, x: mul(g, sigmoid(x)), 45)
 log1mexp = _floating("log1mexp", _log1mexp, lambda g, y, x: neg(div(g, expm1(neg(x)))), 90)
 sin: Row = _floating("sin", np.sin, lambda g, y, x: mul(g, cos(x)), 25)
@@ -177,94 +174,14 @@ arctan2 = Row(
     ),
     150,
 )
-erf = _floating("erf", _scipy("erf"), lambda g, y, x: mul(g, mul(exp(neg(square(x))), 2 / _ROOT_PI)), 40)
-erfc = _floating("erfc", _scipy("erfc"), lambda g, y, x: mul(g, mul(exp(neg(square(x))), -2 / _ROOT_PI)), 60)
-erfcx = _floating("erfcx", _scipy("erfcx"), lambda g, y, x: mul(g, sub(mul(add(x, x), y), 2 / _ROOT_PI)), 60)
-erfinv = _floating("erfinv", _scipy("erfinv"), lambda g, y, x: mul(g, mul(exp(square(y)), _ROOT_PI / 2)), 300)
-erfcinv = _floating("erfcinv", _scipy("erfcinv"), lambda g, y, x: mul(g, mul(exp(square(y)), -_ROOT_PI / 2)), 300)
-gamma: Row = _floating("gamma", _scipy("gamma"), lambda g, y, x: mul(g, mul(y, psi(x))), 300)
-gammaln: Row = _floating("gammaln", _scipy("gammaln"), lambda g, y, x: mul(g, psi(x)), 90)
-psi: Row = _floating("psi", _scipy("psi"), lambda g, y, x: mul(g, zeta(2, x)), 80)
-
-
-def _no_partial(name: str, argument: str = "first") -> Callable[..., Any]:
-    def refuse(*_: Any) -> Any:
-        raise NotImplementedError(f"Croton has no derivative of {name} with respect to its {argument} argument.")
-
-    return refuse
-
-
-# Hurwitz's zeta function, which gives every derivative of psi.
-zeta: Row = Row(
-    "zeta",
-    "floating",
-    _zeta,
-    (_no_partial("zeta"), lambda g, y, s, x: neg(mul(g, mul(s, zeta(add(s, 1), x))))),
-    400,
-)
-
-
-def _from_scipy(name: str, *partials: Callable[..., Any] | None) -> Row:
-    """A function that every form takes from SciPy. None marks an order or a shape, which has no derivative here."""
-    filled = [rule or _no_partial(name, place) for rule, place in zip(partials, ("first", "second", "third", "fourth"))]
-    FROM_SCIPY.append(name)
-    return Row(name, "floating", _scipy(name), tuple(filled), 500)
-
-
-def _log_power(x: Any, exponent: Any, logarithm: Row = log) -> Any:
-    """log(x ** exponent), which is 0 for an exponent of 0 even at x = 0."""
-    return where(eq(exponent, 0), 0, mul(exponent, logarithm(x)))
-
-
-def _gamma_density(k: Any, x: Any) -> Any:
-    return exp(sub(sub(_log_power(x, sub(k, 1)), x), gammaln(k)))
-
-
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
-    powers = add(_log_power(x, sub(a, 1)), _log_power(neg(x), sub(b, 1), log1p))
-    return exp(add(powers, sub(gammaln(add(a, b)), add(gammaln(a), gammaln(b)))))
-
-
-def _neighbours(bessel: Row, combine: Row, order: Any, x: Any) -> Any:
-    """Half the sum or difference of the orders on either side, which is a Bessel function's slope."""
-    return mul(combine(bessel(sub(order, 1), x), bessel(add(order, 1), x)), 0.5)
-
-
-def _owens_t_by_h(g: Any, y: Any, h: Any, a: Any) -> Any:
-    return mul(g, mul(mul(exp(mul(square(h), -0.5)), erf(mul(mul(a, h), math.sqrt(0.5)))), -1 / math.sqrt(8 * math.pi)))
-
-
-def _owens_t_by_a(g: Any, y: Any, h: Any, a: Any) -> Any:
-    spread = add(square(a), 1)
-    return mul(g, div(exp(mul(mul(square(h), spread), -0.5)), mul(spread, 2 * math.pi)))
-
-
-def _hyp2f1_by_z(g: Any, y: Any, a: Any, b: Any, c: Any, z: Any) -> Any:
-    return mul(g, mul(div(mul(a, b), c), hyp2f1(add(a, 1), add(b, 1), add(c, 1), z)))
-
-
-FROM_SCIPY: list[str] = []
-gammainc = _from_scipy("gammainc", None, lambda g, y, k, x: mul(g, _gamma_density(k, x)))
-gammaincc = _from_scipy("gammaincc", None, lambda g, y, k, x: neg(mul(g, _gamma_density(k, x))))
-gammaincinv = _from_scipy("gammaincinv", None, lambda g, y, k, p: div(g, _gamma_density(k, y)))
-gammainccinv = _from_scipy("gammainccinv", None, lambda g, y, k, p: neg(div(g, _gamma_density(k, y))))
-betainc = _from_scipy("betainc", None, None, lambda g, y, a, b, x: mul(g, _beta_density(a, b, x)))
-betaincinv = _from_scipy("betaincinv", None, None, lambda g, y, a, b, p: div(g, _beta_density(a, b, y)))
-jv: Row = _from_scipy("jv", None, lambda g, y, v, x: mul(g, _neighbours(jv, sub, v, x)))
-iv: Row = _from_scipy("iv", None, lambda g, y, v, x: mul(g, _neighbours(iv, add, v, x)))
-ive: Row = _from_scipy("ive", None, lambda g, y, v, x: mul(g, sub(_neighbours(ive, add, v, x), mul(sign(x), y))))
-kve: Row = _from_scipy("kve", None, lambda g, y, v, x: mul(g, sub(y, _neighbours(kve, add, v, x))))
-j1 = _from_scipy("j1", lambda g, y, x: mul(g, _neighbours(jv, sub, 1, x)))
-j0 = _from_scipy("j0", lambda g, y, x: neg(mul(g, j1(x))))
-i1 = _from_scipy("i1", lambda g, y, x: mul(g, _neighbours(iv, add, 1, x)))
-i0 = _from_scipy("i0", lambda g, y, x: mul(g, i1(x)))
-i1e = _from_scipy("i1e", lambda g, y, x: mul(g, sub(_neighbours(ive, add, 1, x), mul(sign(x), y))))
-i0e = _from_scipy("i0e", lambda g, y, x: mul(g, sub(i1e(x), mul(sign(x), y))))
-owens_t = _from_scipy("owens_t", _owens_t_by_h, _owens_t_by_a)
-hyp2f1: Row = _from_scipy("hyp2f1", None, None, None, _hyp2f1_by_z)
-ndtri_exp = _from_scipy(
-    "ndtri_exp", lambda g, y, x: mul(g, mul(exp(add(x, mul(square(y), 0.5))), math.sqrt(2 * math.pi)))
-)
+erf = _floating("erf", scipy_form("erf"), lambda g, y, x: mul(g, mul(exp(neg(square(x))), 2 / _ROOT_PI)), 40)
+erfc = _floating("erfc", scipy_form("erfc"), lambda g, y, x: mul(g, mul(exp(neg(square(x))), -2 / _ROOT_PI)), 60)
+erfcx = _floating("erfcx", scipy_form("erfcx"), lambda g, y, x: mul(g, sub(mul(add(x, x), y), 2 / _ROOT_PI)), 60)
+erfinv = _floating("erfinv", scipy_form("erfinv"), lambda g, y, x: mul(g, mul(exp(square(y)), _ROOT_PI / 2)), 300)
+erfcinv = _floating("erfcinv", scipy_form("erfcinv"), lambda g, y, x: mul(g, mul(exp(square(y)), -_ROOT_PI / 2)), 300)
+gamma: Row = _floating("gamma", scipy_form("gamma"), lambda g, y, x: mul(g, mul(y, psi(x))), 300)
+gammaln: Row = _floating("gammaln", scipy_form("gammaln"), lambda g, y, x: mul(g, psi(x)), 90)
+psi: Row = _floating("psi", scipy_form("psi"), lambda g, y, x: mul(g, _trigamma(x)), 80)
 
 
 def not_(condition: Any) -> Any:

@@ -13,7 +13,7 @@ from croton.config import config
 from croton.graph import leaves
 from croton.graph.types import dtype_name
 from croton.graph.variables import Variable
-from croton.ops import elementwise, scalar
+from croton.ops import elementwise, scalar, special
 from croton.ops.checks import GradientMark
 from croton.ops.elementwise import ScalarFunction
 from croton.ops.reductions import reduce
@@ -182,7 +182,7 @@ def rad2deg(a: TensorLike) -> Tensor:
 
 def tri_gamma(a: TensorLike) -> Tensor:
     """The derivative of `psi`."""
-    return scalar.zeta(2, as_float(a))
+    return special.zeta(2, as_float(a))
 
 
 def largest(*args: TensorLike) -> Tensor:

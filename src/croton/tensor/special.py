@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from croton.ops import scalar
+from croton.ops import scalar, special
 from croton.tensor.conversion import Tensor, TensorLike
 from croton.tensor.elementwise import _binary, _unary, as_float, gamma, mul
 
-i0, i1, j0, j1 = map(_unary, (scalar.i0, scalar.i1, scalar.j0, scalar.j1))
-iv, jv, gammainc, gammaincc = map(_binary, (scalar.iv, scalar.jv, scalar.gammainc, scalar.gammaincc))
+i0, i1, j0, j1 = map(_unary, (special.i0, special.i1, special.j0, special.j1))
+iv, jv, gammainc, gammaincc = map(_binary, (special.iv, special.jv, special.gammainc, special.gammaincc))
 
 
 def gammal(k: TensorLike, x: TensorLike) -> Tensor:

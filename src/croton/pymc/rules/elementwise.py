@@ -12,7 +12,7 @@ import numpy as np
 from croton.graph import leaves
 from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES
-from croton.ops import linalg, scalar, views
+from croton.ops import linalg, scalar, special, views
 from croton.ops.checks import GradientMark
 from croton.ops.elementwise import CAST, ScalarFunction, cast, function_of
 from croton.ops.loop import LoopParts, new_scope
@@ -120,8 +120,8 @@ def _logarithm(x: Tensor) -> Tensor:
             return log_add_exp(a, b)
         both_vanish = scalar.and_(scalar.eq(a, -math.inf), scalar.eq(b, -math.inf))
         return scalar.where(both_vanish, -math.inf, scalar.add(a, scalar.log1mexp(scalar.sub(b, a))))
-    if function in (scalar.i0, scalar.iv):
-        scaled = scalar.i0e if function is scalar.i0 else scalar.ive
+    if function in (special.i0, special.iv):
+        scaled = special.i0e if function is special.i0 else special.ive
         return scalar.add(scalar.log(scaled(*inner)), scalar.absolute(inner[-1]))
     determinant = inner[0] if function is scalar.absolute else x
     if determinant.op == linalg.Determinant():
@@ -154,7 +154,7 @@ def _at_most(low: Tensor, high: Tensor) -> Tensor:
 
 def _polygamma(order: Tensor, x: Tensor) -> Tensor:
     following = scalar.add(order, 1)
-    size = scalar.mul(scalar.gamma(following), scalar.zeta(following, x))
+    size = scalar.mul(scalar.gamma(following), special.zeta(following, x))
     return scalar.where(scalar.eq(order, 0), scalar.psi(x), scalar.where(scalar.mod(order, 2), size, scalar.neg(size)))
 
 
@@ -174,7 +174,7 @@ _SAME_NAME = (
 )
 # These work in the dtype of their result.
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(scalar, name.lower()) for name in _SAME_NAME.split()},
+    **{name: getattr(scalar, name.lower(), None) or getattr(special, name.lower()) for name in _SAME_NAME.split()},
     **dict.fromkeys(("Identity", "Cast", "Real", "Conj"), lambda x: x),
     "Add": _variadic(scalar.add),
     "Mul": _variadic(_multiply),
@@ -199,7 +199,7 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "Clip": front.clip,
     "TriGamma": front.tri_gamma,
     "PolyGamma": _polygamma,
-    "NdtriExp": scalar.ndtri_exp,
+    "NdtriExp": special.ndtri_exp,
     "XlogX": lambda x: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(x))),
     "XlogY0": lambda x, y: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(y))),
 }

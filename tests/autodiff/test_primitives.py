@@ -52,7 +52,7 @@ def test_a_primitive_has_all_its_rules(kind):
         assert not kind.connected(None, [variable()] * 3)
 
 
-TESTED_ELSEWHERE = ("cast", "switch", "zeta", *special.FROM_SCIPY)
+TESTED_ELSEWHERE = ("cast", "switch", "zeta", *special.FROM_SCIPY, *special.ALGORITHMS)
 DIFFERENTIABLE = [row for row in TABLE.values() if any(row.partials) and row.name not in TESTED_ELSEWHERE]
 
 

@@ -4,30 +4,42 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from croton.graph.leaves import constant
 from croton.graph.types import Array
 from croton.ops.elementwise import ScalarFunction as Row
 from croton.ops.scalar import (
+    absolute,
     add,
     div,
     eq,
     erf,
+    erfcx,
     exp,
-    gammaln,
+    gt,
     log,
     log1p,
     mul,
     neg,
+    psi,
     scipy_form,
     sign,
     square,
     sub,
     where,
 )
+from croton.ops.series import bessel, hypergeometric
+from croton.ops.series.arrays import numpy_form
+from croton.ops.series.incomplete import Beta, Gamma
+from croton.ops.series.numbers import Algorithm, Number, by_argument
+
+Partial = Callable[..., Any]
+FROM_SCIPY: list[str] = []
+ALGORITHMS: dict[str, Algorithm] = {}
 
 
 def _zeta(s: Array, x: Array) -> Any:
@@ -55,30 +67,141 @@ zeta: Row = Row(
 )
 
 
-def _from_scipy(name: str, *partials: Callable[..., Any] | None) -> Row:
-    """A function that every form takes from SciPy. None marks an order or a shape, which has no derivative here."""
-    filled = [rule or _no_partial(name, place) for rule, place in zip(partials, ("first", "second", "third", "fourth"))]
+def _filled(name: str, partials: Sequence[Partial | None]) -> tuple[Partial, ...]:
+    """None marks a derivative that is refused."""
+    return tuple(
+        rule or _no_partial(name, place) for rule, place in zip(partials, ("first", "second", "third", "fourth"))
+    )
+
+
+def _from_scipy(name: str, *partials: Partial | None) -> Row:
     FROM_SCIPY.append(name)
-    return Row(name, "floating", scipy_form(name), tuple(filled), 500)
+    return Row(name, "floating", scipy_form(name), _filled(name, partials), 500)
 
 
-def _log_power(x: Any, exponent: Any, logarithm: Row = log) -> Any:
-    """log(x ** exponent), which is 0 for an exponent of 0 even at x = 0."""
-    return where(eq(exponent, 0), 0, mul(exponent, logarithm(x)))
+def _own(name: str, algorithm: Algorithm, *partials: Partial | None) -> Row:
+    ALGORITHMS[name] = algorithm
+    return Row(name, "floating", numpy_form(algorithm), _filled(name, partials), 500)
 
 
-def _gamma_density(k: Any, x: Any) -> Any:
-    return exp(sub(sub(_log_power(x, sub(k, 1)), x), gammaln(k)))
+def _times(slope: Callable[..., Any]) -> Partial:
+    """The partial of a row whose slope is a function of its operands."""
+    return lambda g, y, *operands: mul(g, slope(*operands))
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
-    powers = add(_log_power(x, sub(a, 1)), _log_power(neg(x), sub(b, 1), log1p))
-    return exp(add(powers, sub(gammaln(add(a, b)), add(gammaln(a), gammaln(b)))))
+def _scaled_by(log_slope: Callable[..., Any]) -> Partial:
+    """The partial of a row, given the slope of its logarithm. A result of 0 is flat, even if that slope is infinite."""
+    return lambda g, y, *operands: mul(g, where(eq(y, 0), 0, mul(y, log_slope(*operands))))
 
 
-def _neighbours(bessel: Row, combine: Row, order: Any, x: Any) -> Any:
+def _over(numerator: Any, x: Any) -> Any:
+    """A quotient that is 0 for a numerator of 0, even at x = 0."""
+    return div(numerator, where(eq(numerator, 0), 1, x))
+
+
+class _Distribution:
+    """The rows of a distribution: its density, the logarithms of its tails, and the derivatives of those.
+
+    `scores` are the slopes of the density's logarithm, in each shape and then in x.
+    """
+
+    def __init__(self, name: str, point: type[Gamma | Beta], shapes: str, *scores: Callable[..., Any]) -> None:
+        self._point, self._shapes, self._scores = point, shapes, scores
+        self.density = _own(f"{name}_density", lambda *xs: point(*xs).density(), *map(_scaled_by, scores))
+        self.log_lower, self.lower_slopes = self._tail(f"log_{name}inc", upper=False)
+        self.log_upper, self.upper_slopes = self._tail(f"log_{name}incc", upper=True)
+
+    def _tail(self, name: str, upper: bool) -> tuple[Row, list[Row]]:
+        def log_tail(*operands: Number) -> Number:
+            return self._point(*operands).log_tail(upper)
+
+        def slope_of_hazard(k: int) -> Callable[..., Any]:
+            return lambda *xs: _scaled_by(lambda *_: sub(self._scores[k](*xs), slopes[k](*xs)))(1, slopes[-1](*xs))
+
+        count = len(self._shapes)
+        seconds = [_times(slope_of_hazard(k)) for k in range(count + 1)]
+        slopes = [
+            _own(f"{name}_by_{shape}", by_argument(log_tail, k), *[None] * count, seconds[k])
+            for k, shape in enumerate(self._shapes)
+        ]
+        slopes.append(_own(f"{name}_by_x", lambda *xs: self._point(*xs).log_tail_by_x(upper), *seconds))
+        return _own(name, log_tail, *map(_times, slopes)), slopes
+
+    def partials(self, upper: bool) -> list[Partial]:
+        """Those of a tail itself."""
+        by_x = _times(lambda *xs: neg(self.density(*xs)) if upper else self.density(*xs))
+        return [*map(_scaled_by, (self.upper_slopes if upper else self.lower_slopes)[:-1]), by_x]
+
+    def inverse_partials(self, upper: bool) -> list[Partial]:
+        """Those of the x at which a tail has a given mass."""
+        *by_shapes, by_x = self.upper_slopes if upper else self.lower_slopes
+
+        def by_shape(slope: Row) -> Partial:
+            return lambda g, y, *xs: neg(mul(g, _over(slope(*xs[:-1], y), by_x(*xs[:-1], y))))
+
+        return [*map(by_shape, by_shapes), lambda g, y, *xs: div(neg(g) if upper else g, self.density(*xs[:-1], y))]
+
+
+_GAMMA = _Distribution("gamma", Gamma, "k", lambda k, x: sub(log(x), psi(k)), lambda k, x: sub(_over(sub(k, 1), x), 1))
+_BETA = _Distribution(
+    "beta",
+    Beta,
+    "ab",
+    lambda a, b, x: add(log(x), sub(psi(add(a, b)), psi(a))),
+    lambda a, b, x: add(log1p(neg(x)), sub(psi(add(a, b)), psi(b))),
+    lambda a, b, x: sub(_over(sub(a, 1), x), _over(sub(b, 1), sub(1, x))),
+)
+log_gammainc, log_gammaincc = _GAMMA.log_lower, _GAMMA.log_upper
+log_betainc, log_betaincc = _BETA.log_lower, _BETA.log_upper
+gammainc = _from_scipy("gammainc", *_GAMMA.partials(upper=False))
+gammaincc = _from_scipy("gammaincc", *_GAMMA.partials(upper=True))
+gammaincinv = _from_scipy("gammaincinv", *_GAMMA.inverse_partials(upper=False))
+gammainccinv = _from_scipy("gammainccinv", *_GAMMA.inverse_partials(upper=True))
+betainc = _from_scipy("betainc", *_BETA.partials(upper=False))
+betaincinv = _from_scipy("betaincinv", *_BETA.inverse_partials(upper=False))
+
+
+def _log_bessel(name: str, algorithm: Algorithm, of_size: Algorithm) -> tuple[Row, Row]:
+    """The logarithm of I or K, and its slope in the order. `of_size` is the logarithm of the absolute value."""
+
+    def mixed(v: Any, x: Any) -> Any:
+        # The slope in x is v / x, plus or minus the ratio of the next order to this one.
+        ratio = sub(by_x(v, x), div(v, x))
+        return add(mul(ratio, sub(by_v(add(v, 1), x), by_v(v, x))), div(1, x))
+
+    def curvature(g: Any, slope: Any, v: Any, x: Any) -> Any:
+        share = _over(v, x)
+        bend = where(eq(slope, 0), 0.5, div(slope, x))  # only I of order 0 is ever flat
+        return mul(g, sub(add(mul(sub(share, slope), add(share, slope)), 1), bend))
+
+    by_v: Row = _own(f"{name}_by_v", by_argument(of_size, 0), None, _times(mixed))
+    by_x: Row = _own(f"{name}_by_x", by_argument(of_size, 1), _times(mixed), curvature)
+    return _own(name, algorithm, _times(by_v), _times(by_x)), by_v
+
+
+log_iv, _log_iv_by_v = _log_bessel("log_iv", bessel.log_iv, bessel.log_abs_iv)
+log_kv, _log_kv_by_v = _log_bessel("log_kv", bessel.log_kv, bessel.log_kv)
+
+
+def _neighbours(function: Row, combine: Row, order: Any, x: Any) -> Any:
     """Half the sum or difference of the orders on either side, which is a Bessel function's slope."""
-    return mul(combine(bessel(sub(order, 1), x), bessel(add(order, 1), x)), 0.5)
+    return mul(combine(function(sub(order, 1), x), function(add(order, 1), x)), 0.5)
+
+
+def _scaled_slope(y: Any, v: Any, x: Any, near: Any, way: int) -> Any:
+    """The slope of ive (a `way` of 1) or kve (-1). `near` cancels at a large x, where the asymptotic series serves."""
+    is_far = gt(absolute(x), mul(add(absolute(v), 1), 1e4))
+    far = where(is_far, x, 1)
+    bend = mul(div(sub(mul(square(v), 0.5), 0.125), absolute(far)), add(div(1, absolute(far)), way))
+    return where(is_far, mul(div(y, far), sub(bend, 0.5)), near)
+
+
+def _ive_by_x(g: Any, y: Any, v: Any, x: Any) -> Any:
+    return mul(g, _scaled_slope(y, v, x, sub(_neighbours(ive, add, v, x), mul(sign(x), y)), 1))
+
+
+def _kve_by_x(g: Any, y: Any, v: Any, x: Any) -> Any:
+    return mul(g, _scaled_slope(y, v, x, sub(y, _neighbours(kve, add, v, x)), -1))
 
 
 def _owens_t_by_h(g: Any, y: Any, h: Any, a: Any) -> Any:
@@ -90,29 +213,47 @@ def _owens_t_by_a(g: Any, y: Any, h: Any, a: Any) -> Any:
     return mul(g, div(exp(mul(mul(square(h), spread), -0.5)), mul(spread, 2 * math.pi)))
 
 
-def _hyp2f1_by_z(g: Any, y: Any, a: Any, b: Any, c: Any, z: Any) -> Any:
-    return mul(g, mul(div(mul(a, b), c), hyp2f1(add(a, 1), add(b, 1), add(c, 1), z)))
+def _hyp2f1_by_z(a: Any, b: Any, c: Any, z: Any) -> Any:
+    return mul(div(mul(a, b), c), hyp2f1(add(a, 1), add(b, 1), add(c, 1), z))
 
 
-FROM_SCIPY: list[str] = []
-gammainc = _from_scipy("gammainc", None, lambda g, y, k, x: mul(g, _gamma_density(k, x)))
-gammaincc = _from_scipy("gammaincc", None, lambda g, y, k, x: neg(mul(g, _gamma_density(k, x))))
-gammaincinv = _from_scipy("gammaincinv", None, lambda g, y, k, p: div(g, _gamma_density(k, y)))
-gammainccinv = _from_scipy("gammainccinv", None, lambda g, y, k, p: neg(div(g, _gamma_density(k, y))))
-betainc = _from_scipy("betainc", None, None, lambda g, y, a, b, x: mul(g, _beta_density(a, b, x)))
-betaincinv = _from_scipy("betaincinv", None, None, lambda g, y, a, b, p: div(g, _beta_density(a, b, y)))
+def _hyp2f1_by_a_and_z(a: Any, b: Any, c: Any, z: Any) -> Any:
+    raised = add(a, 1), add(b, 1), add(c, 1), z
+    return mul(div(b, c), add(hyp2f1(*raised), mul(a, _hyp2f1_by_a(*raised))))
+
+
+def _hyp2f1_by_c_and_z(a: Any, b: Any, c: Any, z: Any) -> Any:
+    raised = add(a, 1), add(b, 1), add(c, 1), z
+    return mul(div(mul(a, b), c), sub(_hyp2f1_by_c(*raised), div(hyp2f1(*raised), c)))
+
+
+_hyp2f1_by_a: Row = _own(
+    "hyp2f1_by_a", by_argument(hypergeometric.hyp2f1, 0), None, None, None, _times(_hyp2f1_by_a_and_z)
+)
+_hyp2f1_by_c: Row = _own(
+    "hyp2f1_by_c", by_argument(hypergeometric.hyp2f1, 2), None, None, None, _times(_hyp2f1_by_c_and_z)
+)
+hyp2f1: Row = _from_scipy(
+    "hyp2f1",
+    _times(_hyp2f1_by_a),
+    _times(lambda a, b, c, z: _hyp2f1_by_a(b, a, c, z)),
+    _times(_hyp2f1_by_c),
+    _times(_hyp2f1_by_z),
+)
 jv: Row = _from_scipy("jv", None, lambda g, y, v, x: mul(g, _neighbours(jv, sub, v, x)))
-iv: Row = _from_scipy("iv", None, lambda g, y, v, x: mul(g, _neighbours(iv, add, v, x)))
-ive: Row = _from_scipy("ive", None, lambda g, y, v, x: mul(g, sub(_neighbours(ive, add, v, x), mul(sign(x), y))))
-kve: Row = _from_scipy("kve", None, lambda g, y, v, x: mul(g, sub(y, _neighbours(kve, add, v, x))))
+iv: Row = _from_scipy("iv", _scaled_by(_log_iv_by_v), lambda g, y, v, x: mul(g, _neighbours(iv, add, v, x)))
+ive: Row = _from_scipy("ive", _scaled_by(_log_iv_by_v), _ive_by_x)
+kve: Row = _from_scipy("kve", _scaled_by(_log_kv_by_v), _kve_by_x)
 j1 = _from_scipy("j1", lambda g, y, x: mul(g, _neighbours(jv, sub, 1, x)))
 j0 = _from_scipy("j0", lambda g, y, x: neg(mul(g, j1(x))))
 i1 = _from_scipy("i1", lambda g, y, x: mul(g, _neighbours(iv, add, 1, x)))
 i0 = _from_scipy("i0", lambda g, y, x: mul(g, i1(x)))
-i1e = _from_scipy("i1e", lambda g, y, x: mul(g, sub(_neighbours(ive, add, 1, x), mul(sign(x), y))))
-i0e = _from_scipy("i0e", lambda g, y, x: mul(g, sub(i1e(x), mul(sign(x), y))))
+i1e = _from_scipy("i1e", lambda g, y, x: _ive_by_x(g, y, constant(1, x.dtype), x))
+i0e = _from_scipy(
+    "i0e", lambda g, y, x: mul(g, _scaled_slope(y, constant(0, x.dtype), x, sub(i1e(x), mul(sign(x), y)), 1))
+)
 owens_t = _from_scipy("owens_t", _owens_t_by_h, _owens_t_by_a)
-hyp2f1: Row = _from_scipy("hyp2f1", None, None, None, _hyp2f1_by_z)
+# The cdf over the density, from erfcx, which does not cancel in the tail.
 ndtri_exp = _from_scipy(
-    "ndtri_exp", lambda g, y, x: mul(g, mul(exp(add(x, mul(square(y), 0.5))), math.sqrt(2 * math.pi)))
+    "ndtri_exp", lambda g, y, x: mul(g, mul(erfcx(mul(y, -math.sqrt(0.5))), math.sqrt(math.pi / 2)))
 )

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
+from typing import ClassVar
 
-from croton.backends.cpu.ir import Cell, Value
+from croton.backends.cpu import vecmath
+from croton.backends.cpu.ir import Cell, Function, Value
 from croton.ops import special
+from croton.ops.series.numbers import Algorithm, Number
 
 Emitter = Callable[..., Value]
 
@@ -29,14 +33,14 @@ def c_library(name: str) -> Emitter:
     return _lane_by_lane(lambda *operands: operands[0].function.call(name, "float64", operands))
 
 
-def scipy_special(name: str) -> Emitter:
+def _call_scipy(name: str, *operands: Value) -> Value:
     """A function of `scipy.special.cython_special`, on doubles."""
+    f = operands[0].function
+    return f.call(f"special{len(operands)}_{name}", "float64", [*operands, f.constant(0, "int32")])
 
-    def call(*operands: Value) -> Value:
-        f = operands[0].function
-        return f.call(f"special{len(operands)}_{name}", "float64", [*operands, f.constant(0, "int32")])
 
-    return _lane_by_lane(call)
+def scipy_special(name: str) -> Emitter:
+    return _lane_by_lane(functools.partial(_call_scipy, name))
 
 
 def _hurwitz_zeta(s: Value, start: Value) -> Value:
@@ -69,9 +73,81 @@ def _zeta_of_positive(s: Value, start: Value) -> Value:
     return total.get() + series * f.call("pow", "float64", [end, 1 - s])
 
 
+def _shared(name: str, body: Emitter, *operands: Value) -> Value:
+    """Call a function of doubles that the module holds once."""
+    caller, symbol = operands[0].function, f"one_{name}"
+    if not caller.module.defines(symbol):
+        callee = Function(caller.module, "float64", ["float64"] * len(operands))
+        callee.ret(body(*callee.parameters))
+        caller.module.define(symbol, callee)
+    return caller.call(symbol, "float64", operands)
+
+
+class _Writer:
+    """The `Arithmetic` that writes an algorithm of `ops.series` as code."""
+
+    _INTRINSICS: ClassVar = {"abs": "fabs", "floor": "floor", "round_even": "rint", "sqrt": "sqrt"}
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+
+    def constant(self, number: float) -> Value:
+        return self._function.constant(number, "float64")
+
+    def call(self, name: str, *operands: Value) -> Value:
+        if name == "eq":
+            return operands[0].eq(operands[1])
+        if name in self._INTRINSICS:
+            return self._function.intrinsic(self._INTRINSICS[name], *operands)
+        if name in ("gammaln", "psi"):
+            return _shared(name, vecmath.FUNCTIONS[name], *operands)
+        if name in special.FROM_SCIPY:
+            return _call_scipy(name, *operands)
+        return self._function.call(name, "float64", operands)
+
+    def look_up(self, table: tuple[float, ...], index: Value) -> Value:
+        f, name = self._function, f"table_{abs(hash(table)):x}"
+        elements = ", ".join(str(self.constant(number)) for number in table)
+        f.module.define_data(name, f"private constant [{len(table)} x double] [{elements}]")
+        return f.symbol(name).at(index.to("int64"), "float64").load("float64")
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return condition.select(if_true, if_false)
+
+    def branch(self, condition: Value, side: Callable[[bool], list[Value]]) -> list[Value]:
+        cells: list[Cell] = []
+        with self._function.choose(condition) as sides:
+            for taken in sides:
+                results = side(taken)
+                for cell, result in zip(cells, results):
+                    cell.set(result)
+                cells = cells or [Cell(result) for result in results]
+        return [cell.get() for cell in cells]
+
+    def repeat(self, step: Callable[[list[Value]], tuple[list[Value], Value]], state: list[Value]) -> list[Value]:
+        f, cells = self._function, [Cell(x) for x in state]
+        with f.forever() as done:
+            following, goes_on = step([cell.get() for cell in cells])
+            for cell, x in zip(cells, following, strict=True):
+                cell.set(x)
+            with f.when(~goes_on):
+                f.jump(done)
+        return [cell.get() for cell in cells]
+
+
+def _series(name: str, algorithm: Algorithm) -> Emitter:
+    def body(*operands: Value) -> Value:
+        writer = _Writer(operands[0].function)
+        result: Value = algorithm(*[Number(writer, x) for x in operands]).raw
+        return result
+
+    return _lane_by_lane(functools.partial(_shared, name, body))
+
+
 FUNCTIONS: dict[str, Emitter] = {
     **{"arc" + name: c_library("a" + name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     "gamma": c_library("tgamma"),
     **{name: scipy_special(name) for name in ("erfinv", "erfcinv", *special.FROM_SCIPY)},
+    **{name: _series(name, algorithm) for name, algorithm in special.ALGORITHMS.items()},
     "zeta": _lane_by_lane(_hurwitz_zeta),
 }

@@ -22,8 +22,9 @@ _written_since_trim = [1 << 60]
 
 @functools.cache
 def build_fingerprint() -> str:
-    """Changes with Croton's own source, and with the versions of what it is built on."""
-    found: list[object] = [__version__, np.__version__, import_module("llvmlite").__version__, sys.version_info[:2]]
+    """Changes with Croton's own source, and with the versions and builds of what it runs on."""
+    found: list[object] = [__version__, np.__version__, import_module("llvmlite").__version__]
+    found += [sys.implementation.name, sys.version, sys.abiflags, object.__basicsize__, tuple.__basicsize__]
     folders = [os.path.dirname(os.path.dirname(__file__))]
     for folder in folders:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):

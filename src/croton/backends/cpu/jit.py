@@ -90,7 +90,8 @@ def compile_object(text: str, machine: Machine, level: int = 1, assembly: bool =
 
 @functools.cache
 def _engine() -> Any:
-    return _llvm().create_lljit_compiler()
+    """JITLink maps a library in one piece. The default linker may put code and data too far apart, and then aborts."""
+    return _llvm().create_lljit_compiler(use_jit_link=True)
 
 
 class Library:

@@ -154,7 +154,8 @@ def _is_ours_alone(array: Value, variable: Value) -> Value:
     """Whether only the shared variable and this call refer to an array, so that nobody would see it change."""
     wanted = L.OWNS_DATA | L.WRITEABLE
     is_current = word(_copies(variable), 0, "ptr").eq(array)
-    return is_current & array.load("int32").eq(2) & (field(array, L.ARRAY_FLAGS, "int32") & wanted).eq(wanted)
+    is_unshared = field(array, L.OB_REFERENCES, "int32").eq(2)
+    return is_current & is_unshared & (field(array, L.ARRAY_FLAGS, "int32") & wanted).eq(wanted)
 
 
 def _define_finish(module: Module) -> None:

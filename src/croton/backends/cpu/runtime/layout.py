@@ -20,9 +20,20 @@ POOL_JOBS = 8  # the word of the thread pool that counts its jobs
 # The items of the tuple that is the entry point's `self`.
 DESCRIPTOR_ARRAY, FALLBACK, ON_FAILURE = range(3)
 
-# Byte offsets in CPython's and NumPy's public structures.
-OB_TYPE, OB_VALUE, TUPLE_ITEMS, LIST_ITEMS = 8, 16, 24, 24
+# Byte offsets in CPython's and NumPy's public structures. `abi.py` checks each against a live object.
+OB_REFERENCES, OB_TYPE, OB_VALUE, LIST_ITEMS = 0, 8, 16, 24
+TUPLE_ITEMS = tuple.__basicsize__  # from Python 3.14, a hash comes before the items
 ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_DESCR, ARRAY_FLAGS, ARRAY_HANDLER = 16, 24, 32, 56, 64, 88
 DESCR_SCALAR_TYPE, DESCR_BYTE_ORDER, DESCR_TYPE_NUMBER = 16, 26, 28
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 MOST_AXES = 64
+HANDLER_NAME_BYTES = 127  # a memory handler's name, which its version follows
+# Positions in NumPy's table of C functions, which hold for one version of its ABI.
+NUMPY_ABI = 0x02000000
+NUMPY_API = {
+    "numpy_abi": 0,
+    "numpy_array_type": 2,
+    "numpy_copy_array": 85,
+    "numpy_new_array": 94,
+    "numpy_memory_handler": 305,
+}

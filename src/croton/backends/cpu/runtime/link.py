@@ -16,6 +16,8 @@ from croton.backends import store
 from croton.backends.cpu import jit
 from croton.backends.cpu.ir import Module
 from croton.backends.cpu.runtime import arrays, entry, pool, steps
+from croton.backends.cpu.runtime.abi import capsule_name, capsule_pointer, check_abi, numpy_api, python_api
+from croton.backends.cpu.runtime.layout import HANDLER_NAME_BYTES, NUMPY_API
 from croton.config import config
 
 _EXPORTS = [
@@ -30,25 +32,10 @@ _EXPORTS = [
         for name in ("fail", "release_gil", "parallel", "in_chunks", "pool", "threads", "blas_threads", "epoch")
     ),
 ]
-_NUMPY_API = {"numpy_array_type": 2, "numpy_copy_array": 85, "numpy_new_array": 94}
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _loaded: dict[str, jit.Library] = {}
 _loading = threading.RLock()
 os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
-
-
-def python_api(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
-def _capsule_name(capsule: object) -> bytes | None:
-    name: bytes | None = python_api("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
-    return name
-
-
-def _capsule_pointer(capsule: object) -> int:
-    read = python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(read(capsule, _capsule_name(capsule)))
 
 
 def _forever(value: Any) -> Any:
@@ -85,6 +72,7 @@ def core() -> dict[str, int]:
     """The addresses of the runtime's functions and data."""
     with _loading:
         if "core" not in _loaded:
+            check_abi()
             library = _shared_library("core", _define_core, _EXPORTS)
             _install_memory_handler(library.addresses)
             _loaded["core"] = library
@@ -94,7 +82,7 @@ def core() -> dict[str, int]:
 
 
 def _install_memory_handler(addresses: dict[str, int]) -> None:
-    name, version, context = b"croton".ljust(127, b"\0"), b"\1", 0
+    name, version, context = b"croton".ljust(HANDLER_NAME_BYTES, b"\0"), b"\1", 0
     functions = np.array([context, *(addresses[function] for function in arrays.HANDLER_FUNCTIONS)], "uint64")
     handler = _forever(ctypes.create_string_buffer(name + version + functions.tobytes()))
     new_capsule = python_api("PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
@@ -163,25 +151,24 @@ def _gemm(dtype: str) -> int:
 
 def _scipy_routine(family: str, name: str) -> int:
     capsule = import_module(f"scipy.linalg.cython_{family}").__pyx_capi__[name]
-    if b"int *" not in (signature := _capsule_name(capsule) or b"") or b"int64" in signature:
+    if b"int *" not in (signature := capsule_name(capsule) or b"") or b"int64" in signature:
         raise RuntimeError("Croton needs a SciPy whose BLAS and LAPACK take 32-bit integers, as those on PyPI do.")
-    return _capsule_pointer(capsule)
+    return capsule_pointer(capsule)
 
 
 def _scipy_special(arity: int, name: str) -> int:
     signature = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
     for key, capsule in import_module("scipy.special.cython_special").__pyx_capi__.items():
-        if key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and _capsule_name(capsule) == signature:
-            return _capsule_pointer(capsule)
+        if key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and capsule_name(capsule) == signature:
+            return capsule_pointer(capsule)
     raise RuntimeError(f"This SciPy has no C form of special.{name}.")
 
 
 def address_of(name: str) -> int | None:
     """Where an imported symbol is. None leaves it to be found among the C library's."""
     family, _, rest = name.partition("_")
-    if name in _NUMPY_API:
-        table = _capsule_pointer(import_module("numpy._core._multiarray_umath")._ARRAY_API)
-        return ctypes.c_void_p.from_address(table + 8 * _NUMPY_API[name]).value
+    if name in NUMPY_API:
+        return numpy_api(name)
     if name.lstrip("_").startswith("Py"):
         return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
     if name.startswith("croton_gemm_"):

@@ -30,5 +30,5 @@ def finish(process, patience=120):
     return output.strip()
 
 
-def run(script, *arguments, **options):
-    return finish(start(script, *arguments, **options))
+def run(script, *arguments, patience=120, **options):
+    return finish(start(script, *arguments, **options), patience)

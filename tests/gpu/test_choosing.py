@@ -10,6 +10,7 @@ from gpu.cases import compare, normal
 import croton
 import croton.tensor as T
 from croton.backends.gpu import DeviceError, describe_devices, open_device
+from croton.config import MODES
 
 
 @pytest.mark.parametrize(("family", "library"), [("cuda", "cupy"), ("opencl", "pyopencl")])
@@ -66,3 +67,20 @@ def test_a_forked_child_gets_an_error_and_does_not_hang(opencl):
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     assert f(1.0) == 2
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_missing_device_is_an_error_in_every_mode(mode, cuda_double):
+    x = T.dscalar()
+    with pytest.raises(DeviceError, match="no device cuda7"):
+        croton.function([x], x + 1, mode=mode, device="cuda7")
+
+
+@pytest.mark.parametrize("mode", ["REFERENCE", "NanGuardMode"])
+def test_a_mode_that_runs_on_the_cpu_says_so(mode, cuda_double):
+    x = T.dscalar()
+    with croton.config.change_flags(device=cuda_double), pytest.warns(UserWarning) as caught:
+        assert croton.function([x], x + 1, mode=mode)(1) == croton.function([x], x + 1, mode=mode, device="cpu")(1)
+    (warning,) = caught
+    assert f"{mode} runs on the CPU" in str(warning.message) and "cuda0" in str(warning.message)
+    assert warning.filename == __file__

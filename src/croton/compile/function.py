@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +83,10 @@ class Function:
 def _runner_for(build: Build, arguments: Arguments, device: str, image: Image | None) -> Any:
     from croton.compile.runners import NativeRunner, ReferenceRunner
 
+    if "t" in sys.abiflags:  # native code and turns at shared variables both rely on the GIL
+        raise RuntimeError("Croton does not run on free-threaded Python. Use a build of CPython that has the GIL.")
+    if device != "cpu" and build.mode in ("REFERENCE", "NanGuardMode"):
+        _announce_cpu(build.mode, device)
     if build.mode == "REFERENCE":
         return ReferenceRunner(build, arguments)
     if build.mode in ("NanGuardMode", "DebugMode"):
@@ -92,6 +98,18 @@ def _runner_for(build: Build, arguments: Arguments, device: str, image: Image | 
     from croton.compile.device import DeviceRunner
 
     return DeviceRunner(build, arguments, device)
+
+
+def _announce_cpu(mode: str, device: str) -> None:
+    """A device that is missing is an error in every mode."""
+    from croton.backends.gpu import open_device
+
+    message = (
+        f"The mode {mode} runs on the CPU, with NumPy, and not on the device {open_device(device).name}. "
+        'Pass device="cpu" to say that this is what you want.'
+    )
+    origin = current_origin()
+    warnings.warn_explicit(message, UserWarning, origin.file, origin.line)
 
 
 def _code_stamp() -> str:

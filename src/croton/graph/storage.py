@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
+from collections import deque
+from collections.abc import Sequence
+from itertools import compress, starmap
+from operator import attrgetter, itemgetter, setitem
 from typing import Any, Protocol
 
 import numpy as np
 
+from croton.graph.turns import Turn
 from croton.graph.types import Array
 
 
@@ -25,12 +29,12 @@ class Storage:
     """A value that is valid on the host, on a device, or on both.
 
     Native code reads and replaces the items of `copies`, [host array, device copy], where None marks a stale one.
-    `turn` is non-zero while a call that will update the value is running.
+    For `turn`, see Note [Turns].
     """
 
     def __init__(self, value: Array) -> None:
         self.copies: list[Any] = [native_layout(value), None]
-        self.turn = ctypes.c_int64(0)
+        self.turn = Turn()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -50,20 +54,40 @@ class Storage:
         return value
 
     def set(self, value: Array) -> None:
-        self.copies[:] = native_layout(value), None
+        """This overrules a call that is updating the value. Python cannot switch threads between the two writes."""
+        self.turn.may_write, self.copies[:] = False, (native_layout(value), None)
 
-    def set_on_device(self, copy: DeviceCopy) -> None:
-        self.copies[:] = None, copy
+    def replace(self, host: Array, equal: Array) -> None:
+        """Keep another array of the same numbers, unless the value has changed since."""
+        if self.copies[0] is host:
+            self.copies[:] = equal, None
 
     def add_device_copy(self, host: Array, copy: DeviceCopy) -> None:
         """Keep an uploaded copy of `host`, unless the value has changed since."""
         if self.copies[0] is host:
             self.copies[1] = copy
 
-    def take_turn(self, epoch: int) -> bool:
-        """Whether the turn was free. Python cannot switch threads inside the one statement that reads and writes it."""
-        before, self.turn.value = self.turn.value, epoch
-        return before != epoch
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.get(),)
+
+
+# These two do their work inside one builtin call, where neither another thread nor a signal's handler can run.
+
+
+def read_together(storages: Sequence[Storage]) -> list[Array]:
+    """The values as they all were at one moment."""
+    while True:
+        values = list(map(itemgetter(0), [storage.copies for storage in storages]))
+        if all(value is not None for value in values):
+            return values
+        for storage in storages:
+            storage.get()
+
+
+def write_together(storages: Sequence[Storage], values: Sequence[Array | DeviceCopy]) -> None:
+    """A call's updates, made in its turn."""
+    pairs = [(native_layout(x), None) if isinstance(x, np.ndarray) else (None, x) for x in values]
+    writes = [(storage.copies, slice(None), pair) for storage, pair in zip(storages, pairs, strict=True)]
+    old = [tuple(storage.copies) for storage in storages]  # freeing one could run a finaliser half way through
+    deque(starmap(setitem, compress(writes, map(attrgetter("turn.may_write"), storages))), maxlen=0)
+    del old

@@ -42,8 +42,8 @@ class TensorSharedVariable(TensorMethods, SharedVariable):
         self.storage.set(_kept(array, borrow))
 
     def zero(self, borrow: bool = False) -> None:
-        """Set every element to zero. With `borrow`, in the present array."""
-        value = self.get_value(borrow)
+        """Set every element to zero. With `borrow`, in the present array, unless a running call is updating that."""
+        value = self.get_value(borrow and not self.storage.turn.holder)
         value[...] = 0
         self.storage.set(value)
 

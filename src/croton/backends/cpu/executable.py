@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -14,12 +13,14 @@ from croton.backends.cpu import frame as F
 from croton.backends.cpu.assemble import FrameTensor, Image
 from croton.backends.cpu.runtime import link
 from croton.backends.cpu.runtime.layout import Descriptor, Entry
+from croton.backends.cpu.runtime.workspace import NEVER
 from croton.backends.description import Failure, Site
 from croton.graph.storage import Storage
 from croton.graph.types import Array
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_EMPTY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 _OUT_OF_MEMORY = "There is not enough memory for an array of {:,} bytes."
 
@@ -37,10 +38,10 @@ def _idle_frames(descriptor: Array) -> list[Array]:
     return frames
 
 
-def _free_frames(descriptor: Array, owned: Sequence[int]) -> None:
+def _free_frames(descriptor: Array, owned: Array, empty: Callable[[int, int], None]) -> None:
+    """`owned` is what the descriptor points to, and must outlive the executable."""
     for frame in _idle_frames(descriptor):
-        for position in owned:
-            _free(int(frame[position + F.POINTER]))
+        empty(descriptor.ctypes.data, frame.ctypes.data)
         _free(frame.ctypes.data)
 
 
@@ -58,7 +59,7 @@ class Executable:
         """The arguments at `exact_only` are not converted from Python numbers by the entry point."""
         self.image, self._storages, self._python_ops = image, storages, python_ops
         self._kept: list[Any] = []
-        self._raised = threading.local()
+        self._raised: dict[int, BaseException] = {}  # by the frame's address
         self.counters = np.zeros((len(image.steps), 3), "int64")  # for each step: ticks, runs, jobs for the pool
         self.descriptor = descriptor = np.zeros(Descriptor.WORDS, "int64")
         self._table = self._link()
@@ -75,7 +76,10 @@ class Executable:
             own = weakref.proxy(self)
             self._kept.append(_CALLBACK(lambda frame, number: own._call_python(frame, number)))
             descriptor[Descriptor.CALLBACK] = ctypes.cast(self._kept[-1], ctypes.c_void_p).value
-        weakref.finalize(self, _free_frames, descriptor, image.owned).atexit = False
+        owned, empty = np.array(image.owned, "int64"), _EMPTY(link.core()["croton_empty_frame"])
+        descriptor[[Descriptor.OWNED, Descriptor.OWNED_COUNT]] = owned.ctypes.data, len(owned)
+        descriptor[Descriptor.LAST_LARGE] = NEVER
+        weakref.finalize(self, _free_frames, descriptor, owned, empty).atexit = False
 
     def _address(self, array: Array) -> int:
         self._kept.append(array)
@@ -148,8 +152,7 @@ class Executable:
         header = _memory(address, F.HEADER_WORDS).tolist()
         site, details = header[F.FAILED_SITE], header[F.DETAIL : F.DETAIL + 2]
         if site == F.PYTHON_RAISED:
-            error: BaseException = self._raised.__dict__.pop("error", None) or KeyboardInterrupt()
-            return error
+            return self._raised.pop(address, None) or KeyboardInterrupt()
         step = self.image.steps[int(_memory(header[F.FAILED_RECORD], 2)[1])]
         if site == F.OUT_OF_MEMORY:
             return Failure(Site(MemoryError, _OUT_OF_MEMORY, step.operations[0].origins), details)
@@ -163,7 +166,7 @@ class Executable:
             for tensor, result in zip(step.results, results, strict=True):
                 _deliver(frame, tensor, result, step.open_sizes)
         except BaseException as error:
-            self._raised.error = error
+            self._raised[address] = error
             return 0
         return 1
 
@@ -184,4 +187,5 @@ def _deliver(frame: Array, tensor: FrameTensor, result: Array, open_sizes: Seque
         frame[tensor.position :].ctypes.data, result.nbytes, 0
     ):
         raise MemoryError(_OUT_OF_MEMORY.format(result.nbytes))
+    frame[F.ASKED] += result.nbytes
     _view(frame, tensor)[...] = result

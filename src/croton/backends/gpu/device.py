@@ -139,6 +139,7 @@ class DeviceArray:
         array = np.empty(self.shape, self.dtype)
         with self.device.current():
             if array.size:
-                self.device.download(array, self.region)
+                with self.device.lock:  # never in the middle of an update in place
+                    self.device.download(array, self.region)
                 self.device.wait()
         return array

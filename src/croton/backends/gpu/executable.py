@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,11 +19,12 @@ from croton.backends.gpu.routines import ROUTINES
 from croton.backends.gpu.serial import slots_on_device
 from croton.backends.gpu.steps import HostCall, Steps
 from croton.backends.gpu.words import to_word
-from croton.graph.storage import Storage
+from croton.graph.storage import Storage, write_together
 from croton.graph.types import Array
 from croton.schedule.program import Buffer, Call, Kernel, Program, Slot, Tensor
 
 Value = Array | DeviceArray
+_USUAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class DeviceExecutable:
@@ -207,37 +208,30 @@ class DeviceExecutable:
                 assert isinstance(tensor.place, Buffer)
                 cell = frame.cells[tensor.place]
                 region = frame.region(cell)
-                if held[k].readers > 1:
+                if held[k].readers > 1 or not self._storages[k - self._first_shared].turn.may_write:
                     cell.region = frame.duplicate(region, cell.size)
                 values[k] = self._device_array(frame, tensor)
             frame.postponed = []
             self._commit(frame)
-            frame.postponed += [partial(self._store, k, value) for k, value in values.items()]
-            _uninterrupted(frame.postponed)
-
-    def _store(self, k: int, value: Value) -> None:
-        storage = self._storages[k - self._first_shared]
-        if isinstance(value, DeviceArray):
-            storage.set_on_device(value)
-        else:
-            storage.set(value)
+            storages = [self._storages[k - self._first_shared] for k in values]
+            _uninterrupted([*frame.postponed, partial(write_together, storages, list(values.values()))])
 
 
 def _uninterrupted(work: Sequence[Callable[[], None]]) -> None:
-    """Ctrl-C is raised once all of it has been done."""
-    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
-        for action in work:
-            action()
-        return
+    """Signals, such as Ctrl-C's, are handled once all of it has been done."""
+    is_at_risk = len(work) > 1 and threading.current_thread() is threading.main_thread()
     caught: list[int] = []
-    before = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
     try:
-        for action in work:
-            action()
+        with ExitStack() as handlers:
+            for number in _USUAL_SIGNALS if is_at_risk else ():
+                if callable(handler := signal.getsignal(number)):
+                    handlers.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda number, _: caught.append(number))
+            for action in work:
+                action()
     finally:
-        signal.signal(signal.SIGINT, before)
-    if caught:
-        signal.raise_signal(signal.SIGINT)
+        for arrived in caught:
+            signal.raise_signal(arrived)
 
 
 def _upload(array: Array, reason: str, frame: Frame) -> Region:

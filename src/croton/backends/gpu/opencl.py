@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -71,7 +73,7 @@ class OpenCL(Device):
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         # An immediate allocator fails when it is asked, and not at some later launch.
         self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
-        self._launching = threading.Lock()
+        self._launching = threading.RLock()
         # Dropping the event of a copy waits for the copy, so they are kept until that costs nothing.
         self._copies: list[Any] = []
 
@@ -109,10 +111,11 @@ class OpenCL(Device):
         return cl.enqueue_fill_buffer(self.queue, target.memory, np.uint8(0), target.offset, target.size)
 
     def launch(self, kernel: Any, groups: int, memories: Sequence[Any], words: Sequence[int]) -> Any:
+        calls = [(kernel.set_arg, *pair) for pair in enumerate([*memories, *np.array(words, "int64")])]
+        launch = (cl.enqueue_nd_range_kernel, self.queue, kernel, (groups * GROUP,), (GROUP,))
+        # Inside one builtin call, where no signal's handler can run and set the same kernel's arguments.
         with self._launching:
-            for position, argument in enumerate([*memories, *np.array(words, "int64")]):
-                kernel.set_arg(position, argument)
-            return cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * GROUP,), (GROUP,))
+            return list(itertools.starmap(operator.call, [*calls, launch]))[-1]
 
     def wait(self) -> None:
         self.queue.finish()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -13,9 +13,10 @@ from croton.compile.arguments import Arguments
 from croton.compile.build import Build
 from croton.compile.checking.rounding import difference, outcome_of
 from croton.compile.checking.stages import NATIVE, Disagreement, first_disagreement
-from croton.compile.runners import NativeRunner
+from croton.compile.runners import NativeRunner, PythonRunner, updated_storages
 from croton.graph.errors import label
 from croton.graph.evaluate import evaluate
+from croton.graph.storage import Storage, read_together
 from croton.graph.types import Array
 from croton.graph.variables import Variable
 
@@ -24,37 +25,40 @@ class DebugModeError(Exception):
     """Compiled code and the reference disagree."""
 
 
-class DebugRunner:
-    _turn = threading.RLock()
+class DebugRunner(PythonRunner):
+    """The compiled code updates private copies of the shared values, so no unchecked result is ever stored."""
 
     def __init__(self, build: Build, arguments: Arguments, device: str) -> None:
-        self.build, self.arguments, self._device = build, arguments, device
+        super().__init__(build, arguments)
+        self._device = device
         self._compiled = self._compile(build)
-        self.call: Callable[..., Any] = self._call
+        self._idle = [self._compiled]  # calls that run at the same time need one each
 
     def _compile(self, build: Build) -> Any:
+        private, shared = copy.copy(build), []
+        for variables in build.signature.shared:
+            twin = variables[0].clone()
+            twin.storage = Storage(variables[0].storage.get())
+            shared.append([twin, *variables])
+        private.signature = replace(build.signature, shared=shared)
         if self._device == "cpu":
-            return NativeRunner(build, self.arguments)
-        return import_module("croton.compile.device").DeviceRunner(build, self.arguments, self._device)
+            return NativeRunner(private, self.arguments)
+        return import_module("croton.compile.device").DeviceRunner(private, self.arguments, self._device)
 
-    def _call(self, /, *given: Any, **named: Any) -> Any:
-        signature, arguments = self.build.signature, self.arguments.bind(given, named)
-        updated = {position: signature.storages[position - len(arguments)] for position in signature.updates}
-
-        def run() -> list[Array]:
-            outputs = self._compiled.call(*arguments)
-            return [*([outputs] if signature.single else outputs), *(storage.get() for storage in updated.values())]
-
-        with self._turn:
-            inputs = [*arguments, *(storage.get().copy() for storage in signature.storages)]
-            got = outcome_of(run)
-            if found := first_disagreement(self.build, inputs, got):
-                for position, storage in updated.items():
-                    storage.set(inputs[position])
-                raise DebugModeError(self._describe(found, inputs))
+    def results(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        try:
+            compiled = self._idle.pop()
+        except IndexError:
+            compiled = self._compile(self.build)
+        try:
+            got = outcome_of(partial(_run, compiled, inputs))
+        finally:
+            self._idle.append(compiled)
+        if found := first_disagreement(self.build, inputs, got):
+            raise DebugModeError(self._describe(found, inputs))
         if isinstance(got, Exception):
             raise got
-        return got[0] if signature.single else got[: len(signature.outputs)]
+        return got
 
     def _describe(self, found: Disagreement, inputs: Sequence[Array]) -> str:
         signature, (result, text) = self.build.signature, found.difference
@@ -85,6 +89,15 @@ class DebugRunner:
             return None
         variables = [x for x in self.build.order if x in computed and x.owner and x not in given]
         spread = Build(replace(signature, outputs=variables, updates={}, single=False), self.build.mode)
-        got = outcome_of(partial(self._compile(spread).call, *inputs[: len(signature.arguments)]))
+        got = outcome_of(partial(_run, self._compile(spread), inputs))
         found = difference(got, lambda: evaluate(variables, dict(given)), rewritten=True)
         return None if found is None or found.result is None else variables[found.result]
+
+
+def _run(compiled: Any, inputs: Sequence[Array]) -> list[Array]:
+    signature = compiled.build.signature
+    count = len(signature.arguments)
+    for storage, value in zip(signature.storages, inputs[count:]):
+        storage.set(value.copy())
+    outputs = compiled.call(*inputs[:count])
+    return [*([outputs] if signature.single else outputs), *read_together(updated_storages(signature))]

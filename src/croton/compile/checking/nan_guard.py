@@ -6,14 +6,14 @@ any, as may an element that no index reads, and an infinite input or constant ma
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from croton.compile.arguments import Arguments
 from croton.compile.build import Build
+from croton.compile.runners import PythonRunner
 from croton.graph.errors import label
 from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.leaves import Input, Literal
@@ -112,12 +112,9 @@ def _sources(node: Node, result: Array, values: Mapping[Any, Array]) -> Sequence
     return node.inputs if _is_finite(result) else [x for x in node.inputs if not _is_finite(values[x])]
 
 
-class NanGuardRunner:
-    _turn = threading.RLock()
-
+class NanGuardRunner(PythonRunner):
     def __init__(self, build: Build, arguments: Arguments) -> None:
-        self.build, self.arguments = build, arguments
-        self.call: Callable[..., Any] = self._call
+        super().__init__(build, arguments)
         with Interner():
             self._graph = stabilise(build.nodes()[0])
         self._following: dict[Node, list[Node]] = {}
@@ -125,16 +122,7 @@ class NanGuardRunner:
             for carry, following in zip(parts.carries, parts.nexts):
                 self._following.setdefault(carry, []).append(following)
 
-    def _call(self, /, *given: Any, **named: Any) -> Any:
-        signature, arguments = self.build.signature, self.arguments.bind(given, named)
-        with self._turn:
-            results = self._results([*arguments, *(storage.get() for storage in signature.storages)])
-            results = [np.array(result, order="C") for result in results]
-            for position, new in zip(signature.updates, results[len(signature.outputs) :]):
-                signature.storages[position - len(arguments)].set(new)
-        return results[0] if signature.single else results[: len(signature.outputs)]
-
-    def _results(self, inputs: Sequence[Array]) -> Sequence[Array]:
+    def results(self, inputs: Sequence[Array]) -> Sequence[Array]:
         values, tracer = dict(zip(self._graph.inputs, inputs)), _Tracer(self._following)
         tracer.causes = {node: tracer.new_cause(node, x) for node, x in values.items() if not _is_finite(x)}
         try:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import threading
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from croton.backends.cpu.runtime import link
 from croton.backends.description import Failure
 from croton.backends.gpu import DeviceError, open_device
 from croton.backends.gpu.counting import Timings
@@ -22,11 +18,12 @@ from croton.compile.arguments import Arguments
 from croton.compile.build import Build, dumped
 from croton.compile.device.lowering import device_passes
 from croton.compile.failures import user_error
+from croton.compile.runners import checked_shared_value, updated_storages
 from croton.config import config
 from croton.graph.errors import explain, label
 from croton.graph.nodes import Interner
 from croton.graph.origins import current_origin
-from croton.graph.storage import Storage, native_layout
+from croton.graph.turns import in_turn
 from croton.graph.types import Array
 from croton.schedule import schedule
 from croton.schedule.program import Call, Program
@@ -35,25 +32,19 @@ if TYPE_CHECKING:
     from croton.profiling.record import Profile
 
 
-class _Turns(threading.local):
-    held: frozenset[Storage] = frozenset()
-
-
-_turns = _Turns()
-
-
 class DeviceRunner:
     def __init__(self, build: Build, arguments: Arguments, device: str) -> None:
         self.build, self.arguments, self._timings = build, arguments, Timings()
         signature = build.signature
-        self._updated = frozenset(signature.storages[k - len(signature.arguments)] for k in signature.updates)
+        self._turns = [storage.turn for storage in updated_storages(signature)]
         with build.phase("open device"):
             self.device = open_device(device)
         program, labels = self._program(), [f"'{x.name}'" if x.name else f"({x.type})" for x in signature.inputs]
         with self.device.current():
             with build.phase("emit"):
                 try:
-                    self.executable = DeviceExecutable(program, self.device, signature.storages, labels, self._call_op)
+                    on_host = partial(_call_op, build)
+                    self.executable = DeviceExecutable(program, self.device, signature.storages, labels, on_host)
                 except NeedsFloat64 as error:
                     wide = [x for x in map(build.order.__getitem__, sorted(error.origins)) if x.dtype == "float64"]
                     raise DeviceError(explain(str(error), wide[0], []) if wide else str(error)) from None
@@ -75,8 +66,7 @@ class DeviceRunner:
         with self.device.current():
             values = self._bind(given, named)
             try:
-                with self._turn():
-                    results = self.executable.call(values, self._checked_shared)
+                results = in_turn(self._turns, partial(self.executable.call, values, self._checked_shared))
             except Failure as failure:
                 shared = [x.copies[1] if x.copies[0] is None else x.copies[0] for x in self.build.signature.storages]
                 error = user_error(failure, self.build, [_outline(x) for x in (*values, *shared)])
@@ -109,45 +99,8 @@ class DeviceRunner:
         arrays = self.arguments.bind(stand_ins, {name: passed(positions.get(name), x) for name, x in named.items()})
         return [adopted.get(k, array) for k, array in enumerate(arrays)]
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Calls that update a shared variable take turns, with those on the CPU too, by the same word."""
-        if not self._updated:
-            yield
-            return
-        before, taken = _turns.held, list[Storage]()
-        if before & self._updated:
-            raise RuntimeError("A Python Op cannot update a shared variable that the function calling it updates too.")
-        epoch = ctypes.c_int64.from_address(link.core()["croton_epoch"]).value
-        try:
-            for storage in sorted(self._updated, key=id):
-                while not storage.take_turn(epoch):
-                    time.sleep(1e-5)
-                taken.append(storage)
-            _turns.held = before | self._updated
-            yield
-        finally:
-            _turns.held = before
-            for storage in taken:
-                storage.turn.value = 0
-
     def _checked_shared(self, position: int, value: Array) -> Array:
-        """A borrowed array may have been reshaped or given another dtype."""
-        variable = self.build.signature.inputs[position]
-        try:
-            return native_layout(variable.type.filter(value, strict=True))
-        except TypeError as error:
-            raise TypeError(f"The value of the shared variable {label(variable)} no longer fits it: {error}.") from None
-
-    def _call_op(self, step: Call, arrays: Sequence[Array]) -> list[Array]:
-        try:
-            with np.errstate(all="ignore" if type(step.op).__module__.startswith("croton.") else None):
-                results = step.op.compute(*arrays)
-            return [x.type.filter(result, allow_downcast=True) for x, result in zip(step.results, results, strict=True)]
-        except Exception as error:
-            for variable in [self.build.order[k] for k in step.operations[0].origins[:1]]:
-                error.add_note(explain("", variable, zip(variable.inputs, [x.shape for x in arrays])))
-            raise
+        return checked_shared_value(self.build.signature.inputs[position], value)
 
     def set_counting(self, on: bool) -> None:
         self.executable.timings = self._timings if on else None
@@ -160,6 +113,17 @@ class DeviceRunner:
         from croton.compile.device.profile import fill_profile
 
         fill_profile(profile, self.executable, self._timings, self.build.order)
+
+
+def _call_op(build: Build, step: Call, arrays: Sequence[Array]) -> list[Array]:
+    try:
+        with np.errstate(all="ignore" if type(step.op).__module__.startswith("croton.") else None):
+            results = step.op.compute(*arrays)
+        return [x.type.filter(result, allow_downcast=True) for x, result in zip(step.results, results, strict=True)]
+    except Exception as error:
+        for variable in [build.order[k] for k in step.operations[0].origins[:1]]:
+            error.add_note(explain("", variable, zip(variable.inputs, [x.shape for x in arrays])))
+        raise
 
 
 def _outline(value: Value) -> Array:

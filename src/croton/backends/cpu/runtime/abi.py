@@ -35,8 +35,6 @@ def numpy_api(name: str) -> int:
 
 def check_abi() -> None:
     """Refuse an interpreter or a NumPy whose objects native code would misread."""
-    if "t" in sys.abiflags:
-        raise RuntimeError("Croton does not run on free-threaded Python. Use a build of CPython that has the GIL.")
     for part, is_as_expected in _comparisons():
         if not is_as_expected:
             raise RuntimeError(

@@ -6,7 +6,7 @@ goes to a fallback in Python, which converts or waits, and calls it again.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from croton.backends.cpu import frame as F
@@ -15,54 +15,13 @@ from croton.backends.cpu.ir import Cell, Function, Module, Value
 from croton.backends.cpu.runtime import layout as L
 from croton.backends.cpu.runtime.arrays import decref, field, incref, memory_handler
 from croton.backends.cpu.runtime.layout import Descriptor, Entry
-from croton.backends.cpu.runtime.pool import atomic
-from croton.backends.cpu.runtime.steps import copy_bytes, defining, ticks
+from croton.backends.cpu.runtime.steps import defining, ticks
 
 
 def define_entry(module: Module) -> None:
-    # A turn is taken by writing this number. A fork changes it, which frees the turns of threads that were left behind.
-    module.define_data("croton_epoch", "global i64 1")
-    _define_frames(module)
     _define_finish(module)
     with defining(module, "croton_entry", "ptr", ["ptr", "ptr", "int64", "ptr"]) as f:
         _write_entry(f)
-
-
-@contextmanager
-def _locked(descriptor: Value) -> Iterator[None]:
-    f = descriptor.function
-    epoch = word(f.symbol("croton_epoch"), 0)
-    with f.forever() as held, f.when(atomic("xchg", descriptor, Descriptor.LOCK, epoch).ne(epoch)):
-        f.jump(held)
-    yield
-    f.emit(f"store atomic i64 0, {descriptor.at(Descriptor.LOCK, 'int64')} release, align 8")
-
-
-def _define_frames(module: Module) -> None:
-    """Each running call has a frame of its own. Idle ones keep their buffers, so a steady call allocates nothing."""
-    with defining(module, "croton_take_frame", "ptr", ["ptr"]) as f:
-        (descriptor,) = f.parameters
-        with _locked(descriptor):
-            idle = word(descriptor, Descriptor.IDLE, "ptr")
-            with f.when(idle.ne(null(f))):
-                set_word(descriptor, Descriptor.IDLE, word(idle, F.NEXT_IDLE))
-        frame = Cell(idle)
-        with f.when(idle.eq(null(f)), rare=True):
-            size = word(descriptor, Descriptor.FRAME_WORDS) * 8
-            frame.set(f.call("malloc", "ptr", [size]))
-            with f.when(frame.get().eq(null(f))):
-                f.ret(null(f))
-            copy_bytes(frame.get(), word(descriptor, Descriptor.TEMPLATE, "ptr"), size)
-        # A new frame starts out as one that failed, and setting up is harmless to do again.
-        with f.when(word(frame.get(), F.FAILED_RECORD).ne(0), rare=True):
-            set_word(frame.get(), F.FAILED_RECORD, 0)
-            f.call("croton_run", "void", [frame.get(), word(descriptor, Descriptor.SETUP, "ptr"), null(f)])
-        f.ret(frame.get())
-    with defining(module, "croton_give_frame", "void", ["ptr", "ptr"]) as f:
-        descriptor, finished = f.parameters
-        with _locked(descriptor):
-            set_word(finished, F.NEXT_IDLE, word(descriptor, Descriptor.IDLE))
-            set_word(descriptor, Descriptor.IDLE, finished)
 
 
 @contextmanager
@@ -91,7 +50,7 @@ def _write_entry(f: Function) -> None:
     own, arguments, count, keywords = f.parameters
     items = own.at(L.TUPLE_ITEMS)
     descriptor = field(word(items, L.DESCRIPTOR_ARRAY, "ptr"), L.ARRAY_DATA)
-    counters, epoch = word(descriptor, Descriptor.COUNTERS, "ptr"), word(f.symbol("croton_epoch"), 0)
+    counters = word(descriptor, Descriptor.COUNTERS, "ptr")
     fall_back, give_up, started = f.label(), f.label(), Cell(f.constant(0))
     with f.when(counters.ne(null(f)), rare=True):
         started.set(ticks(f))
@@ -105,11 +64,15 @@ def _write_entry(f: Function) -> None:
         given = Cell(arguments.at(k, "int64"))
         with f.when(k >= count):
             given.set(_copies(entry))
-            with f.when(word(entry, Entry.TURN).ne(0)), f.when(word(word(entry, Entry.TURN, "ptr"), 0).eq(epoch)):
+            turn = word(entry, Entry.TURN, "ptr")
+            with f.when(turn.ne(null(f))), f.when((word(turn, L.TURN_HOLDER) | word(turn, L.TURN_IS_WANTED)).ne(0)):
                 f.jump(give_up)
         with f.when(~f.call("bind_input", "bool", [frame, entry, given.get().load("ptr")]), rare=True):
             f.jump(give_up)
-    _hold_shared(descriptor, frame, epoch)
+    with _updates(descriptor) as (_, entry):
+        set_word(_turn(entry), L.TURN_HOLDER, f.call("pthread_self", "int64", []))
+        set_word(_turn(entry), L.TURN_MAY_WRITE, 1)
+    _hold_shared(descriptor, frame, incref)
 
     with f.when(word(frame, F.FAILED_RECORD).eq(0)):
         set_word(frame, F.GIL, 1)
@@ -118,16 +81,16 @@ def _write_entry(f: Function) -> None:
         f.call("croton_take_gil", "void", [frame])
         set_word(frame, F.GIL, 0)
     result = Cell(null(f))
-    with f.choose(word(frame, F.FAILED_RECORD).eq(0)) as sides:
-        for succeeded in sides:
-            if succeeded:
-                result.set(f.call("finish_call", "ptr", [descriptor, frame]))
-                continue
-            with f.when(word(frame, F.FAILED_SITE).ne(F.INTERRUPTED)):
-                address = f.call("PyLong_FromVoidPtr", "ptr", [frame])
-                f.call("PyObject_CallOneArg", "ptr", [word(items, L.ON_FAILURE, "ptr"), address])  # it always raises
-                decref(address)
-    _hold_shared(descriptor, frame, None)
+    with f.when(word(frame, F.FAILED_RECORD).eq(0)):
+        result.set(f.call("finish_call", "ptr", [descriptor, frame]))
+    # The turns end first, since reporting a failure and freeing an array may both run Python.
+    with _updates(descriptor) as (_, entry):
+        set_word(_turn(entry), L.TURN_HOLDER, 0)
+    with f.when(word(frame, F.FAILED_RECORD).ne(0) & word(frame, F.FAILED_SITE).ne(F.INTERRUPTED), rare=True):
+        address = f.call("PyLong_FromVoidPtr", "ptr", [frame])
+        f.call("PyObject_CallOneArg", "ptr", [word(items, L.ON_FAILURE, "ptr"), address])  # it always raises
+        decref(address)
+    _hold_shared(descriptor, frame, decref)
     f.call("croton_give_frame", "void", [descriptor, frame])
     with f.when(started.get().ne(0), rare=True):
         set_word(descriptor, Descriptor.TICKS, word(descriptor, Descriptor.TICKS) + ticks(f) - started.get())
@@ -140,20 +103,22 @@ def _write_entry(f: Function) -> None:
     f.ret(f.call("PyObject_Vectorcall", "ptr", [word(items, L.FALLBACK, "ptr"), arguments, count, keywords]))
 
 
-def _hold_shared(descriptor: Value, frame: Value, epoch: Value | None) -> None:
-    """Keep the shared arrays alive and take the turn of those that will be updated; with no epoch, undo that."""
-    f = frame.function
-    with _shared_inputs(descriptor) as (_, entry):
-        with f.when(word(entry, Entry.TURN).ne(0)):
-            set_word(word(entry, Entry.TURN, "ptr"), 0, 0 if epoch is None else epoch)
-        with f.when(word(entry, Entry.NDIM) > 0):
-            (decref if epoch is None else incref)(word(_place(frame, entry), F.OWNER, "ptr"))
+def _turn(update: Value) -> Value:
+    """See Note [Turns]."""
+    return word(word(update, Entry.VARIABLE, "ptr"), Entry.TURN, "ptr")
+
+
+def _hold_shared(descriptor: Value, frame: Value, change_count: Callable[[Value], None]) -> None:
+    """Keep the shared arrays alive, or let them go."""
+    with _shared_inputs(descriptor) as (_, entry), frame.function.when(word(entry, Entry.NDIM) > 0):
+        change_count(word(_place(frame, entry), F.OWNER, "ptr"))
 
 
 def _is_ours_alone(array: Value, variable: Value) -> Value:
     """Whether only the shared variable and this call refer to an array, so that nobody would see it change."""
     wanted = L.OWNS_DATA | L.WRITEABLE
     is_current = word(_copies(variable), 0, "ptr").eq(array)
+    is_current &= word(word(variable, Entry.TURN, "ptr"), L.TURN_MAY_WRITE).ne(0)
     is_unshared = field(array, L.OB_REFERENCES, "int32").eq(2)
     return is_current & is_unshared & (field(array, L.ARRAY_FLAGS, "int32") & wanted).eq(wanted)
 
@@ -173,25 +138,23 @@ def _define_finish(module: Module) -> None:
         with f.when(count.ne(output_count)):
             outputs.set(f.call("PyList_New", "ptr", [output_count]))
         failed, results = f.label(), field(made, L.LIST_ITEMS)
-        with _entries(descriptor, Descriptor.RESULTS, None, Descriptor.RESULT_COUNT) as (k, entry):
-            with f.choose(word(entry, Entry.IN_PLACE).eq(0)) as sides:
-                for is_new in sides:
-                    set_word(
-                        results, k, f.call("make_result", "ptr", [frame, entry]) if is_new else _writable(frame, entry)
-                    )
+        all_results = _entries(descriptor, Descriptor.RESULTS, None, Descriptor.RESULT_COUNT)
+        with all_results as (k, entry), f.when(word(entry, Entry.IN_PLACE).eq(0)):
+            set_word(results, k, f.call("make_result", "ptr", [frame, entry]))
             with f.when(word(results, k).eq(0), rare=True):
                 f.jump(failed)
         with f.when(count.eq(output_count)):
             f.ret(made)
         with f.when(outputs.get().eq(null(f)), rare=True):
             f.jump(failed)
+        _copy_what_others_see(descriptor, frame, results, failed)
 
         f.call(
             "croton_run",
             "void",
             [frame, word(descriptor, Descriptor.COMMIT, "ptr"), word(descriptor, Descriptor.COUNTERS, "ptr")],
         )
-        with _updates(descriptor) as (k, entry):
+        with _updates(descriptor) as (k, entry), f.when(word(_turn(entry), L.TURN_MAY_WRITE).ne(0)):
             _replace_value(frame, entry, word(results, k, "ptr"))
         with f.loop(0, output_count) as k:
             incref(word(results, k, "ptr"))
@@ -210,20 +173,24 @@ def _define_finish(module: Module) -> None:
         f.ret(null(f))
 
 
-def _writable(frame: Value, entry: Value) -> Value:
-    """A new reference to the array that an update in place will write to: the variable's own, or else a copy."""
-    f, variable = frame.function, word(entry, Entry.VARIABLE, "ptr")
-    place = _place(frame, variable)
-    array = Cell(word(place, F.OWNER, "ptr"))
-    with f.choose(_is_ours_alone(array.get(), variable)) as sides:
-        for is_alone in sides:
-            if is_alone:
-                incref(array.get())
-                continue
-            array.set(f.call("numpy_copy_array", "ptr", [array.get(), f.constant(0, "int32")]))
-            with f.when(array.get().ne(null(f))):
-                set_word(place, F.POINTER, field(array.get(), L.ARRAY_DATA))
-    return array.get()
+def _copy_what_others_see(descriptor: Value, frame: Value, results: Value, failed: str) -> None:
+    """Set the result of each update in place to the array that it will write to: the variable's own, or else a copy."""
+    f, again = frame.function, frame.function.label()
+    f.enter(again)
+    with _updates(descriptor) as (k, entry), f.when(word(results, k).eq(0)):
+        variable = word(entry, Entry.VARIABLE, "ptr")
+        place = _place(frame, variable)
+        with f.when(~_is_ours_alone(word(place, F.OWNER, "ptr"), variable), rare=True):
+            copy = f.call("numpy_copy_array", "ptr", [word(place, F.OWNER, "ptr"), f.constant(0, "int32")])
+            with f.when(copy.eq(null(f))):
+                f.jump(failed)
+            set_word(results, k, copy)
+            set_word(place, F.POINTER, field(copy, L.ARRAY_DATA))
+            f.jump(again)  # NumPy may have let other threads run, and one may now hold an array that was ours alone
+    with _updates(descriptor) as (k, entry), f.when(word(results, k).eq(0)):
+        own = word(_place(frame, word(entry, Entry.VARIABLE, "ptr")), F.OWNER, "ptr")
+        incref(own)
+        set_word(results, k, own)
 
 
 def _replace_value(frame: Value, entry: Value, new: Value) -> None:

@@ -5,7 +5,8 @@ from enum import IntEnum
 Descriptor = IntEnum(
     "Descriptor",
     "TEMPLATE FRAME_WORDS IDLE LOCK SETUP MAIN COMMIT ARGUMENT_COUNT INPUT_COUNT INPUTS OUTPUT_COUNT "
-    "RESULT_COUNT RESULTS SINGLE CALLBACK COUNTERS CALLS TICKS WORDS",
+    "RESULT_COUNT RESULTS SINGLE CALLBACK COUNTERS CALLS TICKS "
+    "OWNED OWNED_COUNT CLOCK LAST_LARGE PATIENCE WORDS",
     start=0,
 )
 # One input or result. The results are the outputs, then the updates; an update's VARIABLE is its input's entry.
@@ -16,6 +17,7 @@ Entry = IntEnum(
     "COPIES TURN VARIABLE IN_PLACE STAYS WORDS",
     start=0,
 )
+TURN_HOLDER, TURN_IS_WANTED, TURN_MAY_WRITE = range(3)  # the words of a `graph.turns.Turn`
 POOL_JOBS = 8  # the word of the thread pool that counts its jobs
 # The items of the tuple that is the entry point's `self`.
 DESCRIPTOR_ARRAY, FALLBACK, ON_FAILURE = range(3)

@@ -15,23 +15,16 @@ import numpy as np
 from croton.backends import store
 from croton.backends.cpu import jit
 from croton.backends.cpu.ir import Module
-from croton.backends.cpu.runtime import arrays, entry, pool, steps
+from croton.backends.cpu.runtime import arrays, entry, pool, steps, workspace
 from croton.backends.cpu.runtime.abi import capsule_name, capsule_pointer, check_abi, numpy_api, python_api
 from croton.backends.cpu.runtime.layout import HANDLER_NAME_BYTES, NUMPY_API
 from croton.config import config
 
-_EXPORTS = [
-    *steps.STEP_NAMES,
-    *arrays.HANDLER_FUNCTIONS,
-    *(
-        f"croton_{name}"
-        for name in ("entry", "run", "take_frame", "give_frame", "allocate", "ticks", "poll", "handler")
-    ),
-    *(
-        f"croton_{name}"
-        for name in ("fail", "release_gil", "parallel", "in_chunks", "pool", "threads", "blas_threads", "epoch")
-    ),
-]
+_CORE_NAMES = (
+    "entry", "run", "take_frame", "give_frame", "empty_frame", "allocate", "ticks", "poll", "handler", "fail",
+    "release_gil", "parallel", "in_chunks", "pool", "threads", "blas_threads", "epoch",
+)  # fmt: skip
+_EXPORTS = [*steps.STEP_NAMES, *arrays.HANDLER_FUNCTIONS, *(f"croton_{name}" for name in _CORE_NAMES)]
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _loaded: dict[str, jit.Library] = {}
 _loading = threading.RLock()
@@ -64,8 +57,9 @@ def _shared_library(name: str, define: Callable[[Module], object], exports: Sequ
 
 
 def _define_core(module: Module) -> None:
-    for define in (steps.define_steps, pool.define_pool, arrays.define_arrays, entry.define_entry):
+    for define in (steps.define_steps, pool.define_pool, workspace.define_workspace, arrays.define_arrays):
         define(module)
+    entry.define_entry(module)
 
 
 def core() -> dict[str, int]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import StepWriter, null, set_word, word
-from croton.backends.cpu.ir import Cell, Function, Module, Value
+from croton.backends.cpu.ir import Cell, Function, Module, Value, smaller
 from croton.backends.cpu.runtime.layout import POOL_JOBS, Descriptor
 
 _MONOTONIC_CLOCK = 6 if sys.platform == "darwin" else 1
@@ -141,12 +141,14 @@ def _reserve(step: StepWriter) -> Value:
         estimate.set(estimate.get() * factor.to("float64"))
     # A negative size is a sum that has wrapped.
     wanted = ((estimate.get() >= 0) & (estimate.get() < _LARGEST_BYTES)).select(size.get(), _LARGEST_BYTES)
+    grown = wanted - step.argument(2).eq(0).select(0, smaller(word(buffer, F.BYTES), wanted))
     with (
         f.when(wanted > word(buffer, F.CAPACITY), rare=True),
         f.when(f.call("croton_allocate", "int64", [buffer, wanted, step.argument(2)]).ne(0)),
     ):
         step.stop(F.OUT_OF_MEMORY, [wanted])
     set_word(buffer, F.BYTES, wanted)
+    set_word(step.frame, F.ASKED, word(step.frame, F.ASKED) + grown)
     return step.next_record(count + 4)
 
 

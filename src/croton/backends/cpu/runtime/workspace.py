@@ -1,0 +1,121 @@
+"""Frames and their memory. Each running call has one, and idle ones keep their buffers, so steady calls allocate none.
+
+Large memory is kept only while it is in use. A call *needs* a frame's memory if it asks for a good part of the most
+that the frame was asked for. A lone large call gives its memory back as it ends. Once large calls recur, a frame is
+emptied when it has not been needed for a number of calls, the *patience*, which covers the gaps seen between them.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from croton.backends.cpu import frame as F
+from croton.backends.cpu.frame import null, set_word, word
+from croton.backends.cpu.ir import Cell, Module, Value, larger
+from croton.backends.cpu.runtime.layout import Descriptor
+from croton.backends.cpu.runtime.pool import atomic
+from croton.backends.cpu.runtime.steps import copy_bytes, defining
+
+LARGE_WORKSPACE_BYTES = 1 << 25
+NEEDED_SHARE = 4  # a call needs memory if it asks for a quarter of it
+LEAST_PATIENCE, LONGEST_GAP = 32, 4096  # in calls
+NEVER = -(1 << 62)
+_LEAST_BYTES_TO_UNMAP = 1 << 17
+
+
+def define_workspace(module: Module) -> None:
+    # A lock is taken by writing this number. A fork changes it, which frees the locks of threads that were left behind.
+    module.define_data("croton_epoch", "global i64 1")
+    _define_take(module)
+    _define_empty(module)
+    with defining(module, "croton_give_frame", "void", ["ptr", "ptr"]) as f:
+        descriptor, frame = f.parameters
+        with _locked(descriptor):
+            set_word(frame, F.NEXT_IDLE, word(descriptor, Descriptor.IDLE))
+            set_word(descriptor, Descriptor.IDLE, frame)
+            now = word(descriptor, Descriptor.CLOCK) + 1
+            set_word(descriptor, Descriptor.CLOCK, now)
+            with f.when(word(frame, F.ASKED) >= LARGE_WORKSPACE_BYTES, rare=True):
+                _note_large_call(descriptor, frame, now)
+            patience = word(descriptor, Descriptor.PATIENCE)
+            with f.when(now - word(descriptor, Descriptor.LAST_LARGE) <= patience, rare=True):
+                _empty_frames_last_needed_by(descriptor, now - patience)
+
+
+@contextmanager
+def _locked(descriptor: Value) -> Iterator[None]:
+    f = descriptor.function
+    epoch = word(f.symbol("croton_epoch"), 0)
+    with f.forever() as held, f.when(atomic("xchg", descriptor, Descriptor.LOCK, epoch).ne(epoch)):
+        f.jump(held)
+    yield
+    f.emit(f"store atomic i64 0, {descriptor.at(Descriptor.LOCK, 'int64')} release, align 8")
+
+
+def _define_take(module: Module) -> None:
+    with defining(module, "croton_take_frame", "ptr", ["ptr"]) as f:
+        (descriptor,) = f.parameters
+        with _locked(descriptor):
+            idle = word(descriptor, Descriptor.IDLE, "ptr")
+            with f.when(idle.ne(null(f))):
+                set_word(descriptor, Descriptor.IDLE, word(idle, F.NEXT_IDLE))
+        taken = Cell(idle)
+        with f.when(idle.eq(null(f)), rare=True):
+            size = word(descriptor, Descriptor.FRAME_WORDS) * 8
+            taken.set(f.call("malloc", "ptr", [size]))
+            with f.when(taken.get().eq(null(f))):
+                f.ret(null(f))
+            copy_bytes(taken.get(), word(descriptor, Descriptor.TEMPLATE, "ptr"), size)
+        frame = taken.get()
+        # A new or emptied frame looks like one that failed, and setting up is harmless to do again.
+        with f.when(word(frame, F.FAILED_RECORD).ne(0), rare=True):
+            set_word(frame, F.FAILED_RECORD, 0)
+            set_word(frame, F.ASKED, 0)
+            f.call("croton_run", "void", [frame, word(descriptor, Descriptor.SETUP, "ptr"), null(f)])
+            set_word(frame, F.ASKED_IN_SETUP, word(frame, F.ASKED))
+        set_word(frame, F.ASKED, word(frame, F.ASKED_IN_SETUP))
+        f.ret(frame)
+
+
+def _note_large_call(descriptor: Value, frame: Value, now: Value) -> None:
+    f, asked = frame.function, word(frame, F.ASKED)
+    gap, patience = now - word(descriptor, Descriptor.LAST_LARGE), word(descriptor, Descriptor.PATIENCE)
+    # A profile reads the buffers after the call.
+    recurs = (gap <= LONGEST_GAP).select(larger(patience, gap * 2 + LEAST_PATIENCE), 0)
+    is_profiled = word(descriptor, Descriptor.COUNTERS).ne(0)
+    set_word(descriptor, Descriptor.PATIENCE, larger(recurs, is_profiled.select(f.constant(LEAST_PATIENCE), 0)))
+    set_word(descriptor, Descriptor.LAST_LARGE, now)
+    with f.when(asked >= word(frame, F.MOST_ASKED) / NEEDED_SHARE):
+        set_word(frame, F.MOST_ASKED, larger(word(frame, F.MOST_ASKED), asked))
+        set_word(frame, F.LAST_NEEDED, now)
+
+
+def _empty_frames_last_needed_by(descriptor: Value, time: Value) -> None:
+    f, following = time.function, Cell(word(descriptor, Descriptor.IDLE, "ptr"))
+    with f.forever() as done:
+        frame = following.get()
+        with f.when(frame.eq(null(f))):
+            f.jump(done)
+        with f.when(word(frame, F.MOST_ASKED).ne(0) & (word(frame, F.LAST_NEEDED) <= time)):
+            f.call("croton_empty_frame", "void", [descriptor, frame])
+        following.set(word(frame, F.NEXT_IDLE, "ptr"))
+
+
+def _define_empty(module: Module) -> None:
+    with defining(module, "croton_empty_frame", "void", ["ptr", "ptr"]) as f:
+        descriptor, frame = f.parameters
+        with f.loop(0, word(descriptor, Descriptor.OWNED_COUNT)) as k:
+            buffer = frame.at(word(word(descriptor, Descriptor.OWNED, "ptr"), k), "int64")
+            start, capacity = word(buffer, F.POINTER), word(buffer, F.CAPACITY)
+            if sys.platform == "linux":  # whose `free` keeps the pages of all but the largest blocks
+                with f.when(capacity >= _LEAST_BYTES_TO_UNMAP):
+                    page = f.call("getpagesize", "int32", []).to("int64")
+                    first, last = (start + page - 1) & -page, (start + capacity) & -page
+                    f.call("madvise", "int32", [first.to("ptr"), last - first, f.constant(4, "int32")])  # MADV_DONTNEED
+            f.call("free", "void", [start.to("ptr")])
+            set_word(buffer, F.POINTER, 0)
+            set_word(buffer, F.CAPACITY, 0)
+        set_word(frame, F.MOST_ASKED, 0)
+        set_word(frame, F.FAILED_RECORD, 1)

@@ -14,16 +14,15 @@ from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
 
 from croton.gradient import grad
 from croton.graph.origins import Origin, attributed_to
-from croton.graph.traverse import toposort
 from croton.graph.types import Array, TensorType
 from croton.ops import scalar
-from croton.ops.elementwise import CAST, cast, function_of
-from croton.ops.reductions import Reduce, reduce
-from croton.ops.transpose import Transpose, pad_left
-from croton.ops.views import Broadcast, Concatenate, Reshape
+from croton.ops.elementwise import cast, function_of
+from croton.ops.reductions import reduce
+from croton.pymc.adjoints import behind_nodes
 from croton.pymc.foreign import type_for
 from croton.pymc.linker import compile_graph
-from croton.pymc.rules.elementwise import filled, is_number
+from croton.pymc.rules.elementwise import is_number
+from croton.pymc.summands import without_tests
 from croton.pymc.translate import Translator, user_line, with_sizes
 from croton.tensor.conversion import Tensor
 
@@ -96,11 +95,13 @@ class Density:
             continuous = model.continuous_value_vars
             wanted = [x for x, variable in zip(self.inputs, model.value_vars) if variable in continuous]
             try:
+                if not behind_nodes(terms, set(self._translator.foreign)).isdisjoint(continuous):
+                    raise NotImplementedError
                 with attributed_to(self._translator.default_origin):
-                    slopes = grad(_inside_support(total), wanted, disconnected_inputs="ignore")
+                    slopes = grad(without_tests(total, _inside_support), wanted, disconnected_inputs="ignore")
             except NotImplementedError:  # an Op whose derivative only PyTensor knows
                 theirs = pytensor.grad(rewrite_pregrad(model.logp()), continuous, disconnected_inputs="ignore")
-                slopes = [self._for(model.values_to_rvs[x], slope) for x, slope in zip(continuous, theirs)]
+                slopes = self._translator.inner(model.value_vars, self._translator.translate(model.value_vars), theirs)
         return [total, *(cast(slope, "float64") for slope in slopes)]
 
     def recorded(self, var_names: Sequence[str] | None) -> dict[str, Tensor]:
@@ -112,28 +113,7 @@ class Density:
             return found | {owner.name: self._for(owner, x) for owner, x in zip(owners, variables)}
 
 
-def _summands(x: Tensor) -> Sequence[Tensor]:
-    """The operands that make `x` -inf (or NaN) wherever they are."""
-    function = function_of(x)
-    if function is scalar.where:
-        outside = [is_number(side, -math.inf) for side in x.inputs[1:]]
-        return [x.inputs[2 if outside[0] else 1]] if any(outside) else []
-    if function is scalar.sub or type(x.op) in (Broadcast, Reshape):
-        return x.inputs[:1]  # type: ignore[no-any-return]
-    is_sum = function is scalar.add or (type(x.op) is Reduce and x.op.function is scalar.add)
-    is_moved = type(x.op) in (Transpose, Concatenate) or (function is CAST and x.dtype[0] == "f")
-    return x.inputs if is_sum or is_moved else []
-
-
-def _inside_support(total: Tensor) -> Tensor:
-    """A log-density without the tests that make all of it -inf. Its gradient needs no masks, and waits for no check."""
-    new: dict[Tensor, Tensor] = {}
-    for x in toposort([total], _summands):
-        if not (summands := _summands(x)):
-            continue
-        with attributed_to(x.origin):
-            if function_of(x) is scalar.where:
-                new[x] = pad_left(filled(new.get(summands[0], summands[0]), x), x.ndim)
-            elif any(y in new for y in summands):
-                new[x] = x.op(*[new.get(y, y) for y in summands], *x.inputs[len(summands) :])
-    return new.get(total, total)
+def _inside_support(x: Tensor) -> Tensor | None:
+    """The other side of a choice that has -inf for one. Where a term is -inf, so is the whole log-density."""
+    outside = [is_number(side, -math.inf) for side in x.inputs[1:]] if function_of(x) is scalar.where else []
+    return x.inputs[2 if outside[0] else 1] if any(outside) else None

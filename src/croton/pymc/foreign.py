@@ -26,8 +26,11 @@ from croton.graph.op import Sizes
 from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES, Array, TensorType
 from croton.graph.value import V, Value
+from croton.ops.checks import GradientMark
+from croton.ops.elementwise import cast
 from croton.ops.external import External
 from croton.ops.sizes import as_size
+from croton.ops.views import with_pattern
 from croton.tensor.conversion import Tensor
 
 _MOST_FOLDED = 200
@@ -62,6 +65,15 @@ def type_for(variable: Any) -> TensorType:
     if not is_numeric(variable):
         return _HANDLE
     return TensorType(variable.type.dtype, [size == 1 for size in static_shape(variable)])
+
+
+def conformed(result: Any, output: Any) -> Any:
+    """A result with the dtype that PyTensor gives it, and broadcastable wherever it is there."""
+    if not is_numeric(output):
+        return result
+    type_ = type_for(output)
+    pattern = [ours or theirs for ours, theirs in zip(result.broadcastable, type_.broadcastable, strict=True)]
+    return with_pattern(cast(result, type_.dtype), pattern)
 
 
 def _encoded(variable: Any, value: Any) -> Any:
@@ -166,12 +178,12 @@ class Perform(External):
 
 
 def fixed_value(x: Tensor) -> Array | None:
-    """The value of a variable that a few Ops make from constants."""
+    """The value of a variable that a few Ops make from constants, unless a gradient is wanted for one of those."""
     pending, seen = [x], {x}
     while pending:
         operand = pending.pop()
         is_foldable = operand.known is not None or (operand.op and operand.op.foldable and not operand.free)
-        if not is_foldable or len(seen) > _MOST_FOLDED:
+        if not is_foldable or operand.op == GradientMark("same") or len(seen) > _MOST_FOLDED:
             return None
         pending += [y for y in operand.inputs if y not in seen]
         seen.update(operand.inputs)

@@ -46,10 +46,8 @@ def compile_graph(
 ) -> Callable[..., list[Any]]:
     """PyTensor's variables as a callable, which takes and gives their kinds of value. `options` are `function`'s."""
     arguments = [type_for(x)(x.name) for x in inputs]
-    translator = Translator(
-        {x: with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)}, checks
-    )
-    results = translator.translate(outputs)
+    sized = [with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)]
+    results = Translator({}, checks).inner(inputs, sized, outputs)
     if held := {k: x for k, x in enumerate(results) if isinstance(x, Held)}:
         rest = compile_graph(inputs, [x for k, x in enumerate(outputs) if k not in held], checks, **options)
         return lambda *values: _with_held(rest(*values), held)

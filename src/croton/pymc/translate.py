@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -13,8 +14,9 @@ from croton.graph import leaves
 from croton.graph.origins import Origin, attributed_to, current_origin, is_library_file
 from croton.graph.traverse import toposort
 from croton.ops import views
-from croton.ops.elementwise import cast
-from croton.pymc.foreign import as_constant, is_numeric, performed, type_for
+from croton.pymc.adjoints import is_smooth
+from croton.pymc.foreign import as_constant, conformed, is_numeric, performed
+from croton.pymc.takeover import with_own_gradients
 from croton.tensor.conversion import Tensor
 
 # (translator, PyTensor's node, *our operands) -> our result or results
@@ -58,6 +60,12 @@ def rule_for(op: Any) -> Rule | None:
     return _rule_for_class(op.__class__)
 
 
+@functools.cache
+def _has_users_derivative(kind: type) -> bool:
+    users = [ancestor for ancestor in kind.__mro__ if not ancestor.__module__.startswith(("pytensor.", "pymc."))]
+    return any(not {"pullback", "L_op", "grad"}.isdisjoint(vars(ancestor)) for ancestor in users)
+
+
 def user_line(variable: Any) -> Origin | None:
     """The innermost line of the user's in the stack that PyTensor recorded for a variable."""
     for stack in getattr(variable.tag, "trace", None) or ():
@@ -86,6 +94,11 @@ class Translator:
         # Where work is put that has no line of the user's, and a last word on every origin.
         self.default_origin = current_origin()
         self.relabel: Callable[[Origin], Origin] = lambda origin: origin
+        # The nodes whose translations our `grad` must not cross, as only PyTensor knows their derivatives.
+        self.foreign: list[Any] = []
+        # A trial only finds those nodes, for Note [Taking over gradients].
+        self.is_trial = False
+        self.checked: dict[Tensor, Tensor] = {}  # what each check gives if it holds
 
     def translate(self, outputs: Sequence[Any]) -> list[Any]:
         values = self.values
@@ -104,31 +117,39 @@ class Translator:
         return [values[x] for x in outputs]
 
     def inner(self, inputs: Sequence[Any], operands: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
-        """The results of an inner graph on our operands."""
-        inner = Translator(dict(zip(inputs, operands, strict=True)), self.checks)
-        inner.default_origin, inner.relabel = self.default_origin, self.relabel
-        return inner.translate(outputs)
+        """The results of a whole graph, such as an Op's inner one, on our operands."""
+        new = functools.partial(self._for_graph, inputs, operands)
+        return new().translate(outputs) if self.is_trial else with_own_gradients(new, outputs)
+
+    def _for_graph(self, inputs: Sequence[Any], operands: Sequence[Any]) -> Translator:
+        inner = copy.copy(self)
+        inner.values = dict(zip(inputs, operands, strict=True))
+        return inner
 
     def apply(self, node: Any, operands: Sequence[Any]) -> list[Any]:
         """The results of one node on our operands."""
-        found = rule_for(node.op)
+        found, foreign_before = rule_for(node.op), len(self.foreign)
         try:
             if found is None or not (found in _TAKING_OBJECTS or all(map(is_numeric, (*node.inputs, *node.outputs)))):
                 raise Unsupported
             made = found(self, node, *operands)
         except Unsupported:
+            if any(map(is_smooth, node.inputs)) and any(map(is_smooth, node.outputs)):
+                self.foreign.append(node)
             return performed(node, operands, self._promised_sizes(node, operands))
+        ops: list[Any] = [node.op, getattr(node.op, "scalar_op", None), getattr(node.op, "core_op", None)]
+        if len(self.foreign) > foreign_before or any(_has_users_derivative(op.__class__) for op in ops):
+            self.foreign.append(node)
         results = made if isinstance(made, list | tuple) else [made]
-        return [_conformed(result, output) for result, output in zip(results, node.outputs, strict=True)]
+        return [conformed(result, output) for result, output in zip(results, node.outputs, strict=True)]
 
     def _promised_sizes(self, node: Any, operands: Sequence[Any]) -> list[Tensor] | None:
         """A random variable's shape, so that asking for it draws nothing."""
         if not hasattr(node.op, "rng_fn") or None not in node.outputs[1].type.shape:
             return None
         shape = node.op._infer_shape(node.inputs[1], node.inputs[2:])
-        known = dict(zip(node.inputs, operands))
         sizes = [shape[axis] for axis in range(node.outputs[1].type.ndim)]
-        return [views.as_index(size) for size in self.inner(list(known), list(known.values()), sizes)]
+        return [views.as_index(size) for size in self._for_graph(node.inputs, operands).translate(sizes)]
 
 
 def _fixed(leaf: Any) -> Any:
@@ -136,12 +157,3 @@ def _fixed(leaf: Any) -> Any:
     if not isinstance(leaf, Constant) and not hasattr(leaf, "get_value"):
         raise MissingInputError(f"The result depends on {leaf}, which was given no value.")
     return as_constant(leaf, leaf.data if isinstance(leaf, Constant) else leaf.get_value())
-
-
-def _conformed(result: Any, output: Any) -> Any:
-    """A result with the dtype that PyTensor gives it, and broadcastable wherever it is there."""
-    if not is_numeric(output):
-        return result
-    type_ = type_for(output)
-    pattern = [ours or theirs for ours, theirs in zip(result.broadcastable, type_.broadcastable, strict=True)]
-    return views.with_pattern(cast(result, type_.dtype), pattern)

@@ -5,41 +5,24 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.rewriting.utils import rewrite_graph
 
 from croton.graph import leaves
-from croton.graph.nodes import Node
-from croton.graph.value import V
 from croton.ops import scalar, views
 from croton.ops.branch import ifelse
-from croton.ops.checks import GradientMark, Identity, require
+from croton.ops.checks import GradientMark, require
 from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, Scope, new_scope
 from croton.ops.slices import WHOLE, SliceUpdate, sliced
 from croton.ops.transpose import insert_axes
-from croton.pymc.foreign import Held, is_numeric
+from croton.pymc.foreign import Held
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor
 
 _SHORTENED = "A scan's buffer has {} rows where its steps need {}. Croton runs scans without PyTensor's scan rewrites."
-
-
-@dataclass(frozen=True)
-class OwnGradient(Identity):
-    """A value whose gradient was given in PyTensor's terms, so that only PyTensor may differentiate it."""
-
-    def __str__(self) -> str:
-        return "own_gradient"
-
-    def fold(self, x: Node) -> Node:
-        return x
-
-    def derivative(self, adjoint: V, position: int, output: V) -> V:
-        raise NotImplementedError("Only PyTensor knows this gradient.")
 
 
 @rule(
@@ -47,10 +30,10 @@ class OwnGradient(Identity):
     takes_objects=True,
 )
 def _unchanged(t: Translator, node: Any, x: Any, *others: Any) -> Any:
-    kind = type(node.op).__name__
-    if kind in ("ZeroGrad", "DisconnectedGrad"):
-        return GradientMark("zero")(x)
-    return OwnGradient()(x) if kind in ("UndefinedGrad", "GradClip", "GradScale") else x
+    kinds = {kind.__name__ for kind in type(node.op).__mro__}
+    if kinds & {"UndefinedGrad", "GradClip", "GradScale"}:
+        t.foreign.append(node)
+    return GradientMark("zero")(x) if kinds & {"ZeroGrad", "DisconnectedGrad"} and not isinstance(x, Held) else x
 
 
 @rule("CheckAndRaise", takes_objects=True)
@@ -63,22 +46,20 @@ def _check(t: Translator, node: Any, x: Any, *conditions: Tensor) -> Tensor:
         if (condition.known is not None and condition.known) or (is_parameter_check and t.checks == "ignore"):
             continue
         if is_parameter_check and op.can_be_replaced_by_ninf and t.checks == "-inf":
-            x = scalar.where(condition, x, -math.inf)
+            checked = scalar.where(condition, x, -math.inf)
         else:
-            x = require(x, condition, op.exc_type, op.msg.replace("{", "{{").replace("}", "}}"))
+            checked = require(x, condition, op.exc_type, op.msg.replace("{", "{{").replace("}", "}}"))
+        t.checked[checked], x = x, checked
     return x
 
 
 @rule("OpFromGraph", takes_objects=True)
 def _inline(t: Translator, node: Any, *operands: Any) -> list[Any]:
     op = node.op
-    results = t.inner(op.inner_inputs, operands, op.inner_outputs)
     overrides = [getattr(op, name, None) for name in ("pullback_overrides", "lop_overrides", "grad_overrides")]
-    is_users = not type(op).__module__.startswith(("pytensor.", "pymc."))
-    has_method = is_users and not {"pullback", "L_op", "grad"}.isdisjoint(vars(type(op)))
-    if has_method or any(override not in (None, "default") for override in overrides):
-        return [OwnGradient()(x) if is_numeric(y) else x for x, y in zip(results, node.outputs)]
-    return results
+    if any(override not in (None, "default") for override in overrides):
+        t.foreign.append(node)
+    return t.inner(op.inner_inputs, operands, op.inner_outputs)
 
 
 @rule("XOp", takes_objects=True)
@@ -123,8 +104,13 @@ def _leading_rows(buffer: Tensor, count: int) -> Tensor:
     return sliced(buffer, [slice(count)])
 
 
-def _has_length(x: Tensor, length: Tensor, needed: Tensor) -> Tensor:
-    return require(x, scalar.eq(length, needed), ValueError, _SHORTENED, length, needed)
+def _filling(rows: Tensor, room: Tensor, needed: Tensor, is_truncated: bool) -> Tensor:
+    """A buffer with the rows that its steps wrote. A truncated gradient writes too few, and the rest are zeros."""
+    rows = require(rows, (scalar.ge if is_truncated else scalar.eq)(room, needed), ValueError, _SHORTENED, room, needed)
+    if not is_truncated:
+        return rows
+    sizes, pattern = [scalar.sub(room, needed), *leaves.shape_of(rows)[1:]], [False, *rows.broadcastable[1:]]
+    return views.concatenate([rows, views.broadcast(leaves.constant(0, rows.dtype), sizes, pattern)], 0)
 
 
 @rule("Scan", takes_objects=True)
@@ -152,7 +138,8 @@ def _scan(t: Translator, node: Any, steps: Tensor, *operands: Any) -> list[Tenso
     nexts = [row for own in after for row in own[1:]] + list(itertools.islice(results, len(states)))
     parts = LoopParts(scope, steps, carries, nexts, outs, [x for x in invariants if getattr(x, "owner", None)])
     parts.stop, parts.name = cast(next(results), "bool") if info.as_while else None, op.name
-    parts.truncate_gradient = None if op.truncate_gradient == -1 else op.truncate_gradient
+    if is_truncated := op.truncate_gradient != -1:
+        t.foreign.append(node)
     loop = parts.apply()
 
     histories, lasts, outputs = iter(loop.histories), iter(loop.lasts), []
@@ -162,6 +149,6 @@ def _scan(t: Translator, node: Any, steps: Tensor, *operands: Any) -> list[Tenso
         outputs.append(views.concatenate([next(histories), *tail, beyond], 0))
     for w in traces:
         whole = views.concatenate([w.start, next(histories)], 0)
-        outputs.append(_has_length(whole, leaves.shape_of(w.buffer)[0], scalar.add(steps, w.width)))
-    outputs += [_has_length(history, length, steps) for history, length in zip(histories, lengths)]
+        outputs.append(_filling(whole, leaves.shape_of(w.buffer)[0], scalar.add(steps, w.width), is_truncated))
+    outputs += [_filling(history, length, steps, is_truncated) for history, length in zip(histories, lengths)]
     return [*outputs, *loop.lasts[len(carries) - len(states) :]]

@@ -178,8 +178,8 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("Identity", "Cast", "Real", "Conj"), lambda x: x),
     "Add": _variadic(scalar.add),
     "Mul": _variadic(_multiply),
-    "Maximum": _variadic(scalar.maximum),
-    "Minimum": _variadic(scalar.minimum),
+    "Maximum": lambda *operands: functools.reduce(scalar.maximum, operands),
+    "Minimum": lambda *operands: functools.reduce(scalar.minimum, operands),  # in order: a tie goes to the first
     "AND": _variadic(scalar.and_),
     "OR": _variadic(scalar.or_),
     "XOR": _variadic(scalar.xor),

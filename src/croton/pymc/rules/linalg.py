@@ -67,6 +67,8 @@ def _solve(t: Translator, node: Any, a: Tensor, b: Tensor) -> Tensor:
     structure = {"gen": "gen", "sym": "sym", "her": "sym", "pos": "pos"}.get(op.assume_a)
     if structure is None:
         raise Unsupported
+    if structure != "gen" and t.is_trial:  # our gradient is that of the triangle which is read, and PyTensor's is not
+        t.foreign.append(node)
     return slinalg.solve(a, b, assume_a=structure, lower=op.lower, b_ndim=op.b_ndim, on_error="nan")
 
 

@@ -19,6 +19,7 @@ from croton.ops.reductions import reduce
 from croton.ops.slices import sliced
 from croton.ops.transpose import insert_axes, pad_left
 from croton.pymc.rules.elementwise import folded, function_for, log_add_exp, plain
+from croton.pymc.rules.ties import reduce_untied
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor, several_axes
 from croton.tensor.static import scalars_in
@@ -27,7 +28,7 @@ _FEW = 6
 
 
 def _extreme_or(function: ScalarFunction, x: Tensor, axes: Sequence[int], if_empty: Any) -> Tensor:
-    result, sizes = reduce(function, x, axes), leaves.shape_of(x)
+    result, sizes = reduce_untied(function, x, axes), leaves.shape_of(x)
     kept = [size for axis, size in enumerate(sizes) if axis not in axes]
     empty = views.broadcast(leaves.constant(if_empty, x.dtype), kept, result.broadcastable)
     return ifelse(scalar.gt(views.element_count([sizes[axis] for axis in axes]), 0), result, empty)
@@ -49,7 +50,7 @@ def _reduce(t: Translator, node: Any, x: Tensor) -> Tensor:
         return functools.reduce(lambda a, b: folded(function(a, b)), [cast(item, working) for item in items])
     if getattr(op, "initial", False) and axes:
         return _extreme_or(function, x, axes, op.initial_value(dtype))
-    return reduce(function, cast(x, working), axes)
+    return reduce_untied(function, cast(x, working), axes)
 
 
 @rule("ProdWithoutZeros")

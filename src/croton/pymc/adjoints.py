@@ -1,0 +1,142 @@
+"""Which of a PyTensor graph's variables are gradients, and of what.
+
+Note [Taking over gradients]
+The graph that `pytensor.grad` builds has none of our masks and stable forms. But it starts from `ones_like(cost)`, so
+it still holds its cost. We ask PyTensor for that cost's adjoints again, and a variable that is built exactly as one of
+them is that adjoint, whoever made it. It is translated as our own `grad`. The match is the proof: a graph that has been
+rewritten, or made with `consider_constant`, matches only as far as it is the same, and the rest is translated as it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor
+from pytensor.graph.basic import Apply, Constant
+from pytensor.scalar.basic import Second
+from pytensor.tensor.type import TensorType, discrete_dtypes, float_dtypes
+
+from croton.graph.traverse import toposort
+
+
+class Gradient(NamedTuple):
+    cost: Any
+    wrt: Any
+
+
+def operands_of(x: Any) -> Sequence[Any]:
+    return x.owner.inputs if x.owner else ()
+
+
+def is_smooth(x: Any) -> bool:
+    """A gradient may pass through a sparse or complex value, but not through an integer."""
+    return getattr(x.type, "dtype", "bool") not in discrete_dtypes
+
+
+def _smooth_operands(x: Any) -> Sequence[Any]:
+    return operands_of(x) if is_smooth(x) else ()
+
+
+def is_real(x: Any) -> bool:
+    return isinstance(x.type, TensorType) and x.type.dtype in float_dtypes
+
+
+def _is_seed(x: Any) -> bool:
+    if x.owner is None or type(getattr(x.owner.op, "scalar_op", None)) is not Second or x.type.ndim:
+        return False
+    cost, value = x.owner.inputs
+    return is_real(cost) and isinstance(value, Constant) and bool(value.data == 1)
+
+
+def costs_in(outputs: Sequence[Any]) -> list[Any]:
+    """The scalars that may have been differentiated to make the outputs. None is behind a later one."""
+    order = toposort(outputs, operands_of)
+    costs = {x.owner.inputs[0] for x in order if _is_seed(x)}
+    return [x for x in reversed(order) if x in costs]
+
+
+def thawed(outputs: Sequence[Any]) -> list[Any]:
+    """The outputs with ordinary nodes. Newer versions freeze an Op's inner graph, and cannot differentiate it so."""
+    new: dict[Any, Any] = {}
+    for x in toposort(outputs, operands_of):
+        if x not in new and (node := x.owner) and not isinstance(node, Apply):
+            copy = Apply(node.op, [new.get(y, y) for y in node.inputs], [y.type() for y in node.outputs])
+            new.update(zip(node.outputs, copy.outputs))
+    return [new.get(x, x) for x in outputs]
+
+
+def behind_nodes(outputs: Sequence[Any], nodes: Collection[Any]) -> set[Any]:
+    """The variables that the outputs' gradients would have to cross one of these nodes to reach."""
+    crossed = [y for x in toposort(outputs, _smooth_operands) if x.owner in nodes for y in _smooth_operands(x)]
+    return set(toposort(crossed, _smooth_operands))
+
+
+def find_gradients(outputs: Sequence[Any], costs: Sequence[Any], foreign: Collection[Any]) -> dict[Any, Gradient]:
+    """The outermost variables that are gradients of the costs, less those that pass through a `foreign` node."""
+    found: dict[Any, Gradient] = {}
+    behind = {cost: dict.fromkeys(toposort([cost], operands_of)) for cost in costs}
+    for cost, forward in behind.items():
+        # An outer gradient's variables must have the same part in ours as in the graph that it replaces.
+        named = {outer.wrt for outer in found.values() if cost in behind[outer.cost] and outer.wrt.owner}
+        # In a long chain of gradient steps, looking all the way back from each would take quadratic time.
+        distant = [other for other in costs if other in forward][2:]
+        barred = behind_nodes([cost], foreign)
+        barred.update(toposort([*distant, *(y for x in named for y in x.owner.inputs)], operands_of))
+        variables = [x for x in toposort([cost], _smooth_operands) if is_real(x) and x not in barred]
+        matches = _matches(outputs, list(forward), variables, found)
+        if named.difference(forward).isdisjoint(toposort(matches, operands_of)):
+            found |= matches
+    return found
+
+
+def _matches(
+    outputs: Sequence[Any], forward: Sequence[Any], variables: Sequence[Any], found: dict[Any, Gradient]
+) -> dict[Any, Gradient]:
+    """The outermost variables that are adjoints of one of `variables`. The cost ends `forward`."""
+    cost, numbering = forward[-1], _Numbering(forward)
+    # One adjoint can be several variables'. To name the one furthest from the cost hinders the fewest stable forms.
+    varying: set[Any] = set()
+    for x in forward:
+        if not varying.isdisjoint(operands_of(x)) or not (x.owner or isinstance(x, Constant)):
+            varying.add(x)
+    adjoints = adjoints_of(cost, sorted(variables, key=lambda x: x not in varying)[::-1])
+    numbering.add(adjoints.values())
+    by_number = {numbering[g]: x for x, g in adjoints.items()}
+    order = toposort(outputs, lambda x: found.get(x) or operands_of(x))
+    seeded: set[Any] = set()
+    for x in order:
+        if x not in found and (x.owner.inputs[0] is cost if _is_seed(x) else not seeded.isdisjoint(operands_of(x))):
+            seeded.add(x)
+    numbering.add(seeded)
+    matches = {x: Gradient(cost, by_number[numbering[x]]) for x in seeded if numbering[x] in by_number}
+    reached = toposort(outputs, lambda x: matches.get(x) or found.get(x) or operands_of(x))
+    return {x: matches[x] for x in reached if x in matches}
+
+
+def adjoints_of(cost: Any, variables: Sequence[Any]) -> dict[Any, Any]:
+    """PyTensor's own adjoints of those variables that have one."""
+    options = {"disconnected_inputs": "ignore", "return_disconnected": "none", "null_gradients": "return"}
+    with pytensor.config.change_flags(traceback__limit=0):
+        adjoints = pytensor.grad(cost, list(variables), add_names=False, **options)
+    return {x: g for x, g in zip(variables, adjoints) if g is not None and is_real(g)}
+
+
+class _Numbering(dict[Any, int]):
+    """Variables have one number if the same Ops make them from the same constants and `given` variables."""
+
+    def __init__(self, given: Iterable[Any]) -> None:
+        self._given, self._numbers = set(given), dict[Hashable, int]()
+
+    def add(self, roots: Iterable[Any]) -> None:
+        for x in toposort(roots, lambda x: () if x in self or x in self._given else operands_of(x)):
+            if x not in self:
+                self[x] = self._numbers.setdefault(self._key(x), len(self._numbers))
+
+    def _key(self, x: Any) -> Hashable:
+        if isinstance(x, Constant):
+            return (x.type, x.data.shape, x.data.tobytes()) if isinstance(x.data, np.ndarray) else (x.signature(),)
+        if x.owner is None or x in self._given:
+            return (x,)
+        return (x.owner.op, x.index, *[self[y] for y in x.owner.inputs])

@@ -1,0 +1,79 @@
+"""The gradients in a PyTensor graph, made again by our own `grad`. See Note [Taking over gradients]."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from croton.gradient import grad
+from croton.graph.origins import attributed_to
+from croton.graph.traverse import toposort
+from croton.ops.checks import GradientMark
+from croton.pymc.adjoints import Gradient, adjoints_of, costs_in, find_gradients, is_real, operands_of, thawed
+from croton.pymc.foreign import conformed, type_for
+from croton.pymc.summands import without_tests
+
+if TYPE_CHECKING:
+    from croton.pymc.translate import Translator
+
+
+def with_own_gradients(new_translator: Callable[[], Translator], outputs: Sequence[Any]) -> list[Any]:
+    """The outputs' translations. Each attempt has a translator of its own, which knows only the graph's inputs."""
+    if not costs_in(outputs):
+        return new_translator().translate(outputs)
+    outputs, trial = thawed(outputs), new_translator()
+    costs = costs_in(outputs)
+    trial.is_trial = True
+    trial.translate(costs)
+    foreign = set(trial.foreign)
+    try:
+        try:
+            return _translated(new_translator(), outputs, find_gradients(outputs, costs, foreign))
+        except NotImplementedError:
+            nodes = {x.owner for x in toposort(costs, operands_of) if x.owner} - foreign
+            foreign |= {node for node in nodes if not _has_derivatives(trial, node)}
+            return _translated(new_translator(), outputs, find_gradients(outputs, costs, foreign))
+    except Exception as error:
+        results = new_translator().translate(outputs)
+        message = f"Croton is running PyTensor's gradient, which may be less stable, as its own failed: {error!r}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return results
+
+
+def _translated(t: Translator, outputs: Sequence[Any], gradients: Mapping[Any, Gradient]) -> list[Any]:
+    named = {gradient.wrt for gradient in gradients.values()}
+    for x in toposort(outputs, lambda x: gradients.get(x) or operands_of(x)):
+        if x in gradients and x not in t.values:
+            cost = gradients[x].cost
+            _differentiate(t, cost, {y: gradient.wrt for y, gradient in gradients.items() if gradient.cost is cost})
+        if x in named:
+            # Rules give two variables one translation, and look past some. None looks past a mark.
+            (ours,) = t.translate([x])
+            with attributed_to(ours.origin):
+                t.values[x] = GradientMark("same")(ours)
+    return t.translate(outputs)
+
+
+def _differentiate(t: Translator, cost: Any, wanted: Mapping[Any, Any]) -> None:
+    """Translate each key of `wanted` as the cost's gradient with respect to its value."""
+    total, *variables = t.translate([cost, *wanted.values()])
+    with attributed_to(total.origin):
+        # PyTensor's gradient passes a check whether or not it holds.
+        slopes = grad(without_tests(total, t.checked.get), variables, disconnected_inputs="ignore")
+        t.values.update({x: conformed(slope, x) for x, slope in zip(wanted, slopes)})
+
+
+def _has_derivatives(trial: Translator, node: Any) -> bool:
+    """Whether both libraries can differentiate a node."""
+    operands = [type_for(x)() if is_real(x) else trial.values[x] for x in node.inputs]
+    varying = [k for k, x in enumerate(node.inputs) if is_real(x) and trial.values[x].known is None]
+    alone = node.clone_with_new_inputs([x.type() if is_real(x) else x for x in node.inputs])
+    try:
+        for theirs, ours in zip(alone.outputs, trial.apply(node, operands)):
+            if is_real(theirs):
+                adjoints_of(theirs.sum(), [x for x in alone.inputs if is_real(x)])
+                grad(None, [operands[k] for k in varying], known_grads={ours: ours}, disconnected_inputs="ignore")
+    except NotImplementedError:
+        return False
+    return True

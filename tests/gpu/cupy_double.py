@@ -13,7 +13,7 @@ import numpy as np
 
 MEMORY_BYTES = 1 << 30
 _GUARD = 256
-state = SimpleNamespace(free=MEMORY_BYTES, library_calls=0, streams=[], waits=[])
+state = SimpleNamespace(free=MEMORY_BYTES, largest_block=MEMORY_BYTES, library_calls=0, streams=[], waits=[])
 _allocations, _pinned = weakref.WeakSet(), weakref.WeakValueDictionary()
 
 
@@ -69,7 +69,7 @@ class MemoryPointer:
 
 
 def alloc(size):
-    if size > state.free:
+    if size > min(state.free, state.largest_block):
         raise OutOfMemoryError(size)
     return MemoryPointer(_Memory(size), 0)
 

@@ -1,5 +1,6 @@
 """Where data lives, when the host waits, and what a failure leaves behind."""
 
+import gc
 import pickle
 import threading
 
@@ -129,15 +130,37 @@ def test_running_out_of_memory_loses_no_state(device):
     assert f(2).tolist() == [0, 2] and w.get_value().tolist() == [3] * 3
 
 
-def test_memory_is_found_before_the_first_update_in_place(cuda_double, monkeypatch):
+def updating_in_place(device):
+    """The second update needs 200,000 bytes of scratch memory."""
     small, large, index = croton.shared(np.zeros(4)), croton.shared(np.zeros(50_000)), T.lvector()
     updates = [(small, T.inc_subtensor(small[index], 1.0)), (large, T.set_subtensor(large[index], index * 1.0))]
-    f = croton.function([index], updates=updates, device=cuda_double)
+    return croton.function([index], updates=updates, device=device), small, large
+
+
+def test_memory_is_found_before_the_first_update_in_place(cuda_double, monkeypatch):
+    f, small, large = updating_in_place(cuda_double)
     f([1])
-    monkeypatch.setattr(cupy_double.state, "free", 100_000)
+    # Not a limit on `free`, which grows whenever the collector finds an earlier test's arrays.
+    monkeypatch.setattr(cupy_double.state, "largest_block", 100_000)
     with pytest.raises(MemoryError, match="200,000 bytes"):
         f([2])
     assert small.get_value().tolist() == large.get_value()[:4].tolist() == [0, 1, 0, 0]
+
+
+def test_a_call_gives_its_memory_back_without_the_garbage_collector(cuda_double, monkeypatch):
+    f, _, _ = updating_in_place(cuda_double)
+    f([1])
+    gc.disable()
+    try:
+        free = cupy_double.state.free
+        f([2])
+        assert cupy_double.state.free == free
+        monkeypatch.setattr(cupy_double.state, "largest_block", 100_000)
+        with pytest.raises(MemoryError):
+            f([2])
+        assert cupy_double.state.free >= free
+    finally:
+        gc.enable()
 
 
 def test_an_op_with_no_kernel_runs_on_the_cpu_between_transfers(device):

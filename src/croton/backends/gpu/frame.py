@@ -62,14 +62,15 @@ class Frame:
 
     def issue(self, transfer: Transfer | None, action: Callable[..., Any], *arguments: Any) -> None:
         """Give the device a transfer, or work of its own."""
-        step = self.step
+        # If postponed work named the frame, that cycle would keep the call's device memory until the collector ran.
+        step, counts, recorder = self.step, self.counts, self.recorder
 
         def start() -> None:
-            self.counts.note(transfer)
-            if self.recorder is None:
+            counts.note(transfer)
+            if recorder is None:
                 action(*arguments)
             else:
-                self.recorder.issue(step, transfer, action, arguments)
+                recorder.issue(step, transfer, action, arguments)
 
         if transfer is None and self.postponed is not None:
             self.postponed.append(start)

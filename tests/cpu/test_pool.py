@@ -6,6 +6,7 @@ import threadpoolctl
 
 import croton
 import croton.tensor as T
+from croton.backends.cpu.runtime.link import usable_cores
 
 
 def jobs_shared(function, *arguments):
@@ -28,7 +29,7 @@ def test_only_large_kernels_use_the_pool(large_sum):
         assert jobs_shared(large_sum, np.ones(10**6)) == 1
 
 
-@pytest.mark.skipif(os.cpu_count() < 2 or "OMP_NUM_THREADS" in os.environ, reason="needs two threads by default")
+@pytest.mark.skipif(usable_cores() < 2 or "OMP_NUM_THREADS" in os.environ, reason="needs two threads by default")
 def test_the_pool_keeps_to_the_limit_on_blas(large_sum):
     with croton.config.change_flags(threads=0):
         for limit, jobs in [(1, 0), (2, 1)]:

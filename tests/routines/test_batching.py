@@ -17,6 +17,7 @@ MATRICES, SIDES = RNG.normal(size=(4, 3, 3)) / 3 + 2 * np.eye(3), RNG.normal(siz
     [
         (linalg.Cholesky(), [MATRICES], [True]),
         (linalg.Inverse(), [MATRICES], [True]),
+        (linalg.Adjugate(), [MATRICES], [True]),
         (linalg.Determinant(), [MATRICES], [True]),
         (linalg.Solve(), [MATRICES, SIDES[0]], [True, False]),
         (linalg.TriangularSolve(lower=True), [MATRICES[0], SIDES], [False, True]),

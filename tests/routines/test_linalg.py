@@ -148,7 +148,8 @@ def test_decompositions_are_numpys(dtype):
         return [*svds, *library.qr(a), *library.qr(a, "complete"), library.qr(a, "r"), library.pinv(a)]
 
     def square(library, a):
-        return [*library.eigh(a), *library.eigh(a, "U"), *library.eig(a)]
+        with_real_spectrum = a @ a.swapaxes(1, 2) * (a**2).sum(1, keepdims=True)
+        return [*library.eigh(a), *library.eigh(a, "U"), *library.eig(with_real_spectrum)]
 
     oblong = [(4, 4), (6, 3), (3, 6), (1, 1), (1, 4), (0, 3), (3, 0), (30, 40)]
     for formula, shapes in ((rectangular, oblong), (square, [(0, 0), (1, 1), (3, 3), (6, 6)])):
@@ -159,11 +160,104 @@ def test_decompositions_are_numpys(dtype):
             unsigned = np.abs if dtype == "float32" else np.asarray
             for found, expected in zip(run.native(a), formula(np.linalg, a), strict=True):
                 if dtype == "float64" or max(shape) < 6:
-                    assert_close(unsigned(found), unsigned(expected.real))
+                    assert_close(unsigned(found), unsigned(expected))
         for bad in (np.nan, np.inf) if dtype == "float64" else ():
             a = normal(2, 5, 5)
             a[0, 2, 2] = bad
             assert all(np.isnan(x[0]).all() and np.isfinite(x[1]).all() for x in run(a))
+
+
+def similar(core, seed):
+    change = np.random.default_rng(seed).normal(size=core.shape)
+    return change @ core @ np.linalg.inv(change)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_complex_eigenvalues_are_refused(dtype):
+    eig, turn = BothWays(nlinalg.eig, general(2, 2, dtype=dtype)), np.array([[0.0, -1], [1, 0]])
+    matrices = [
+        turn,
+        turn * 1e-20,
+        np.eye(2) + 200 * np.finfo(dtype).eps * turn,
+        np.array([[0, 1], [-1e18, 0]]),  # a fast oscillator, whose eigenvalues are tiny beside its norm
+        scipy.linalg.block_diag(0, turn),
+        scipy.linalg.block_diag(1e4, turn),
+        np.kron(np.eye(2), turn) + np.eye(4, k=2),  # defective
+        normal(40, 40),
+    ]
+    for a in matrices:
+        eig.refuses(LinAlgError, "complex eigenvalues", np.stack([np.eye(len(a)), a]).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("chain", [1, 2, 3])
+def test_repeated_eigenvalues_that_rounding_splits_are_real(dtype, chain):
+    eig, spectrum, splits = BothWays(nlinalg.eig, general(2, dtype=dtype)), np.array([1.0, 1, 1, 1, 2, 3]), 0
+    core = np.diag(spectrum) + np.diag(np.arange(1, 6) < chain, 1)
+    for seed in range(25):
+        a = similar(core, seed).astype(dtype)
+        splits += scipy.linalg.eigvals(a).imag.any()
+        tolerance = 4 * np.abs(a).max() * (20 * np.finfo(dtype).eps) ** (1 / chain)
+        for values, vectors in (eig.native(a), eig.reference(a)):
+            np.testing.assert_allclose(np.sort(values), spectrum, atol=10 * tolerance)
+            np.testing.assert_allclose(a @ vectors, vectors * values, atol=10 * tolerance)
+            np.testing.assert_allclose(np.linalg.norm(vectors, axis=0), 1, 1e-5)
+            assert chain > 1 or np.linalg.cond(vectors) < 1e4
+    assert splits > 3
+
+
+def cofactors(a):
+    minors = [np.delete(np.delete(a, i, 0), j, 1) for i, j in np.ndindex(a.shape)]
+    return np.linalg.det(np.float64(minors)).reshape(a.shape) * (-1.0) ** np.indices(a.shape).sum(0)
+
+
+def determinant_gradient(a):
+    return croton.grad(nlinalg.det(a).sum(), a)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_gradient_of_a_determinant_is_the_cofactors_at_every_rank(dtype):
+    gradient, rng = BothWays(determinant_gradient, general(2, 2, dtype=dtype)), np.random.default_rng(0)
+    stacks = [rng.integers(-1, 2, (60, n, n)) * (rng.random((60, n, n)) < 0.7) for n in (1, 2, 3, 4, 5)]
+    large = np.stack([general(35) / 4, general(35) / 4, np.eye(35, k=1), np.eye(35, k=-1), np.zeros((35, 35))])
+    large[0, 7], large[1, :, 3] = 0, large[1, :, 20]
+    for stack in (*stacks, large):
+        assert_close(gradient(stack.astype(dtype)), [cofactors(a) for a in stack])
+    assert gradient(np.zeros((2, 0, 0), dtype)).shape == (2, 0, 0)
+
+
+def test_gradients_of_determinants_that_leave_the_range():
+    for size in (1e-200, 1e200):
+        np.testing.assert_allclose(
+            both_ways(determinant_gradient, np.diag([size, 2 * size])), np.diag([2 * size, size])
+        )
+    a = definite(300) / 100
+    assert_close(both_ways(lambda a: croton.grad(nlinalg.slogdet(a)[1], a), a), np.linalg.inv(a).T)
+
+
+@pytest.mark.parametrize("a", [np.zeros((2, 2)), np.ones((3, 3)), np.arange(9).reshape(3, 3) / 7, np.eye(4, k=1)])
+def test_higher_derivatives_of_a_determinant_at_a_singular_matrix(a):
+    check_orders(nlinalg.det, [a], orders=3)
+    both_ways(with_gradients(determinant_gradient), np.stack([a, a + np.eye(len(a))]))
+
+
+def test_the_exponential_of_a_badly_scaled_matrix():
+    speed = 1e15
+    expected = np.array([[np.cos(1), np.sin(1) / speed], [-np.sin(1) * speed, np.cos(1)]])
+    np.testing.assert_allclose(both_ways(slinalg.expm, np.array([[0, 1 / speed], [-speed, 0]])), expected, 1e-13)
+
+
+@pytest.mark.parametrize(("formula", "n"), [(nlinalg.eigh, 46_340), (nlinalg.svd, 38_000)])
+def test_a_workspace_that_lapack_cannot_count_is_refused(formula, n):
+    """No memory is touched, so the reservations cost nothing."""
+    a = T.fmatrix()
+    try:
+        zeros, _results = np.zeros((n, n), "float32"), np.zeros((2, n, n), "float32")
+    except MemoryError:
+        pytest.skip("This machine will not reserve such matrices.")
+    del _results
+    with pytest.raises(MemoryError, match="too large for LAPACK"):
+        croton.function([a], formula(a)[1])(zeros)
 
 
 def _solver(*flags):
@@ -191,6 +285,8 @@ GRADIENTS = {
     "wide svd": (_squared_parts, [normal(2, 4)]),
     "tall pinv": (nlinalg.pinv, [np.eye(3, 2)]),
     "wide pinv": (nlinalg.pinv, [normal(2, 3)]),
+    "truncated pinv": (lambda a: nlinalg.pinv(a, 0.3), [np.diag([3.0, 2, 0.5]) + normal(3, 3) / 9]),
+    "pinv that truncates nothing": (lambda a: nlinalg.pinv(a, 0.3), [np.eye(3, 2)]),
     "expm": (slinalg.expm, [np.array([[0.1, 7.0], [-6.0, -0.4]])]),
     **{
         f"triangular {flags}": (_solver(*flags), [definite(3), normal(3, 2)])

@@ -26,6 +26,8 @@ from croton.ops.linalg import (
 from croton.ops.transpose import insert_axes
 from croton.ops.views import full_like, with_pattern
 
+COMPLEX_EIGENVALUES = "The matrix has complex eigenvalues, and Croton has no complex numbers."
+
 
 def as_row(vector: V) -> V:
     return insert_axes(vector, [vector.ndim - 1])
@@ -92,7 +94,12 @@ class Eigh(_Decomposition):
 
 @dataclass(frozen=True)
 class Eig(_Decomposition):
-    """The real parts of a square matrix's eigenvalues, and of its eigenvectors as columns."""
+    """A square matrix's eigenvalues, which must be real, and its eigenvectors as columns.
+
+    Rounding can split a repeated eigenvalue into a complex pair. A pair counts as real if its imaginary part is within
+    LAPACK's bound on its error, and no more than rounding gives a fourfold root. Both go by the balanced matrix's norm.
+    The imaginary part of its vector is then a second eigenvector, unless the matrix is defective.
+    """
 
     routine = "decompositions.eig"
     needs_square = True
@@ -102,7 +109,34 @@ class Eig(_Decomposition):
         return "eig"
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
-        return self._of_finite(np.linalg.eig, arrays[0])
+        return self._of_finite(self._of_stack, arrays[0])
+
+    @staticmethod
+    def limits(dtype: str) -> tuple[float, float, float]:
+        """Shares of the norm: a perturbation for each row, the widest split, and a second vector's residual."""
+        epsilon = float(np.finfo(dtype).eps)
+        return 8 * epsilon, epsilon**0.25, epsilon**0.5
+
+    def _of_stack(self, a: Array) -> tuple[Array, Array]:
+        found = np.linalg.eig(a)
+        values, vectors = np.array(found[0].real), np.array(found[1].real)
+        for k in np.ndindex(a.shape[:-2]) if np.iscomplexobj(found[0]) else ():
+            if found[0][k].imag.any():
+                values[k], vectors[k] = self._of_split(a[k])
+        return values, vectors
+
+    def _of_split(self, a: Array) -> tuple[Array, Array]:
+        from scipy.linalg import eig, matrix_balance
+
+        balanced, back = matrix_balance(a)
+        values, left, right = eig(balanced, left=True)
+        noise, widest, residual = (share * np.linalg.norm(balanced, 1) for share in self.limits(a.dtype.name))
+        split, firmness = np.abs(values.imag), np.abs(np.sum(left.conj() * right, 0))
+        if np.any((split * firmness > noise * len(a)) | (split > widest)):
+            raise np.linalg.LinAlgError(COMPLEX_EIGENVALUES)
+        is_second = (values.imag < 0) & (split < residual * np.linalg.norm(right.imag, axis=0))
+        vectors = back @ np.where(is_second, -right.imag, right.real)
+        return values.real, vectors / np.linalg.norm(vectors, axis=0)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -15,10 +16,11 @@ from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
 from croton.ops.agreement import check_same, same
+from croton.ops.branch import ifelse
 from croton.ops.checks import Require
 from croton.ops.elementwise import cast
 from croton.ops.external import External
-from croton.ops.reductions import dot
+from croton.ops.reductions import dot, reduce
 from croton.ops.transpose import Transpose, insert_axes, transpose
 from croton.ops.views import broadcast_like, element_count, iota, reshape, stacked, with_pattern
 
@@ -27,6 +29,7 @@ OnError: TypeAlias = Literal["raise", "nan"]
 
 NOT_POSITIVE_DEFINITE = "The matrix is not positive definite, or holds a NaN, so it has no Cholesky factor."
 SINGULAR = "The matrix is singular."
+_LARGEST_BY_ROWS = 64  # beyond it, an adjugate for each row takes too long
 _SQUARE = Require(ValueError, "The matrix must be square, but has {} rows and {} columns.")
 
 
@@ -292,5 +295,65 @@ class Determinant(MatrixRoutine):
         g, y = given[-1], outputs[-1]
         if g is None:
             return [None]
-        scale = insert_axes(g if self.logarithm else scalar.mul(g, y), [y.ndim, y.ndim + 1])
-        return [scalar.mul(scale, swapped(Inverse("nan")(y.inputs[0])))]
+        slope = (Inverse("nan") if self.logarithm else Adjugate())(y.inputs[0])
+        return [scalar.mul(insert_axes(g, [y.ndim, y.ndim + 1]), swapped(slope))]
+
+
+@dataclass(frozen=True)
+class Adjugate(_OfSquare):
+    """The determinant times the inverse, and the limit of that at a singular matrix.
+
+    Substitution meets a zero pivot as it would a vanishing one: the row that it would divide outgrows all the others.
+    So that row is kept as it is, the others are cleared, and the pivot is left out of the determinant.
+    """
+
+    routine = "linalg.adjugate"
+
+    def __str__(self) -> str:
+        return "adjugate"
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        (a,) = arrays
+        check_square(a)
+        result = np.empty_like(a)
+        for k in np.ndindex(a.shape[:-2]) if a.size else ():
+            result[k] = self._of_one(a[k])
+        return [result]
+
+    def _of_one(self, a: Array) -> Any:
+        from scipy.linalg import get_lapack_funcs, solve_triangular
+
+        lu, exchanges, _ = get_lapack_funcs("getrf", [a])(a.T)
+        lu, x, fraction, power = lu.T, np.eye(len(a), dtype=a.dtype), 1.0, 0
+        for i, pivot in enumerate(np.diagonal(lu).tolist()):
+            row = x[i] - lu[i, :i] @ x[:i]
+            if pivot == 0:
+                x[:], pivot = 0, 1
+            x[i] = row / pivot
+            fraction, exponent = math.frexp(fraction * (pivot if exchanges[i] == i else -pivot))
+            power += exponent
+        x = solve_triangular(lu, x, unit_diagonal=True, check_finite=False)
+        for i, other in reversed(list(enumerate(exchanges))):
+            x[[i, other]] = x[[other, i]]
+        return np.ldexp(x * fraction, power)
+
+    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+        (g,), (x,) = given, outputs
+        a, matrix_axes = x.inputs[0], [x.ndim - 2, x.ndim - 1]
+        flipped = swapped(Inverse("nan")(a))
+
+        def total(values: Any) -> Any:
+            return insert_axes(reduce(scalar.add, values, matrix_axes), matrix_axes)
+
+        by_inverse = scalar.sub(scalar.mul(total(scalar.mul(g, x)), flipped), product(swapped(x), g, flipped))
+        # Those terms cancel as the condition number grows.
+        condition = scalar.sqrt(scalar.mul(total(scalar.square(a)), total(scalar.square(flipped))))
+        is_regular = reduce(scalar.and_, scalar.lt(condition, float(np.finfo(a.dtype).eps) ** -0.3), range(a.ndim))
+        is_large = scalar.gt(shape_of(a)[-1], _LARGEST_BY_ROWS)
+        return [ifelse(scalar.or_(is_regular, is_large), by_inverse, self._row_by_row(a, swapped(g)))]
+
+    def _row_by_row(self, a: Any, direction: Any) -> Any:
+        """How the cofactors change. Each is linear in every row but its own, so the rows' changes add up."""
+        is_replaced, copies = insert_axes(scalar.eq(above_diagonal(a), 0), [2]), [a.ndim - 2]
+        changed = scalar.where(is_replaced, insert_axes(direction, copies), insert_axes(a, copies))
+        return reduce(scalar.add, scalar.where(is_replaced, 0, swapped(self(changed))), copies)

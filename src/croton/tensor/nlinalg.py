@@ -11,6 +11,7 @@ import numpy as np
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
 from croton.ops import decompositions, linalg, scalar, views
+from croton.ops.branch import ifelse
 from croton.ops.decompositions import as_row
 from croton.ops.linalg import product, swapped
 from croton.ops.transpose import insert_axes, transpose
@@ -33,7 +34,7 @@ def matrix_inverse(x: TensorLike, on_error: str = "raise") -> Tensor:
 
 
 def det(x: TensorLike) -> Tensor:
-    """The determinant. Its gradient at a singular matrix is NaN."""
+    """The determinant. Its gradient is the matrix of cofactors, at a singular matrix too."""
     return linalg.Determinant()(matrices(x, "det"))
 
 
@@ -50,7 +51,7 @@ def eigh(a: TensorLike, UPLO: str = "L") -> list[Tensor]:
 
 
 def eig(a: TensorLike) -> list[Tensor]:
-    """The real parts of the eigenvalues and of the eigenvectors. They have no gradient."""
+    """The eigenvalues, and the eigenvectors as columns, with no gradient. Complex ones raise a LinAlgError."""
     return list(decompositions.Eig().apply([matrices(a, "eig")]))
 
 
@@ -72,10 +73,17 @@ def pinv(a: TensorLike, rcond: float | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the largest (by default, rounding errors) count as 0."""
     a = matrices(a, "pinv")
     u, s, vt = svd(a, full_matrices=False)
-    rcond = 4.5 * float(np.finfo(a.dtype).eps) if rcond is None else float(rcond)
-    negligible = scalar.le(s, insert_axes(scalar.mul(largest_or_zero(s), rcond), [s.ndim - 1]))
-    inverse = product(scalar.mul(swapped(vt), as_row(scalar.where(negligible, 0, scalar.div(1, s)))), swapped(u))
-    return decompositions.PseudoInverseOf()(inverse, a)
+    epsilon = float(np.finfo(a.dtype).eps)
+    cutoff = scalar.mul(largest_or_zero(s), 4.5 * epsilon if rcond is None else float(rcond))
+    negligible = scalar.le(s, insert_axes(cutoff, [s.ndim - 1]))
+    reciprocals = scalar.where(negligible, 0, scalar.div(1, s))
+    inverse = product(scalar.mul(swapped(vt), as_row(reciprocals)), swapped(u))
+    exact = decompositions.PseudoInverseOf()(inverse, a)
+    if rcond is None:
+        return exact
+    # That derivative holds only if what was dropped is as good as zero. Otherwise, go through the decomposition.
+    dropped = scalar.mul(largest_or_zero(scalar.where(negligible, s, 0)), largest_or_zero(reciprocals))
+    return ifelse(reductions.any(scalar.gt(dropped, math.sqrt(epsilon))), inverse, exact)
 
 
 def matrix_dot(*args: TensorLike) -> Tensor:

@@ -150,8 +150,12 @@ def kron(a: TensorLike, b: TensorLike) -> Tensor:
 def expm(a: TensorLike) -> Tensor:
     """The matrix exponential, by scaling and squaring."""
     a = matrices(a, "expm")
-    norms = reduce(scalar.add, scalar.absolute(GradientMark("zero")(a)), [a.ndim - 2])
-    needed = scalar.ceil(scalar.log2(scalar.div(largest_or_zero(norms), _PADE_REACH)))
+    # The norm of |a| @ |a| bounds the error as well as that of `a`, and needless squarings lose digits.
+    sizes = scalar.absolute(GradientMark("zero")(a))
+    columns = reduce(scalar.add, sizes, [a.ndim - 2])
+    of_square = reduce(scalar.add, scalar.mul(insert_axes(columns, [a.ndim - 1]), sizes), [a.ndim - 2])
+    norm = scalar.minimum(largest_or_zero(columns), scalar.sqrt(largest_or_zero(of_square)))
+    needed = scalar.ceil(scalar.log2(scalar.div(norm, _PADE_REACH)))
     halvings = scalar.where(scalar.and_(scalar.gt(needed, 0), scalar.lt(needed, math.inf)), needed, 0)
     x = scalar.mul(a, insert_axes(scalar.exp2(scalar.neg(halvings)), [a.ndim - 2, a.ndim - 1]))
     square, identity = product(x, x), linalg.identity_like(x)

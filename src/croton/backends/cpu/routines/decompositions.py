@@ -14,12 +14,14 @@ from croton.backends.cpu.library import NativeCall
 from croton.backends.cpu.routines.support import (
     Scratch,
     check_fortran_sizes,
+    copy,
     count,
     fill,
     matrix_at,
     release_gil_for,
     scratch,
 )
+from croton.ops.decompositions import COMPLEX_EIGENVALUES
 
 
 def _set_each(target: Value, rows: Value, columns: Value, dtype: str, element: Callable[[Value, Value], Value]) -> None:
@@ -72,19 +74,31 @@ def _with_workspace(
     """Ask a routine how much space it wants, then run it. `work` and `lwork` go between the two lists of arguments."""
     f, dtype = call.function, call.arguments[0].dtype
     answer = f.stack("double")
-    lapack(f, name, dtype, *before, answer, -1, *after)
+    _check_info(call, memory, name, lapack(f, name, dtype, *before, answer, -1, *after))
     wanted = answer.load(dtype).to("float64") * 1.001  # a float32 may have been rounded down
-    with f.when(~((wanted > 0) & (wanted < 2**31 - 1)), rare=True):
-        memory.fail(MemoryError, f"The matrix is too large for LAPACK's {call.op}.")
+    _check_workspace(call, wanted, memory)
     with scratch(call, dtype, wanted.to("int64"), outer=memory) as work:
         info = lapack(f, name, dtype, *before, work.pointer, wanted.to("int64"), *after)
-    with f.when(info.ne(0), rare=True):
+    _check_info(call, memory, name, info)
+
+
+def _check_workspace(call: NativeCall, wanted: Value, memory: Scratch | None = None) -> None:
+    """LAPACK counts in 32 bits. Where its own count may wrap around, ours is checked first."""
+    with call.function.when(~((wanted > 0) & (wanted < 2**31 - 1)), rare=True):
+        (memory or call).fail(MemoryError, f"The matrix is too large for LAPACK's {call.op}.")
+
+
+def _check_info(call: NativeCall, memory: Scratch, name: str, info: Value) -> None:
+    with call.function.when(info < 0, rare=True):
+        memory.fail(RuntimeError, f"LAPACK's {name} refused one of its arguments. This is a fault in Croton.")
+    with call.function.when(info > 0, rare=True):
         memory.fail(LinAlgError, f"The iteration of {call.op} did not converge.")
 
 
 def eigh(call: NativeCall) -> None:
     n, dtype, lower = call.arguments[0].shape[-1], call.arguments[0].dtype, call.op.lower
-    integers = n * 5 + 3
+    integers, order = n * 5 + 3, n.to("float64")
+    _check_workspace(call, 1 + 6 * order + 2 * order * order)
     with _each_finite(call, integers, lambda i, j: i >= j if lower else i <= j) as (memory, (values, vectors)):
         a = memory.pointer
         before = "V", "L" if lower else "U", n, a, n, values
@@ -93,22 +107,51 @@ def eigh(call: NativeCall) -> None:
 
 
 def eig(call: NativeCall) -> None:
-    n, dtype = call.arguments[0].shape[-1], call.arguments[0].dtype
-    with _each_finite(call, n * n + n) as (memory, (values, vectors)):
-        a, found, imaginary = (memory.pointer.at(n * n * k, dtype) for k in range(3))
+    f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
+    with _each_finite(call, n * n * 2 + n) as (memory, (values, vectors)):
+        a, found, kept, imaginary = (memory.pointer.at(n * n * k, dtype) for k in range(4))
+        copy(kept, a, n * n, dtype)
         _with_workspace(call, memory, "geev", ["N", "V", n, a, n, values, imaginary, found, 1, found, n])
+        with f.when(_sum_of_sizes(imaginary, n, dtype) > 0, rare=True):
+            _eig_of_split(call, memory, kept, values, imaginary, found)
+        _from_fortran(vectors, found, n, n, dtype)
 
-        def real_part(i: Value, j: Value) -> Value:
-            is_second_of_pair = imaginary.at(j, dtype).load(dtype) < 0
-            return found.at((j - is_second_of_pair.to("int64")) * n + i, dtype).load(dtype)
 
-        _set_each(vectors, n, n, dtype, real_part)
+def _sum_of_sizes(x: Value, n: Value, dtype: str, squared: bool = False) -> Value:
+    f, total = n.function, Cell(n.function.constant(0, dtype))
+    with f.loop(0, n) as i:
+        size = f.intrinsic("fabs", x.at(i, dtype).load(dtype))
+        total.set(total.get() + (size * size if squared else size))
+    return total.get()
+
+
+def _eig_of_split(call: NativeCall, outer: Scratch, a: Value, values: Value, imaginary: Value, found: Value) -> None:
+    """Start again, with the condition of each eigenvalue, and treat the complex pairs as `Eig` describes."""
+    f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
+    with scratch(call, dtype, n + 2, n, outer=outer) as memory:
+        left, scales, firmness = (memory.pointer.at(n * k, dtype) for k in (0, n, n + 1))
+        norm, low, high, unused = (f.stack("double") for _ in range(4))
+        before = "B", "V", "V", "E", n, a, n, values, imaginary, left, n, found, n, low, high, scales, norm, firmness
+        _with_workspace(call, memory, "geevx", [*before, unused], [unused])
+        noise, widest, residual = (norm.load(dtype) * share for share in call.op.limits(dtype))
+        with f.loop(0, n) as j, f.when((split := imaginary.at(j, dtype).load(dtype)) > 0):
+            with f.when((split * firmness.at(j, dtype).load(dtype) > noise * n.to(dtype)) | (split > widest)):
+                memory.fail(LinAlgError, COMPLEX_EIGENVALUES)
+            real, second = found.at(j * n, dtype), found.at(j * n + n, dtype)
+            lengths = [f.intrinsic("sqrt", _sum_of_sizes(x, n, dtype, squared=True)) for x in (real, second)]
+            with f.loop(0, n) as i:
+                first, other = (x.at(i, dtype).load(dtype) / size for x, size in zip((real, second), lengths))
+                real.at(i, dtype).store(first)
+                second.at(i, dtype).store((split < residual * lengths[1]).select(other, first))
 
 
 def svd(call: NativeCall) -> None:
     op, (m, n), dtype = call.op, call.arguments[0].shape[-2:], call.arguments[0].dtype
     k, zero = smaller(m, n), call.function.constant(0)
     job, columns, rows = ("N", zero, zero) if not op.compute_uv else ("A", m, n) if op.full_matrices else ("S", k, k)
+    if op.compute_uv:
+        order = k.to("float64")
+        _check_workspace(call, 1 + 7 * order + 3 * order * order)
     with _each_finite(call, m * columns + rows * n + k * 8) as (memory, results):
         u = memory.pointer.at(m * n, dtype)
         vt = u.at(m * columns, dtype)

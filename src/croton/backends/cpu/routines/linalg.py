@@ -203,21 +203,21 @@ def _each_factored(call: NativeCall) -> Iterator[tuple[Scratch, Value, list[Valu
         yield lu, pivots, others
 
 
+def _exchange_rows(x: Value, pivots: Value, n: Value, m: Value, dtype: str, forwards: bool) -> None:
+    with n.function.loop(0, n) as step:
+        j = step if forwards else n - 1 - step
+        other = pivots.at(j, "int32").load("int32").to("int64") - 1
+        _exchange(x.at(j * m, dtype), x.at(other * m, dtype), m, 1, dtype)
+
+
 def _solve_factored(call: NativeCall, lu: Scratch, pivots: Value, x: Value, transposed: bool) -> None:
     f, (n, m), dtype = call.function, call.results[0].shape[-2:], call.results[0].dtype
-
-    def exchange_rows() -> None:
-        with f.loop(0, n) as step:
-            j = step if transposed else n - 1 - step
-            other = pivots.at(j, "int32").load("int32").to("int64") - 1
-            _exchange(x.at(j * m, dtype), x.at(other * m, dtype), m, 1, dtype)
-
     if transposed:
-        exchange_rows()
+        _exchange_rows(x, pivots, n, m, dtype, forwards=True)
     for lower in (not transposed, transposed):
         _substitute(TriangularSolve(lower, transposed, unit_diagonal=not lower), lu.pointer, x, n, m, dtype)
     if not transposed:
-        exchange_rows()
+        _exchange_rows(x, pivots, n, m, dtype, forwards=False)
     with f.when(_has_zero_on_diagonal(lu.pointer, n, dtype), rare=True):
         _give_up(call, x, SINGULAR, lu)
 
@@ -230,29 +230,75 @@ def solve(call: NativeCall) -> None:
         _solve_factored(call, lu, pivots, x, call.op.transposed)
 
 
+def _set_to_identity(x: Value, n: Value, dtype: str) -> None:
+    clear(x, n * n, dtype)
+    with n.function.loop(0, n) as i:
+        x.at(i * n + i, dtype).store(n.function.constant(1, dtype))
+
+
 def inverse(call: NativeCall) -> None:
-    f, n, dtype = call.function, call.results[0].shape[-1], call.results[0].dtype
+    n, dtype = call.results[0].shape[-1], call.results[0].dtype
     with _each_factored(call) as (lu, pivots, (x,)):
-        clear(x, n * n, dtype)
-        with f.loop(0, n) as i:
-            x.at(i * n + i, dtype).store(f.constant(1, dtype))
+        _set_to_identity(x, n, dtype)
         _solve_factored(call, lu, pivots, x, transposed=False)
+
+
+def _product_of_pivots(lu: Value, pivots: Value, n: Value, dtype: str) -> tuple[Value, Value]:
+    """The determinant as a fraction and a power of two, so that no partial product leaves the range."""
+    f = n.function
+    fraction, power, exponent = Cell(f.constant(1, "float64")), Cell(f.constant(0, "int32")), f.stack("i32")
+    with f.loop(0, n) as i:
+        pivot = lu.at(i * n + i, dtype).load(dtype).to("float64")
+        pivot = pivots.at(i, "int32").load("int32").to("int64").eq(i + 1).select(pivot, -pivot)
+        fraction.set(f.call("frexp", "float64", [fraction.get() * pivot, exponent]))
+        power.set(power.get() + exponent.load("int32"))
+    return fraction.get() + 0.0, power.get()  # never minus zero
 
 
 def determinant(call: NativeCall) -> None:
     f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
     with _each_factored(call) as (lu, pivots, results):
-        # The size is kept as a fraction and a power of two, so that no partial product leaves the range.
-        fraction, power, exponent = Cell(f.constant(1, "float64")), Cell(f.constant(0, "int32")), f.stack("i32")
-        with f.loop(0, n) as i:
-            pivot = lu.pointer.at(i * n + i, dtype).load(dtype).to("float64")
-            pivot = pivots.at(i, "int32").load("int32").to("int64").eq(i + 1).select(pivot, -pivot)
-            fraction.set(f.call("frexp", "float64", [fraction.get() * pivot, exponent]))
-            power.set(power.get() + exponent.load("int32"))
-        value = fraction.get() + 0.0  # never minus zero
+        value, power = _product_of_pivots(lu.pointer, pivots, n, dtype)
         if call.op.logarithm:
             size = f.call("log", "float64", [f.intrinsic("fabs", value * 2)])
             results[0].store((value > 0).select(1.0, (value < 0).select(-1.0, value)).to(dtype))
-            results[1].store((size + (power.get() - 1).to("float64") * math.log(2)).to(dtype))
+            results[1].store((size + (power - 1).to("float64") * math.log(2)).to(dtype))
         else:
-            results[0].store(f.call("ldexp", "float64", [value, power.get()]).to(dtype))
+            results[0].store(f.call("ldexp", "float64", [value, power]).to(dtype))
+
+
+def adjugate(call: NativeCall) -> None:
+    f, n, dtype = call.function, call.results[0].shape[-1], call.results[0].dtype
+    with _each_factored(call) as (lu, pivots, (x,)):
+        _set_to_identity(x, n, dtype)
+        with f.choose(_has_zero_on_diagonal(lu.pointer, n, dtype)) as sides:
+            for is_singular in sides:
+                if is_singular:
+                    _substitute_past_zeros(lu.pointer, x, n, dtype)
+                else:
+                    _substitute(TriangularSolve(lower=True), lu.pointer, x, n, n, dtype)
+        _substitute(TriangularSolve(lower=False, unit_diagonal=True), lu.pointer, x, n, n, dtype)
+        _exchange_rows(x, pivots, n, n, dtype, forwards=False)
+        fraction, power = _product_of_pivots(lu.pointer, pivots, n, dtype)
+        # In two factors, because the determinant may leave the range where the adjugate does not.
+        power = (power > 2046).select(2046, power)
+        first = f.call("ldexp", "float64", [fraction, power / 2])
+        second = f.call("ldexp", "float64", [fraction.like(1), power - power / 2])
+        with f.loop(0, n * n) as k:
+            x.at(k, dtype).store((x.at(k, dtype).load(dtype).to("float64") * first * second).to(dtype))
+
+
+def _substitute_past_zeros(lu: Value, x: Value, n: Value, dtype: str) -> None:
+    """Forward substitution as `Adjugate` describes it. Each zero pivot becomes 1."""
+    f = n.function
+    with f.loop(0, n) as i:
+        row, pivot = x.at(i * n, dtype), lu.at(i * n + i, dtype)
+        with f.loop(0, i) as k, f.loop(0, k + 1) as j:
+            weight, earlier = lu.at(i * n + k, dtype).load(dtype), x.at(k * n + j, dtype).load(dtype)
+            row.at(j, dtype).store(row.at(j, dtype).load(dtype) - weight * earlier)
+        with f.when(pivot.load(dtype).eq(0)):
+            clear(x, i * n, dtype)
+            clear(row.at(n, dtype), (n - 1 - i) * n, dtype)
+            pivot.store(f.constant(1, dtype))
+        with f.loop(0, i + 1) as j:
+            row.at(j, dtype).store(row.at(j, dtype).load(dtype) / pivot.load(dtype))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import difflib
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 from croton.theano.absent import Unsupported, advice_for, unsupported_part
 from croton.theano.elementwise import as_theano_had_it
-from croton.theano.paths import PATHS
+from croton.theano.paths import BORROWED, LOADED_ON_REQUEST, PATHS
 
 
 class LegacyModule(ModuleType):
@@ -20,16 +21,28 @@ class LegacyModule(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         path = f"{self.__name__}.{name}"
+        if name == "__all__":
+            return self._starred()
         if name.startswith("__"):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         if path in PATHS:
             return import_module(path)
+        if borrowed := ({"theano": "theano"} | BORROWED.get(self.__name__, {})).get(name):
+            return import_module(borrowed)
         if unsupported_part(path):
             return Unsupported(path)
         # `from theano import x` would hide an AttributeError's message, so it gets the error that it would raise.
         frame = sys._getframe(1)
         importing = frame.f_code.co_code[frame.f_lasti] == _import_from_opcode()
         raise (ImportError if importing else AttributeError)(_lacking(path, list(vars(self))))
+
+    def _starred(self) -> list[str]:
+        """What `import *` gives: the submodules too, but none that would hide a name of Python's own."""
+        modules = [name for path in PATHS for parent, _, name in [path.rpartition(".")] if parent == self.__name__]
+        modules = [name for name in modules if f"{self.__name__}.{name}" not in LOADED_ON_REQUEST]
+        modules += ["theano", *BORROWED.get(self.__name__, ())]
+        harmless = [name for name in modules if name not in sys.stdlib_module_names and name not in vars(builtins)]
+        return list(dict.fromkeys([*(name for name in vars(self) if not name.startswith("_")), *harmless]))
 
     def __setattr__(self, name: str, value: Any) -> None:
         # `scan`, `var` and `sort` each name a function and a module. Importing the module must not hide the function.
@@ -64,8 +77,8 @@ def _contents(source: str) -> dict[str, Any]:
     home, _, listed = source.partition(":")
     module = import_module(f"croton.{home}".rstrip("."))
     pairs = [word.partition("=") for word in listed.split() or module.__all__]
-    found = {legacy: getattr(module, own or legacy) for legacy, _, own in pairs}
-    return {name: as_theano_had_it(value) for name, value in found.items() if not isinstance(value, ModuleType)}
+    found = {legacy: as_theano_had_it(module.__name__, own or legacy, legacy) for legacy, _, own in pairs}
+    return {name: value for name, value in found.items() if not isinstance(value, ModuleType)}
 
 
 class _Finder:

@@ -6,11 +6,13 @@ import collections
 import collections.abc
 import importlib.util
 import math
+import os
 import sys
 import time
 import warnings
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
@@ -67,6 +69,29 @@ def _distribution(name: str) -> SimpleNamespace:
     return SimpleNamespace(project_name=name, version=version(name))
 
 
+def _resource_filename(package: str, resource: str) -> str:
+    """The path of a file that lies beside a module, or in a package."""
+    return os.path.join(os.path.dirname(importlib.import_module(package).__file__ or ""), *resource.split("/"))
+
+
+def _resource_functions() -> dict[str, Callable[[str, str], Any]]:
+    uses: dict[str, Callable[[str], Any]] = {
+        "filename": str,
+        "exists": os.path.exists,
+        "isdir": os.path.isdir,
+        "listdir": os.listdir,
+        "stream": lambda path: open(path, "rb"),  # noqa: SIM115
+        "string": lambda path: Path(path).read_bytes(),
+    }
+
+    def applied(use: Callable[[str], Any]) -> Callable[[str, str], Any]:
+        return lambda package_or_requirement, resource_name: use(
+            _resource_filename(package_or_requirement, resource_name)
+        )
+
+    return {f"resource_{name}": applied(use) for name, use in uses.items()}
+
+
 def _add_missing(module: ModuleType, names: dict[str, Any]) -> None:
     vars(module).update({name: value for name, value in names.items() if name not in vars(module)})
 
@@ -101,7 +126,6 @@ def _module(name: str, **contents: Any) -> ModuleType:
 def restore_old_names() -> None:
     """Put the removed names back, for the rest of this process. A name that still exists is left as it is."""
     import inspect
-    import pkgutil
 
     _add_missing(np, _numpy_names())
     for name, names_for in _ON_IMPORT.items():
@@ -115,4 +139,7 @@ def restore_old_names() -> None:
     # Where NumPy still has this package, importing it fails beside today's setuptools.
     _add_missing(np, {"distutils": _module("numpy.distutils")})
     if "pkg_resources" not in sys.modules and importlib.util.find_spec("pkg_resources") is None:
-        _module("pkg_resources", get_distribution=_distribution, resource_string=pkgutil.get_data)
+        from importlib.metadata import PackageNotFoundError
+
+        names = {"get_distribution": _distribution, "DistributionNotFound": PackageNotFoundError}
+        _module("pkg_resources", **names, **_resource_functions())

@@ -46,7 +46,8 @@ _TENSOR = (
     "theano.graph:ShapeError",
     "tensor.sharedvar:_shared=shared",
     "theano.op_classes:AllocDiag DimShuffle ExtractDiag Rebroadcast",
-    "theano.tensor:argtopk bincount ones_like topk topk_and_argtopk zeros_like",
+    "theano.tensor:argtopk bincount choose cov get_scalar_constant_value mean ones_like power stacklists topk "
+    "topk_and_argtopk zeros_like",
     "theano.tensor:real conj=real scalar_from_tensor=real tensor_from_scalar=real all_dtypes "
     "complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes uint_dtypes tensor3s "
     "ftensor3s dtensor3s tensor4s ftensor4s dtensor4s",
@@ -57,7 +58,7 @@ _NNET = (
     "crossentropy_categorical_1hot=categorical_crossentropy",
     "tensor.nnet.abstract_conv:conv2d_grad_wrt_inputs abstract_conv2d=conv2d",
     "theano.op_classes:LogSoftmax Softmax",
-    "theano.tensor:softmax_with_bias crossentropy_softmax_1hot crossentropy_softmax_1hot_with_bias",
+    "theano.tensor:relu softmax_with_bias crossentropy_softmax_1hot crossentropy_softmax_1hot_with_bias",
 )
 _NLINALG = (
     "tensor.nlinalg",
@@ -168,3 +169,21 @@ PATHS = {f"theano.{path}": sources for path, sources in _UNDER_THEANO.items()} |
         "theano.tensor:__version__=version _asarray=asarray sparse_grad=real",
     )
 }
+
+# Other modules that one of Theano's had imported, and so passed on.
+_UNDER_TENSOR = {"np": "numpy", "gof": "theano.gof", "printing": "theano.printing", "scal": "theano.scalar"}
+BORROWED = {"theano": {"np": "numpy"}, "theano.tensor": _UNDER_TENSOR, "theano.tensor.basic": _UNDER_TENSOR}
+# `import theano` did not load these, so `import *` did not give them.
+LOADED_ON_REQUEST = frozenset(
+    f"theano.{path}"
+    for path in (
+        "gpuarray",
+        "graph",
+        "ifelse",
+        "sandbox",
+        "sandbox.cuda",
+        "sandbox.gpuarray",
+        "sparse",
+        "tensor.slinalg",
+    )
+)

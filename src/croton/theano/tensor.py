@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,58 @@ def ones_like(model: TensorLike, dtype: Any = None, opt: bool = False) -> Tensor
 
 def bincount(x: TensorLike, weights: TensorLike = None, minlength: Any = None, assert_nonneg: bool = False) -> Tensor:
     return tensor.bincount(x, weights, minlength)
+
+
+def _is_symbolic(*values: Any) -> bool:
+    return any(isinstance(x, tensor.Variable | list | tuple) for x in values)
+
+
+def relu(x: TensorLike, alpha: TensorLike = 0) -> Any:
+    """`nnet.relu`, which for numbers and arrays gives numbers and arrays."""
+    if _is_symbolic(x, alpha):
+        return nnet.relu(x, alpha)
+    return 0.5 * (1 + alpha) * x + 0.5 * (1 - alpha) * abs(1.0 * x)
+
+
+def power(x: TensorLike, y: TensorLike) -> Any:
+    """`x ** y`, which for numbers and arrays gives numbers and arrays."""
+    return tensor.pow(x, y) if _is_symbolic(x, y) else x**y
+
+
+def stacklists(arg: Any) -> Any:
+    return tensor.stacklists(arg) if _is_symbolic(arg) else arg
+
+
+def mean(input: TensorLike, axis: Any = None, dtype: Any = None, *given: Any, op: bool = False, **named: Any) -> Tensor:
+    """Its `op` chose between two ways to the same value."""
+    return tensor.mean(input, axis, dtype, *given, **named)
+
+
+def _without_options(function: Callable[..., Tensor], *options: str) -> Callable[..., Tensor]:
+    """A function that also takes these options of Theano's, so long as they are None."""
+
+    @functools.wraps(function)
+    def plain(*given: Any, **named: Any) -> Tensor:
+        for option in options:
+            if named.pop(option, None) is not None:
+                raise NotImplementedError(f"Croton's {function.__name__} has no {option}, so it must be None.")
+        return function(*given, **named)
+
+    plain.__module__ = __name__
+    return plain
+
+
+choose, cov = _without_options(tensor.choose, "out"), _without_options(tensor.cov, "fweights", "aweights")
+
+
+def get_scalar_constant_value(
+    v: TensorLike, elemwise: bool = True, only_process_constants: bool = False, max_recur: int = 10
+) -> Any:
+    """`elemwise` and `max_recur` only limited how hard Theano looked."""
+    v = as_tensor_variable(v)
+    if only_process_constants and v.known is None:
+        raise tensor.NotScalarConstantError(f"{label(v)} is not a constant.")
+    return tensor.get_scalar_constant_value(v)
 
 
 def topk_and_argtopk(

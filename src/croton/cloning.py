@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from croton.config import config
 from croton.graph.errors import label
-from croton.graph.traverse import substitute, toposort
-from croton.graph.variables import Variable
+from croton.graph.traverse import rebuild, toposort
+from croton.graph.variables import Apply, Variable
 from croton.ops.elementwise import cast
 from croton.ops.views import with_pattern
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, constant
+from croton.tensor.written import fixed_value, written_inputs
 
 
 def clone(
@@ -28,19 +31,41 @@ def clone(
     several = isinstance(output, list | tuple)
     outputs = [as_tensor_variable(x) for x in (output if several else [output])]
     pairs = replace.items() if isinstance(replace, Mapping) else replace or ()
-    with config.change_flags(compute_test_value="off"):
-        replacements = {old: _replacement(old, new, strict) for old, new in pairs}
-    order = toposort(outputs, lambda x: () if x in replacements else x.inputs)
-    if not share_inputs:
-        replacements = {x: x.clone() for x in order if x.owner is None and x.known is None} | replacements
     # A copy keeps its original's test value, as in Theano, so a replacement needs none.
     with config.change_flags(compute_test_value="off"):
-        copies = dict(zip(order, substitute(order, replacements)))
-    for old, new in copies.items():
-        if new is not old and old not in replacements:
+        copies = _copies(outputs, {old: _replacement(old, new, strict) for old, new in pairs}, share_inputs)
+    return [copies.get(x, x) for x in outputs] if several else copies.get(outputs[0], outputs[0])
+
+
+def _copies(
+    outputs: Sequence[Variable], replacements: dict[Variable, Variable], share_inputs: bool
+) -> dict[Variable, Variable]:
+    """The new variable for each that changes. See Note [As written]."""
+
+    def takes_long_way(x: Variable) -> bool:
+        return x.is_shortcut and any(bypassed in replacements for bypassed in x.mentions[1:])
+
+    def children(x: Variable) -> Sequence[Variable]:
+        return () if x in replacements else x.mentions[:1] if takes_long_way(x) else written_inputs(x)
+
+    copies = dict(replacements)
+    rebuilt: dict[Apply, Sequence[Variable]] = {}
+    for old in toposort(outputs, children):
+        if old in replacements:
+            continue
+        if old.owner is None:
+            if not share_inputs and old.known is None:
+                copies[old] = old.clone()
+        elif takes_long_way(old):
+            copies[old] = copies.get(old.mentions[0], old.mentions[0])
+        elif any(x in copies for x in children(old)):
+            if old.owner not in rebuilt:
+                rebuilt[old.owner] = rebuild(old, [copies.get(x, x) for x in old.inputs])
+            new = copies[old] = rebuilt[old.owner][old.index]
             vars(new.tag).update(vars(old.tag))
-            vars(new.tag).pop("stands_for", None)  # it names variables of the old graph
-    return [copies[x] for x in outputs] if several else copies[outputs[0]]
+            if old.mentions:
+                new.mentions, new.is_shortcut = tuple([copies.get(x, x) for x in old.mentions]), old.is_shortcut
+    return copies
 
 
 def _replacement(old: Variable, value: TensorLike, strict: bool) -> Tensor:
@@ -53,4 +78,19 @@ def _replacement(old: Variable, value: TensorLike, strict: bool) -> Tensor:
             raise TypeError(f"Cannot replace {label(old)} with this value: {error}.") from None
     if value.ndim != old.ndim or (strict and value.dtype != old.dtype):
         raise TypeError(f"Cannot replace {label(old)}, a {old.type}, with {label(value)}, a {value.type}.")
+    if value.known is not None and any(unit and n != 1 for unit, n in zip(old.broadcastable, value.known.shape)):
+        raise TypeError(
+            f"Cannot replace {label(old)}, a {old.type}, with a value of shape {value.known.shape}. "
+            "Its broadcastable axes must keep length 1. Make it with shared(), whose axes may change."
+        )
+    if old.pinned_as and value is not old and not _is_same_constant(old, value):
+        raise ValueError(
+            f"Cannot replace {label(old)} with {label(value)}. {old.pinned_as} is fixed while an expression is built, "
+            "and one was taken from it. Build the expression again with the new value."
+        )
     return with_pattern(cast(value, old.dtype), old.broadcastable)
+
+
+def _is_same_constant(a: Variable, b: Variable) -> bool:
+    first, second = fixed_value(a), fixed_value(b)
+    return first is not None and second is not None and np.array_equal(first, second)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ParamSpec
 
-from croton.autodiff.paths import Paths, unconditional_inputs
+from croton.autodiff.paths import Paths, connected_inputs, unconditional_inputs
 from croton.autodiff.reverse import sweep
 from croton.autodiff.verify import GradientError, verify_grad
 from croton.config import config
 from croton.graph.errors import label
-from croton.graph.leaves import constant, shape_of
+from croton.graph.evaluate import compute_test_values
+from croton.graph.leaves import constant, literal_value, shape_of
 from croton.graph.op import Op
 from croton.graph.traverse import toposort
 from croton.graph.value import is_float
@@ -21,6 +23,7 @@ from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.slices import sliced
 from croton.ops.views import broadcast_like, full_like
+from croton.tensor.written import alias, mentioning, shortcut
 
 __all__ = [
     "DisconnectedInputError",
@@ -37,6 +40,8 @@ __all__ = [
     "verify_grad",
     "zero_grad",
 ]
+
+P = ParamSpec("P")
 
 
 class DisconnectedInputError(ValueError):
@@ -70,6 +75,36 @@ def _shaped_as(given: Any, results: Sequence[Any]) -> Any:
     return tuple(results) if isinstance(given, tuple) else list(results) if isinstance(given, list) else results[0]
 
 
+def _variables_in(given: Any) -> list[Variable]:
+    if isinstance(given, Mapping):
+        given = [*given, *given.values()]
+    return [x for x in (given if isinstance(given, list | tuple) else [given]) if isinstance(x, Variable)]
+
+
+def _derivative(build: Callable[P, Any]) -> Callable[P, Any]:
+    """Make each result a new variable that mentions those given, whether or not it needs them.
+
+    Only the results get test values: the work behind them may belong to a side that is not taken.
+    """
+
+    @functools.wraps(build)
+    def finished(*given: P.args, **named: P.kwargs) -> Any:
+        mark, new = next_serial(), dict[Variable, None]()
+        with config.change_flags(compute_test_value="off"):
+            built = build(*given, **named)
+            results = list(built) if isinstance(built, list | tuple) else [built]
+            for k, x in enumerate(results):
+                if isinstance(x, Variable):
+                    results[k] = x if x.owner and x.serial > mark and not x.is_shortcut and x not in new else alias(x)
+                    new[results[k]] = None
+        mentioning(list(new), [x for argument in (*given, *named.values()) for x in _variables_in(argument)])
+        if config.compute_test_value != "off":
+            compute_test_values(list(new))
+        return _shaped_as(built, results)
+
+    return finished
+
+
 def _one_of(name: str, value: str, *choices: str) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
@@ -93,13 +128,33 @@ def _report(problem: str, x: Variable, action: str) -> None:
     if action == "raise":
         raise DisconnectedInputError(message)
     if action == "warn":
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
 
 
 def _for_disconnected(x: Variable, kind: str) -> Any:
     if kind.lower() == "zero":
         return full_like(x, 0, _float_dtype(x))
     return None if kind.lower() == "none" else _Disconnected()
+
+
+def _held_constants(roots: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
+    """The user's constants behind the roots, with their casts and views: those that are 1 or -1, and the others."""
+    is_one: dict[Variable, bool] = {}
+    for x in toposort(roots, lambda x: x.mentions[:1] if x.is_shortcut else connected_inputs(x)):
+        if x.known is not None and literal_value(x) is None:
+            is_one[x] = x.known.size == 1 and abs(x.known.item()) == 1
+        elif getattr(x.op, "is_wrapper", False) and x.inputs[0] in is_one:
+            is_one[x] = is_one[x.inputs[0]]
+    return [x for x in is_one if is_one[x]], [x for x in is_one if not is_one[x]]
+
+
+class _LongWays(Paths):
+    """Takes no shortcut, so that an earlier gradient's constants count too. See Note [As written]."""
+
+    def children(self, x: Variable) -> Sequence[Variable]:
+        if x.is_shortcut and x not in self.constants:
+            return (self.forms.setdefault(x, x.mentions[0]),)
+        return super().children(x)
 
 
 def _gradients(
@@ -115,8 +170,14 @@ def _gradients(
     if isinstance(consider_constant, Variable):
         raise TypeError("consider_constant must be a list of variables, not a variable.")
     roots = [x for x, _ in seeds]
-    paths = Paths([*wrt, *roots], _variables(list(consider_constant or ()), "consider_constant"))
+    constants = _variables(list(consider_constant or ()), "consider_constant")
+    # A constant that the user may replace is opaque to the stable forms, except a 1, which most of them are spelt with.
+    ones, others = _held_constants(roots)
+    paths = Paths([*wrt, *roots, *others], constants)
     found: dict[Variable, Any] = sweep(paths, seeds, wrt, fixed=fixed)
+    if ones and (paths.forms or any(x.is_shortcut for x in toposort(roots) if is_float(x))):
+        general = sweep(_LongWays([*paths.named, *ones], constants), seeds, wrt, fixed=fixed)
+        found |= {x: shortcut(found.get(x) or _for_disconnected(x, "zero"), general[x], *ones) for x in general}
     missing = [x for x in wrt if x not in found]
     connected = paths.reachable(roots) if missing else set()
     for x in missing:
@@ -129,6 +190,7 @@ def _gradients(
     return [found[x] for x in wrt]
 
 
+@_derivative
 def grad(
     cost: Variable | None,
     wrt: Any,
@@ -162,9 +224,11 @@ def grad(
         seeds.append((cost, constant(1, _float_dtype(cost))))
     results = _gradients(seeds, variables, consider_constant, disconnected_inputs, return_disconnected, fixed)
     if add_names and cost is not None and cost.name:
-        for x, result in zip(variables, results):
-            if x.name and isinstance(result, Variable) and result.serial > mark and not result.name:
-                result.name = f"(d{cost.name}/d{x.name})"
+        for k, (x, result) in enumerate(zip(variables, results)):
+            if x.name and isinstance(result, Variable):
+                is_own = result.owner and result.serial > mark and not result.name and not result.is_shortcut
+                results[k] = result if is_own else alias(result)
+                results[k].name = f"(d{cost.name}/d{x.name})"
     return _shaped_as(wrt, results)
 
 
@@ -175,6 +239,7 @@ def _seeds(variables: Sequence[Variable], eval_points: Any) -> list[tuple[Variab
     return [_seed(x, point, "The evaluation point") for x, point in zip(variables, points)]
 
 
+@_derivative
 def Lop(
     f: Any,
     wrt: Any,
@@ -187,6 +252,7 @@ def Lop(
     return _shaped_as(wrt, _gradients(seeds, _variables(wrt, "wrt"), consider_constant, disconnected_inputs))
 
 
+@_derivative
 def Rop(
     f: Any, wrt: Any, eval_points: Any, disconnected_outputs: str = "raise", return_disconnected: str = "zero"
 ) -> Any:
@@ -209,6 +275,7 @@ def Rop(
     return _shaped_as(f, results)
 
 
+@_derivative
 def jacobian(
     expression: Variable,
     wrt: Any,
@@ -229,6 +296,7 @@ def jacobian(
     return _shaped_as(wrt, LoopParts(scope, shape_of(expression)[0], [], [], rows, invariants).apply().histories)
 
 
+@_derivative
 def hessian(
     cost: Variable, wrt: Any, consider_constant: Iterable[Variable] | None = None, disconnected_inputs: str = "raise"
 ) -> Any:

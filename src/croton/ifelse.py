@@ -9,14 +9,15 @@ import numpy as np
 from croton.graph.errors import label
 from croton.ops import branch
 from croton.ops.elementwise import cast
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, is_literal
+from croton.tensor.conversion import Tensor, TensorLike, as_operand, is_literal
+from croton.tensor.written import mentioning
 
 __all__ = ["ifelse"]
 
 
 def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
     """One of two tensors (or lists of them), chosen by a scalar. The other is not computed, and may differ in shape."""
-    condition = as_tensor_variable(condition)
+    condition = as_operand(condition)
     if condition.ndim:
         raise TypeError(
             f"The condition of ifelse must be a scalar, but {label(condition)} is a {condition.type}. "
@@ -29,13 +30,15 @@ def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str 
     results = [branch.ifelse(condition, *_of_one_type(a, b)) for a, b in zip(thens, elses)]
     for result in results:
         result.name = name
+    if len(results) > 1:
+        mentioning(results, [side for result in results for side in result.inputs[1:]])
     if isinstance(then_branch, list | tuple):
         return tuple(results) if isinstance(then_branch, tuple) else results
     return results[0]
 
 
 def _of_one_type(if_true: TensorLike, if_false: TensorLike) -> tuple[Tensor, Tensor]:
-    a, b = as_tensor_variable(if_true), as_tensor_variable(if_false)
+    a, b = as_operand(if_true), as_operand(if_false)
     common = np.result_type(a.dtype, b.dtype).name
     a, b = cast(a, common) if is_literal(if_true) else a, cast(b, common) if is_literal(if_false) else b
     if (a.dtype, a.ndim) != (b.dtype, b.ndim):

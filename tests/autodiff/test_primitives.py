@@ -22,6 +22,7 @@ from croton.ops.gather import gather, scatter
 from croton.ops.loop import Loop, Parameter
 from croton.ops.reductions import CumulativeSum, along_axis, dot, reduce
 from croton.ops.slices import sliced, update_slice
+from croton.ops.stretch import Stretch, Unstretch
 from croton.ops.transpose import transpose
 from croton.ops.views import broadcast, concatenate, reshape, with_pattern
 
@@ -43,6 +44,8 @@ def test_a_primitive_has_all_its_rules(kind):
     assert has("result_type", "result_types")
     if issubclass(kind, External):
         assert kind.compute is not External.compute
+    elif kind in (Stretch, Unstretch):  # the compiler never sees them
+        assert has("fold") and has("evaluate")
     else:
         assert has("sizes", "result_sizes")
         assert has("evaluate", "run")

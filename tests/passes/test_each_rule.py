@@ -56,7 +56,8 @@ CASES = {
     "prune_loops": "loop(lambda a, h: h, x, s); loop(lambda a, h: h * a, x, s)[-1]",
     "read_last_values": "loop(lambda a, h: h * a, x, s)[-1]; loop(lambda a, h: h + a, A, u)[-1, 1:]",
     "reduce_before_transpose": "A.T.sum(0); A.T.max(1); x[:, None].prod(1)",
-    "reduce_of_scatter": "T.inc_subtensor(T.zeros_like(A)[T.arange(n), i], x).sum(1)",
+    "reduce_of_scatter": "T.inc_subtensor(T.zeros_like(A)[T.arange(n), i], x).sum(1); "
+    "T.inc_subtensor(T.zeros_like(A)[T.arange(1 + n % 2), i], x).sum(1)",
     "repeated_condition": "T.switch(x > 0, T.exp(T.switch(x > 0, y, u[i])), T.switch(x > 0, s, x))",
     "reshape_once": "A.flatten().reshape([k, n]); (A + T.zeros_like(B)).flatten()",
     "reshape_that_keeps_the_axes": "x.reshape([1, k]); A.reshape([A.shape[0], 1, A.shape[1]])",

@@ -16,6 +16,7 @@ from croton.ops.elementwise import Map, cast
 from croton.ops.gather import Gather, Scatter
 from croton.ops.reductions import CumulativeSum, Reduce, sum_to
 from croton.ops.slices import REVERSED, WHOLE, Slice, SliceUpdate
+from croton.ops.stretch import Stretch, Unstretch
 from croton.ops.transpose import Transpose, insert_axes
 from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast_like
 from croton.passes.stabilise import constant_of
@@ -198,6 +199,8 @@ _RULES: dict[type, Callable[[Adjoint, int, Variable], Adjoint | None]] = {
     SliceUpdate: _update,
     Scatter: _update,
     CumulativeSum: _cumulative_sum,
+    Stretch: _cumulative_sum,
+    Unstretch: _cumulative_sum,
     After: _identity,
     GradientMark: _identity,
     GradientScale: _identity,

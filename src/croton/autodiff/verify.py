@@ -9,12 +9,17 @@ import numpy as np
 
 from croton.autodiff.paths import Paths
 from croton.autodiff.reverse import sweep
+from croton.config import config
+from croton.graph.errors import MissingInputError, label
 from croton.graph.evaluate import evaluate
-from croton.graph.leaves import constant
+from croton.graph.function_graph import Graph, intern_variables, variables_between
+from croton.graph.leaves import Input, constant
+from croton.graph.nodes import Interner, Node
 from croton.graph.types import Array, TensorType
 from croton.graph.value import is_float
-from croton.graph.variables import Variable
+from croton.graph.variables import SharedVariable, Variable
 from croton.ops.elementwise import cast
+from croton.passes.pipeline import stabilise
 
 _STEPS = {"float32": 3e-3, "float64": 1e-6}
 _TOLERANCES = {"float32": 1e-2, "float64": 1e-4}
@@ -24,6 +29,7 @@ class GradientError(Exception):
     """A symbolic gradient disagrees with finite differences."""
 
 
+@config.change_flags(compute_test_value="off")
 def verify_grad(
     fun: Callable[..., Any],
     pt: Sequence[Any],
@@ -40,8 +46,8 @@ def verify_grad(
     """Raise GradientError unless the gradient of `fun` at the arrays `pt` agrees with central differences.
 
     `fun` takes a variable for each array, and gives one variable. Each test weighs its elements at random. An element
-    of the gradient fails if it is outside both tolerances. NumPy evaluates both sides, so `mode` and the arguments
-    after it change nothing.
+    of the gradient fails if it is outside both tolerances. NumPy evaluates both sides, in the stable forms that
+    compiled functions use, so `mode` and the arguments after it change nothing.
     """
     if not isinstance(pt, list | tuple):
         raise TypeError("pt must be a list or tuple, with an array for each argument of the function.")
@@ -57,26 +63,36 @@ def verify_grad(
     coarsest = "float32" if any(x.dtype == "float32" for x in (*inputs, output)) else "float64"
     absolute, relative = (_TOLERANCES[coarsest] if given is None else given for given in (abs_tol, rel_tol))
     rng = np.random.default_rng(0) if rng is None else rng
-
-    def run(variable: Variable) -> Array:
-        return np.array(evaluate([variable], dict(zip(inputs, arrays)))[0], "float64")
-
+    run = _evaluator(output, dict(zip(inputs, arrays)))
     for _ in range(n_tests):
-        weights = rng.uniform(0.5, 1.5, run(output).shape)
+        weights = rng.uniform(0.5, 1.5, run().shape)
         seed = constant(weights, output.dtype if is_float(output) else coarsest, output.broadcastable)
         found = sweep(Paths(inputs), [(output, seed)], inputs)
         for x, array in zip(inputs, arrays):
-            symbolic = run(found[x]) if x in found else np.zeros(array.shape)
+            symbolic = _evaluator(found[x], dict(zip(inputs, arrays)))() if x in found else np.zeros(array.shape)
             if symbolic.shape != array.shape:
                 raise GradientError(f"The gradient for {x} has shape {symbolic.shape}, but must have {array.shape}.")
             for place in np.ndindex(array.shape):
-                change, step = _difference(lambda: run(output), array, place, eps or _STEPS[coarsest])
+                change, step = _difference(run, array, place, eps or _STEPS[coarsest])
                 got, expected = symbolic[place], np.sum(weights * change) / step
                 error = abs(got - expected)
                 if not (np.isfinite(error) and error <= max(absolute, relative * (abs(got) + abs(expected)))):
                     raise GradientError(
                         f"The gradient for {x} at {place} is {got}, but finite differences give {expected}."
                     )
+
+
+def _evaluator(output: Variable, arrays: dict[Variable, Array]) -> Callable[[], Array]:
+    """A function that gives the output's stable form, for what the arrays hold when it is called."""
+    order = variables_between(arrays, [output])
+    arrays = arrays | {x: x.storage.get() for x in order if isinstance(x, SharedVariable)}
+    for x in order:
+        if x.owner is None and x.known is None and x not in arrays:
+            raise MissingInputError(f"verify_grad has no value for {label(x)}, which was made at\n{x.origin}")
+    with Interner():
+        leaves: dict[Variable, Node] = {x: Input(position, x.type)() for position, x in enumerate(arrays)}
+        stable = stabilise(Graph(tuple(leaves.values()), (intern_variables(order, leaves)[output],))).outputs
+    return lambda: np.array(evaluate(stable, {leaves[x]: array for x, array in arrays.items()})[0], "float64")
 
 
 def _difference(run: Callable[[], Array], array: Array, place: tuple[int, ...], eps: float) -> tuple[Array, float]:

@@ -12,9 +12,11 @@ from croton.graph.errors import MissingInputError, label
 from croton.graph.function_graph import variables_between
 from croton.graph.origins import current_origin
 from croton.graph.storage import Storage
+from croton.graph.traverse import toposort
 from croton.graph.variables import SharedVariable, Variable
 from croton.ops.views import with_pattern
 from croton.tensor.conversion import as_tensor_variable, constant
+from croton.tensor.written import written_inputs
 
 
 class UnusedInputError(Exception):
@@ -97,6 +99,8 @@ def _arguments(inputs: Any, allow_downcast: bool | None) -> list[In]:
             )
         if not isinstance(variable, Variable) or variable.known is not None:
             raise TypeError(f"An input must be a symbolic variable such as tensor.vector(), not {variable!r}.")
+        if variable.pinned_as:
+            raise TypeError(f"{label(variable)} cannot be an input. {variable.pinned_as} was fixed at its value.")
         if variable in seen:
             raise UnusedInputError(f"{label(variable)} is listed twice among the inputs.")
         seen.add(variable)
@@ -136,7 +140,7 @@ def make_signature(
 
     def given(variables: list[Variable]) -> list[Variable]:
         kept = {x: x for x in explicit if x.owner is not None}
-        return clone(variables, kept | replacements) if replacements else variables
+        return clone(variables, kept | replacements) if kept or replacements else variables
 
     keys = list(outputs) if isinstance(outputs, Mapping) else None
     single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
@@ -194,8 +198,11 @@ def _check_inputs(signature: Signature, used: Mapping[Variable, None], on_unused
             )
     if on_unused_input not in ("raise", "warn", "ignore"):
         raise ValueError(f"on_unused_input must be 'raise', 'warn' or 'ignore', not {on_unused_input!r}.")
+    if on_unused_input == "ignore" or all(x.variable in used for x in signature.arguments):
+        return
+    mentioned = set(toposort(signature.results, lambda x: () if x in known else written_inputs(x)))
     for position, argument in enumerate(signature.arguments):
-        if argument.variable not in used and on_unused_input != "ignore":
+        if argument.variable not in mentioned:
             message = (
                 f"Input {position}, {label(argument.variable)}, is not used by any output or update. Remove it, "
                 f"or pass on_unused_input='ignore' to the function made at\n{current_origin()}"

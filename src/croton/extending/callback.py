@@ -78,7 +78,7 @@ class Callback(External):
         outputs = [type_() for type_ in self._output_types]
         node = Apply(self._op, inputs, outputs)  # type: ignore[arg-type]
         if config.compute_test_value != "off":
-            compute_test_values(node)
+            compute_test_values(node.outputs)
         return outputs
 
     def result_types(self, *inputs: Any) -> Sequence[TensorType]:

@@ -37,7 +37,7 @@ class Op:
         if not isinstance(node, Apply):
             raise TypeError(f"{self}.make_node must return Apply(self, inputs, outputs), not {node!r}.")
         if config.compute_test_value != "off":
-            compute_test_values(node)
+            compute_test_values(node.outputs)
         outputs = list(node.outputs) if self.default_output is None else [node.outputs[self.default_output]]
         return outputs if return_list or len(outputs) != 1 else outputs[0]
 

@@ -14,7 +14,7 @@ from croton.config import config
 from croton.graph.errors import MissingInputError, explain, label
 from croton.graph.types import Array
 from croton.graph.value import Value
-from croton.graph.variables import Apply, SharedVariable, Variable
+from croton.graph.variables import SharedVariable, Variable
 
 # Takes a value, its array and all the arrays so far. Gives the array to go on with.
 Watcher: TypeAlias = Callable[[Any, Array, Mapping[Any, Array]], Array]
@@ -73,12 +73,12 @@ def _run(value: Value, values: dict[Any, Array]) -> Sequence[Any]:
     return results
 
 
-def compute_test_values(node: Apply) -> None:
+def compute_test_values(outputs: Sequence[Variable]) -> None:
     """Set `tag.test_value` on new variables from those of their inputs, as the flag `compute_test_value` asks."""
-    if node.outputs[0].free:
-        return  # a value inside a loop is computed with the loop
+    outputs = [x for x in outputs if not x.free]  # a value inside a loop is computed with the loop
     values: dict[Any, Array] = {}
-    pending, seen = list(node.inputs), set(node.inputs)
+    pending = [x for output in outputs for x in output.inputs]
+    seen = set(pending)
     while pending:
         x = pending.pop()
         if isinstance(x, SharedVariable) or x.known is not None:
@@ -92,11 +92,11 @@ def compute_test_values(node: Apply) -> None:
             pending += [y for y in x.inputs if y not in seen]
             seen.update(x.inputs)
         else:
-            message = f"Cannot compute a test value for {node.op}: {label(x)} has no tag.test_value."
+            message = f"Cannot compute a test value for {label(outputs[0])}: {label(x)} has no tag.test_value."
             if config.compute_test_value == "raise":
                 raise ValueError(message)
             if config.compute_test_value == "warn":
                 warnings.warn(message, stacklevel=2)
             return
-    for output, result in zip(node.outputs, evaluate(node.outputs, values)):
+    for output, result in zip(outputs, evaluate(outputs, values)):
         output.tag.test_value = result

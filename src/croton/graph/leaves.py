@@ -81,11 +81,18 @@ def constant(value: Any, dtype: Any = None, broadcastable: Sequence[bool] | None
     data = np.asarray(value, dtype)
     pattern = tuple([size == 1 for size in data.shape] if broadcastable is None else broadcastable)
     if interner is None:
-        return TensorType.constant_class(TensorType(data.dtype, pattern), data)
+        variable = TensorType.constant_class(TensorType(data.dtype, pattern), data)
+        variable.is_held = False
+        return variable
     node = interner.apply(Literal(data, pattern), ())[0]
     if is_size:
         interner.integers[value] = node
     return node
+
+
+def literal_value(x: Value) -> Array | None:
+    """The value of a constant that no user holds. Only such a one may be folded away while a graph is built."""
+    return None if x.known is None or getattr(x, "is_held", False) else x.known
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,6 @@ class Size(Op):
 
 def shape_of(x: Value) -> list[Any]:
     """The length of each axis, as int64 scalars."""
-    if x.known is not None:
-        return [constant(size, "int64") for size in x.known.shape]
+    if (data := literal_value(x)) is not None:
+        return [constant(size, "int64") for size in data.shape]
     return [constant(1, "int64") if unit else Size(axis)(x) for axis, unit in enumerate(x.broadcastable)]

@@ -49,9 +49,9 @@ class Op:
         if building.interner is not None:
             return building.interner.apply(self, inputs)  # type: ignore[arg-type, return-value]
         outputs = [type_() for type_ in self.result_types(*inputs)]
-        node = Apply(self, inputs, outputs)  # type: ignore[arg-type]
+        Apply(self, inputs, outputs)  # type: ignore[arg-type]
         if config.compute_test_value != "off":
-            compute_test_values(node)
+            compute_test_values(outputs)
         return outputs
 
     def __str__(self) -> str:

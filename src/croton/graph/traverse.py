@@ -42,6 +42,8 @@ def rebuild(value: Any, inputs: Sequence[V]) -> Sequence[V]:
         variables: Sequence[Any] = value.op.apply(inputs)
     for old, new in zip(value.outputs, variables):
         new.name = old.name
+        if old.mentions:
+            new.mentions = old.mentions
     return variables
 
 

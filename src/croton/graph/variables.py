@@ -26,6 +26,10 @@ class Variable(Value):
 
     known: Array | None = None
     free = NO_SCOPES
+    # See Note [As written] in `tensor`.
+    mentions: Sequence[Variable] = ()
+    is_shortcut = False
+    pinned_as: str | None = None
 
     def __init__(
         self, type: TensorType, owner: Apply | None = None, index: Any = None, name: str | None = None
@@ -68,7 +72,7 @@ class Variable(Value):
     def clone(self) -> Self:
         """A new leaf with this variable's type and attributes. A shared variable's clone shares its storage."""
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, owner=None, index=None, free=NO_SCOPES)
+        twin.__dict__.update(self.__dict__, owner=None, index=None, free=NO_SCOPES, mentions=(), is_shortcut=False)
         twin.tag, twin.serial = copy.copy(self.tag), next(_serials)
         return twin
 
@@ -78,6 +82,8 @@ class Variable(Value):
 
 class Constant(Variable):
     """A variable whose value is fixed."""
+
+    is_held = True  # by a user, who may replace it or differentiate with respect to it
 
     def __init__(self, type: TensorType, data: Array, name: str | None = None) -> None:
         super().__init__(type, name=name)

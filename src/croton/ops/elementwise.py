@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from croton.config import config
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant, literal_value
 from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
 from croton.graph.types import Array, TensorType
@@ -148,9 +148,9 @@ CAST = ScalarFunction("cast", "arithmetic", lambda x: x, (lambda g, y, x: g,))
 def cast(x: V, dtype: str) -> V:
     if x.dtype == dtype:
         return x
-    if x.known is not None and x.ndim == 0:
+    if x.ndim == 0 and (number := literal_value(x)) is not None:
         with np.errstate(all="ignore"):
-            converted: V = constant(x.known.astype(dtype))
+            converted: V = constant(number.astype(dtype))
         return converted
     return _map(CAST, dtype)(x)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from croton.graph.leaves import literal_value
 from croton.graph.types import Array
 from croton.ops.elementwise import ScalarFunction as Row
 from croton.ops.elementwise import cast
@@ -72,10 +73,14 @@ def _floating(name: str, numpy: Callable[..., Any], partial: Callable[..., Any],
     return Row(name, "floating", numpy, (partial,), cost)
 
 
+def _is_never_zero(x: Any) -> bool:
+    return (value := literal_value(x)) is not None and bool(np.all(value != 0))
+
+
 def _by_base(g: Any, y: Any, a: Any, b: Any) -> Any:
     slope = mul(b, power(a, sub(b, 1)))
     # a ** 0 is flat, even at a = 0, where a ** -1 is infinite.
-    return mul(g, slope if b.known is not None and np.all(b.known != 0) else where(eq(b, 0), 0, slope))
+    return mul(g, slope if _is_never_zero(b) else where(eq(b, 0), 0, slope))
 
 
 def _trigamma(x: Any) -> Any:

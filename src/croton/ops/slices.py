@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from croton.graph.leaves import literal_value
 from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
 from croton.graph.types import Array, TensorType
@@ -49,7 +50,7 @@ def _cuts_of(key: Sequence[Any], ndim: int) -> tuple[Cuts, list[Any]]:
     bounds = []
 
     def encode(bound: Any) -> Bound:
-        if isinstance(bound, Value) and bound.known is None:
+        if isinstance(bound, Value) and literal_value(bound) is None:
             bounds.append(as_index(bound))
             return "?"
         number = bound.known if isinstance(bound, Value) else bound
@@ -138,6 +139,12 @@ class Slice(Op):
         parts = windows(self.cuts, x, bounds)
         return Sizes([w.length for w in parts if w.length], [n for w in parts for n in (w.start, w.step)])
 
+    def fold(self, x: Node, *bounds: Node) -> Node | None:
+        if all(bound.known is None for bound in bounds):
+            return None
+        cuts, rest = _cuts_of(key_of(self.cuts, bounds), x.ndim)
+        return Slice(cuts)(x, *rest) if _pattern(cuts, x) == _pattern(self.cuts, x) else None
+
     def evaluate(self, x: Array, *bounds: Array) -> Any:
         return x[_numpy_key(self.cuts, x, bounds)]
 
@@ -186,6 +193,10 @@ class SliceUpdate(Op):
         region = Slice(self.cuts).sizes(x, *bounds)
         lengths: Any = region.shape
         return Sizes(x.shape, [*region.needs, *lengths, *fitting_checks(lengths, y)])
+
+    def fold(self, x: Node, y: Node, *bounds: Node) -> Node | None:
+        is_fixed = any(bound.known is not None for bound in bounds)
+        return update_slice(x, key_of(self.cuts, bounds), y, self.mode) if is_fixed else None
 
     def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
         x, y, *bounds = outputs[0].inputs

@@ -20,7 +20,7 @@ from croton.ops.agreement import check_same, is_nonnegative, same
 from croton.ops.checks import Require
 from croton.ops.elementwise import cast
 from croton.ops.sizes import as_size, integer, product, quotient
-from croton.ops.transpose import pad_left, with_batch_axis
+from croton.ops.transpose import Transpose, pad_left, with_batch_axis
 
 _LONGEST_PART = 1 << 47
 _FITS = Require(MemoryError, "There is not enough memory to concatenate an array of length {:,}.")
@@ -229,6 +229,13 @@ class Concatenate(Op):
         lengths = [x.shape[self.axis] for x in parts]
         fits = [_FITS(scalar.lt(n, _LONGEST_PART), n) for n in lengths if type(n.op) is not Size]
         return _with_unit_axes(shape, self.result_type(*parts).broadcastable, *[x for x in fits if x.known is None])
+
+    def fold(self, *parts: Node) -> Node | None:
+        """A vector of constant scalars, however long, is one constant."""
+        if len(parts) < 2 or not all(x.ndim == 1 and type(x.op) is Transpose for x in parts):
+            return None
+        entries = [None if x.inputs[0].ndim else x.inputs[0].known for x in parts]
+        return None if any(entry is None for entry in entries) else constant(entries, parts[0].dtype)
 
     def evaluate(self, *parts: Array) -> Array:
         for axis, lengths in enumerate(zip(*(x.shape for x in parts))):

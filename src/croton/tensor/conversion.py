@@ -15,8 +15,9 @@ from croton.graph.types import dtype_name
 from croton.graph.variables import Apply, Variable
 from croton.ops import views
 from croton.ops.elementwise import cast
-from croton.ops.transpose import Transpose, insert_axes, pad_left, transpose
+from croton.ops.transpose import insert_axes, pad_left, transpose
 from croton.tensor.misuse import warn_if_from_equals
+from croton.tensor.written import fixed_value, pinned_value
 
 # A variable with NumPy's operators, and anything that `as_tensor_variable` makes one from.
 Tensor: TypeAlias = Any
@@ -75,9 +76,9 @@ def _numbers(value: Any, dtype: Any) -> Any:
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Tensor:
     """A variable with a fixed value, copied from `x`. Its axes of length 1 broadcast."""
     if isinstance(x, Variable):
-        if x.known is None:
+        if (value := fixed_value(x)) is None:
             raise AsTensorError(f"A constant needs numbers, but {label(x)} is symbolic.")
-        x = x.known
+        x = value
     data = _numbers(x, dtype)
     if ndim is not None:
         extra = max(data.ndim - ndim, 0)
@@ -85,7 +86,7 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
             raise ValueError(f"An array of shape {data.shape} cannot have {ndim} dimension(s).")
         data = data.reshape((1,) * (ndim - data.ndim) + data.shape[extra:])
     result = leaves.constant(data)
-    result.name = name
+    result.name, result.is_held = name, True
     return result
 
 
@@ -112,9 +113,14 @@ def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None 
 as_tensor = as_tensor_variable
 
 
-def distinct(result: Tensor, operand: Tensor) -> Tensor:
-    """A result as a variable of its own even where nothing changed, so that it has its own name and gradient."""
-    return Transpose(tuple(range(result.ndim)))(result) if result is operand else result
+def as_operand(x: TensorLike) -> Tensor:
+    """`as_tensor_variable`, for a value that is not handed back. A constant made here may be folded."""
+    if isinstance(x, Variable):
+        return x
+    result = as_tensor_variable(x)
+    if result.known is not None:
+        result.is_held = False
+    return result
 
 
 def same_rank(parts: Sequence[Tensor], action: str) -> int:
@@ -136,7 +142,7 @@ def stack_along(parts: Sequence[Tensor], axis: int) -> Tensor:
 def vector_of(scalars: Sequence[Tensor], dtype: str) -> Tensor:
     """Scalars as a vector, which is not broadcastable even if there is only one."""
     scalars = [cast(x, dtype) for x in scalars]
-    if all(x.known is not None for x in scalars):
+    if all(leaves.literal_value(x) is not None for x in scalars):
         return leaves.constant([x.known for x in scalars], dtype, (False,))
     if len(scalars) == 1:
         return views.broadcast(scalars[0], [1], (False,))
@@ -146,7 +152,7 @@ def vector_of(scalars: Sequence[Tensor], dtype: str) -> Tensor:
 def whole_number(value: Any, role: str) -> int:
     """A Python integer that must be known while the graph is built."""
     try:
-        return operator.index(value.known if isinstance(value, Variable) else value)  # type: ignore[arg-type]
+        return operator.index(pinned_value(value, role) if isinstance(value, Variable) else value)  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"{role} must be a fixed integer, not {value!r}.") from None
 
@@ -155,7 +161,7 @@ def integer_scalar(value: Any, role: str) -> Tensor:
     """An integer, fixed or symbolic, as an int64 scalar."""
     if type(value) is int and abs(value) < 2**63:
         return leaves.constant(value, "int64")
-    x = as_tensor_variable(value)
+    x = as_operand(value)
     if x.ndim or x.dtype[0] not in "iu":
         hint = " Use // in place of /, or cast it to 'int64'." if x.dtype[0] == "f" and not x.ndim else ""
         raise TypeError(f"{role} must be an integer scalar, but {label(x)} is a {x.type}.{hint}")
@@ -164,10 +170,11 @@ def integer_scalar(value: Any, role: str) -> Tensor:
 
 def integer_tensor(value: Any, role: str) -> Tensor:
     """Integers of any rank, as int64."""
-    x = as_tensor_variable(np.zeros(0, "int64") if isinstance(value, list | tuple) and not value else value)
+    x = as_operand(np.zeros(0, "int64") if isinstance(value, list | tuple) and not value else value)
     if x.dtype[0] not in "iu":
         raise TypeError(f"{role} must hold integers, but {label(x)} holds {x.dtype}. Cast it to 'int64'.")
-    return leaves.constant(x.known, "int64", x.broadcastable) if x.known is not None else cast(x, "int64")
+    data = leaves.literal_value(x)
+    return cast(x, "int64") if data is None else leaves.constant(data, "int64", x.broadcastable)
 
 
 def one_axis(axis: Any, ndim: int) -> int:
@@ -182,7 +189,8 @@ def several_axes(axis: Any, ndim: int) -> list[int]:
     """One axis, a sequence of them, or all for None, in ascending order."""
     if axis is None:
         return list(range(ndim))
-    axis = axis.known if isinstance(axis, Variable) and axis.known is not None else axis
+    if isinstance(axis, Variable) and (value := pinned_value(axis, "An axis")) is not None:
+        axis = value
     many = isinstance(axis, list | tuple | range) or (isinstance(axis, np.ndarray) and axis.ndim > 0)
     axes = sorted([one_axis(item, ndim) for item in (axis if many else [axis])])
     if len(set(axes)) < len(axes):

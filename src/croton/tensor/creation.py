@@ -8,14 +8,15 @@ import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
-from croton.graph.leaves import Size, shape_of
+from croton.graph.leaves import Size, literal_value, shape_of
 from croton.graph.types import dtype_name
 from croton.ops import scalar, views
 from croton.ops.checks import After, require
 from croton.ops.elementwise import cast
 from croton.ops.transpose import pad_left, transpose
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar
+from croton.tensor.conversion import Tensor, TensorLike, as_operand, as_tensor_variable, integer_scalar
 from croton.tensor.static import sizes_from
+from croton.tensor.written import distinct, fixed_value, mentioning, shortcut, unit_pattern
 
 
 def _or_floatx(dtype: Any) -> str:
@@ -25,9 +26,9 @@ def _or_floatx(dtype: Any) -> str:
 def _filled(value: Tensor, sizes: list[Tensor]) -> Tensor:
     if value.ndim > len(sizes):
         raise TypeError(f"Cannot fill {len(sizes)} dimension(s) with {label(value)}, which has {value.ndim}.")
-    if any(n.known is not None and n.known < 0 for n in sizes):
+    if any(n is not None and n < 0 for n in map(fixed_value, sizes)):
         raise ValueError(f"An array cannot have the shape {tuple(sizes)}: a length is negative.")
-    return views.broadcast(value, sizes)
+    return distinct(views.broadcast(value, sizes, unit_pattern(sizes)), value)
 
 
 def alloc(value: TensorLike, *shape: Any) -> Tensor:
@@ -59,8 +60,14 @@ def ones_like(model: TensorLike, dtype: Any = None) -> Tensor:
 def fill(model: TensorLike, value: TensorLike) -> Tensor:
     """`value`, broadcast against `model`."""
     model, value = as_tensor_variable(model), as_tensor_variable(value)
+    result = distinct(_against(model, value), value)
+    mentioning([result], [model])
+    return result
+
+
+def _against(model: Tensor, value: Tensor) -> Tensor:
     if all(model.broadcastable) and model.known is None:
-        # There is no size to ask for, yet `function` must not take the model for an unused input.
+        # There is no size to ask for, yet the model's default updates must run, as they would if there were.
         value = After()(value, scalar.eq(Size(0)(pad_left(model, model.ndim or 1)), 1))
     if not value.ndim:
         return views.broadcast_like(value, model)
@@ -72,18 +79,18 @@ def fill(model: TensorLike, value: TensorLike) -> Tensor:
 
 def arange(start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dtype: Any = None) -> Tensor:
     """The numbers from `start` up to `stop`, as NumPy's. Integer bounds give int64."""
-    bounds = [as_tensor_variable(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
+    bounds = [as_operand(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
     for bound in bounds:
         if bound.ndim:
             raise TypeError(f"The bounds and step of arange must be scalars, but {label(bound)} is a {bound.type}.")
-    if bounds[2].known == 0:
+    if fixed_value(bounds[2]) == 0:
         raise ValueError("The step of arange cannot be zero.")
     whole = all(x.dtype[0] != "f" for x in bounds)
     natural = "int64" if whole else np.result_type(*[x.dtype for x in bounds])
     start, stop, step = (cast(x, "int64" if whole else "float64") for x in bounds)
     counts = cast(views.iota(_count(start, stop, step)), start.dtype)
-    offsets = counts if step.known == 1 else scalar.mul(counts, step)
-    values = offsets if start.known == 0 else scalar.add(offsets, start)
+    offsets = counts if literal_value(step) == 1 else scalar.mul(counts, step)
+    values = offsets if literal_value(start) == 0 else scalar.add(offsets, start)
     return cast(values, dtype_name(natural if dtype is None else dtype))
 
 
@@ -92,11 +99,19 @@ def _count(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
         steps = scalar.maximum(scalar.ceil(scalar.div(scalar.sub(stop, start), step)), 0)
         message = "arange cannot count its steps: the step is zero, or a bound is NaN or too large."
         return require(cast(steps, "int64"), scalar.lt(steps, 2.0**62), ValueError, message)
-    if all(x.known is not None for x in (start, stop, step)):
-        return len(range(start.known, stop.known, step.known))
-    if step.known != 1:
+    bounds: list[Any] = [fixed_value(x) for x in (start, stop, step)]
+    if any(bound is None for bound in bounds) or type(stop.op) is Size:
+        return _whole_count(start, stop, step)
+    count = views.as_index(len(range(*bounds)))
+    if all(literal_value(x) is not None for x in (start, stop, step)):
+        return count
+    return shortcut(count, _whole_count(start, stop, step), start, stop, step)
+
+
+def _whole_count(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    if literal_value(step) != 1:
         return scalar.maximum(scalar.neg(scalar.floordiv(scalar.sub(start, stop), step)), 0)
-    span = stop if start.known == 0 else scalar.sub(stop, start)
+    span = stop if literal_value(start) == 0 else scalar.sub(stop, start)
     return span if type(span.op) is Size else scalar.maximum(span, 0)
 
 
@@ -121,7 +136,9 @@ def identity_like(x: TensorLike) -> Tensor:
     if x.ndim != 2:
         raise TypeError(f"identity_like needs a matrix, but {label(x)} is a {x.type}.")
     rows, columns = shape_of(x)
-    return eye(rows, columns, dtype=x.dtype)
+    result = eye(rows, columns, dtype=x.dtype)
+    mentioning([result], [x])
+    return result
 
 
 class _Grid:

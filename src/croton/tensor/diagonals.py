@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from croton.graph.errors import label
-from croton.graph.leaves import shape_of
+from croton.graph.leaves import literal_value, shape_of
 from croton.ops import scalar, views
 from croton.ops.gather import gather, scatter
 from croton.ops.transpose import transpose
@@ -24,7 +24,7 @@ def _with_matrices(x: TensorLike, action: str) -> Tensor:
 def _places(rows: Tensor, columns: Tensor, offset: TensorLike) -> list[Tensor]:
     """The row and column of each element of a diagonal."""
     k = integer_scalar(offset, "The offset of a diagonal")
-    if k.known == 0:
+    if literal_value(k) == 0:
         return [views.iota(scalar.minimum(rows, columns))] * 2
     down, across = scalar.maximum(scalar.neg(k), 0), scalar.maximum(k, 0)
     along = views.iota(scalar.maximum(scalar.minimum(scalar.sub(rows, down), scalar.sub(columns, across)), 0))
@@ -52,7 +52,7 @@ def diag(v: TensorLike, k: TensorLike = 0) -> Tensor:
     if v.ndim != 1:
         return diagonal(v, k)
     offset, length = integer_scalar(k, "The offset of a diagonal"), shape_of(v)[0]
-    n = length if offset.known == 0 else scalar.add(length, scalar.absolute(offset))
+    n = length if literal_value(offset) == 0 else scalar.add(length, scalar.absolute(offset))
     return scatter(zeros((n, n), v.dtype), _places(n, n, offset), v, "set")
 
 

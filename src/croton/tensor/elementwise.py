@@ -18,7 +18,8 @@ from croton.ops.checks import GradientMark
 from croton.ops.elementwise import ScalarFunction
 from croton.ops.reductions import reduce
 from croton.ops.views import full_like
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, literal_dtype
+from croton.tensor.conversion import Tensor, TensorLike, as_operand, as_tensor_variable, literal_dtype
+from croton.tensor.written import distinct, mentioning
 
 _NOT_FOR_BOOLS = {scalar.sub: "Use ^ (xor), or cast one of them.", scalar.neg: "Use ~ (not), or cast it."}
 _COUNTING = (scalar.power, scalar.mod, scalar.floordiv)
@@ -35,7 +36,7 @@ def _fits_beside(number: Any, x: Any) -> bool:
 def _apply(function: ScalarFunction, *operands: TensorLike) -> Tensor:
     if len(operands) == 2 and (_fits_beside(*operands) or _fits_beside(*operands[::-1])):
         return function(*operands)
-    values = [as_tensor_variable(x) for x in operands]
+    values = [as_operand(x) for x in operands]
     dtypes = {x.dtype for x in values}
     if dtypes == {"bool"}:
         if function in _NOT_FOR_BOOLS:
@@ -89,8 +90,9 @@ def _variadic(function: ScalarFunction) -> Callable[..., Tensor]:
         operands = (first, *rest)
         if rest and all(isinstance(x, int) for x in operands):
             return _apply(function, function.numpy.reduce(np.array(operands[:-1], object)), rest[-1])  # type: ignore[attr-defined]
-        values = [as_tensor_variable(x) for x in operands]
-        return functools.reduce(function, values[1:], cast(values[0], np.result_type(*{x.dtype for x in values})))
+        values = [as_operand(x) for x in operands]
+        start = cast(values[0], np.result_type(*{x.dtype for x in values}))
+        return distinct(functools.reduce(function, values[1:], start), *values)
 
     return _named(combine, function)
 
@@ -135,7 +137,7 @@ bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert
 
 def switch(cond: TensorLike, ift: TensorLike, iff: TensorLike) -> Tensor:
     """`ift` where the condition holds and `iff` elsewhere. Both are computed; `ifelse` computes only one."""
-    return scalar.where(*map(as_tensor_variable, (cond, ift, iff)))
+    return scalar.where(*map(as_operand, (cond, ift, iff)))
 
 
 where = switch
@@ -143,7 +145,7 @@ where = switch
 
 def clip(x: TensorLike, min: TensorLike, max: TensorLike) -> Tensor:
     """`x` kept between two bounds. At a bound, the gradient still goes to `x`."""
-    x, low, high = map(as_tensor_variable, (x, min, max))
+    x, low, high = map(as_operand, (x, min, max))
     return scalar.where(lt(x, low), low, scalar.where(gt(x, high), high, x))
 
 
@@ -186,16 +188,20 @@ def tri_gamma(a: TensorLike) -> Tensor:
 
 
 def largest(*args: TensorLike) -> Tensor:
-    return as_tensor_variable(functools.reduce(maximum, args))
+    return distinct(as_operand(functools.reduce(maximum, args)), *args)
 
 
 def smallest(*args: TensorLike) -> Tensor:
-    return as_tensor_variable(functools.reduce(minimum, args))
+    return distinct(as_operand(functools.reduce(minimum, args)), *args)
 
 
 def isfinite(a: TensorLike) -> Tensor:
     a = as_tensor_variable(a)
-    return scalar.lt(scalar.absolute(a), math.inf) if a.dtype[0] == "f" else full_like(a, True, "bool")
+    if a.dtype[0] == "f":
+        return scalar.lt(scalar.absolute(a), math.inf)
+    result = distinct(full_like(a, True, "bool"))
+    mentioning([result], [a])
+    return result
 
 
 def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:

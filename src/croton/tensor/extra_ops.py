@@ -12,6 +12,7 @@ from croton.ops.checks import require
 from croton.ops.elementwise import cast
 from croton.ops.gather import scatter
 from croton.ops.slices import sliced
+from croton.ops.stretch import stretched_against
 from croton.ops.transpose import insert_axes
 from croton.tensor import elementwise, reductions
 from croton.tensor.conversion import (
@@ -31,6 +32,7 @@ from croton.tensor.reductions import cumprod, cumsum
 from croton.tensor.shapes import squeeze
 from croton.tensor.sorting import searchsorted, unique
 from croton.tensor.static import sizes_from
+from croton.tensor.written import distinct
 
 __all__ = [
     "bartlett", "bincount", "compress", "cumprod", "cumsum", "diff", "fill_diagonal", "fill_diagonal_offset",
@@ -42,12 +44,12 @@ def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
     """The differences between neighbours along an axis, taken `n` times over."""
     x = as_tensor_variable(x)
     before = [slice(None)] * one_axis(axis, x.ndim)
-    if whole_number(n, "n") < 0:
+    if (times := whole_number(n, "n")) < 0:
         raise ValueError(f"diff cannot be taken {n} times.")
     subtract = scalar.xor if x.dtype == "bool" else scalar.sub
-    for _ in range(n):
+    for _ in range(times):
         x = subtract(sliced(x, [*before, slice(1, None)]), sliced(x, [*before, slice(-1)]))
-    return x
+    return x if times else distinct(x, x)
 
 
 def bincount(x: TensorLike, weights: TensorLike = None, minlength: TensorLike = None) -> Tensor:
@@ -61,6 +63,7 @@ def bincount(x: TensorLike, weights: TensorLike = None, minlength: TensorLike = 
     amounts = views.as_index(1) if weights is None else as_tensor_variable(weights)
     if amounts.ndim > 1:
         raise TypeError(f"The weights must be a vector, but {label(amounts)} is a {amounts.type}.")
+    amounts = stretched_against(amounts, [x])
     return scatter(zeros(length, "int64" if amounts.dtype == "bool" else amounts.dtype), [x], amounts, "add")
 
 
@@ -103,4 +106,4 @@ def ravel_multi_index(multi_index: Sequence[TensorLike], dims: Any, mode: str = 
         index = integer_tensor(item, "The indices")
         index = _within(index, size) if mode == "raise" else in_range(index, size, mode)
         positions = scalar.add(scalar.mul(positions, size), index)
-    return positions
+    return distinct(positions)

@@ -10,16 +10,19 @@ import numpy as np
 from croton.graph import leaves
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
+from croton.graph.variables import Variable
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
 from croton.ops.gather import gather, scatter
 from croton.ops.reductions import CumulativeSum, reduce
 from croton.ops.slices import WHOLE, Slice, sliced
+from croton.ops.stretch import stretched_together
 from croton.ops.transpose import transpose
 from croton.tensor.conversion import (
     Tensor,
     TensorLike,
+    as_operand,
     as_tensor_variable,
     integer_scalar,
     integer_tensor,
@@ -30,17 +33,26 @@ from croton.tensor.creation import fill
 from croton.tensor.joining import stack
 from croton.tensor.shapes import flatten
 from croton.tensor.static import sizes_in
+from croton.tensor.written import distinct, fixed_value, pinned_value, shortcut
 
 _ALL = slice(None)
 
 
 def flatnonzero(a: TensorLike) -> Tensor:
     """The positions of the elements that are not zero, in the flattened array."""
-    a = as_tensor_variable(a)
+    return distinct(_flat_positions(as_operand(a)))
+
+
+def _flat_positions(a: Tensor) -> Tensor:
     if not a.ndim:
         raise ValueError(f"nonzero needs at least one dimension, but {label(a)} is a scalar.")
-    if a.known is not None:
-        return leaves.constant(np.flatnonzero(a.known), "int64", (False,))
+    if a.known is None:
+        return _found_positions(a)
+    positions = leaves.constant(np.flatnonzero(a.known), "int64", (False,))
+    return shortcut(positions, _found_positions(a), a) if a.is_held else positions
+
+
+def _found_positions(a: Tensor) -> Tensor:
     mask = flatten(cast(a, "bool"))
     ones = cast(mask, "int64")
     count = reduce(scalar.add, ones, [0])
@@ -82,10 +94,10 @@ def _entry(item: Any) -> Any:
         return item
     if isinstance(item, slice):
         step = _bound(item.step)
-        if getattr(step, "known", step) == 0:
+        if (step if step is None or type(step) is int else fixed_value(step)) == 0:
             raise ValueError("A slice's step cannot be zero.")
         return slice(_bound(item.start), _bound(item.stop), step)
-    index = as_tensor_variable(np.zeros(0, "int64") if isinstance(item, list | tuple) and not item else item)
+    index = as_operand(np.zeros(0, "int64") if isinstance(item, list | tuple) and not item else item)
     if isinstance(item, bool) or (index.dtype == "bool" and not index.ndim):
         raise TypeError("A single bool cannot be an index. Use switch or ifelse, or cast it to an integer.")
     return index if index.dtype == "bool" else integer_tensor(index, "An index")
@@ -100,7 +112,7 @@ def _is_array(entry: Any) -> bool:
 
 
 def _mask_indices(mask: Tensor, x: Tensor, first_axis: int) -> list[Tensor]:
-    positions = flatnonzero(mask)
+    positions = _flat_positions(mask)
     for own, size in zip(shape_of(mask), shape_of(x)[first_axis:]):
         message = "A mask of length {} cannot index an axis of length {}."
         positions = require(positions, scalar.eq(own, size), IndexError, message, own, size)
@@ -124,12 +136,28 @@ def _spelled_out(x: Tensor, entries: list[Any]) -> list[Any]:
     return full
 
 
-def indexed(x: Tensor, key: Any) -> Tensor:
-    """`x[key]` as a slice, a transpose and a gather, each where needed. `tag.index_steps` counts them."""
+def _keeping_pattern(entry: Any, unit: bool) -> Any:
+    """A slice of a broadcastable axis is broadcastable if its bounds say so, which fixes any constants among them."""
+    if not unit or not isinstance(entry, slice):
+        return entry
+
+    def fixed(bound: Any) -> Any:
+        is_open = not isinstance(bound, Variable) or type(bound.op) is leaves.Size or fixed_value(bound) is None
+        return bound if is_open else pinned_value(bound, "A bound on a broadcastable axis")
+
+    return slice(fixed(entry.start), fixed(entry.stop), fixed(entry.step))
+
+
+def indexed(x: Tensor, key: Any, stretches: bool = True) -> Tensor:
+    """`x[key]` as a slice, a transpose and a gather, each where needed. `tag.index_steps` counts them.
+
+    If it `stretches`, index arrays also broadcast from a length that is 1 only when it runs.
+    """
     is_key_list = isinstance(key, list) and any(e is None or e is Ellipsis or isinstance(e, slice) for e in key)
     entries = [_entry(item) for item in (key if isinstance(key, tuple) or is_key_list else [key])]
     full = _spelled_out(x, entries)
-    steps = [x, sliced(x, [_ALL if _is_array(e) else e for e in full if e is not None])]
+    cuts = [_ALL if _is_array(e) else e for e in full if e is not None]
+    steps = [x, sliced(x, list(map(_keeping_pattern, cuts, x.broadcastable)))]
     surviving = [e for e in full if e is None or isinstance(e, slice) or _is_array(e)]
     axes = iter(range(x.ndim))
     order = [None if e is None else next(axes) for e in surviving]
@@ -141,7 +169,10 @@ def indexed(x: Tensor, key: Any) -> Tensor:
         order = [order[k] for k in arrays] + [axis for k, axis in enumerate(order) if k not in arrays]
     steps.append(transpose(steps[-1], order))
     if arrays:
-        steps.append(gather(steps[-1], [surviving[k] for k in arrays], 0 if apart else arrays[0]))
+        indices = [surviving[k] for k in arrays]
+        steps.append(
+            gather(steps[-1], stretched_together(indices) if stretches else indices, 0 if apart else arrays[0])
+        )
     result = Slice((WHOLE,) * x.ndim)(x) if steps[-1] is x else steps[-1]
     result.tag.index_steps = max(len(set(steps)) - 1, 1)
     return result
@@ -154,19 +185,13 @@ def _part_of_shape(x: Tensor, key: Any) -> Tensor | None:
     if not all(bound is None or type(bound) is int for bound in bounds) or (sizes := sizes_in(x)) is None:
         return None
     if isinstance(key, slice):
-        part = vector_of(sizes[key], "int64")
-    elif -len(sizes) <= key < len(sizes):
-        size = sizes[key]
-        part = size.op(*size.inputs) if size.owner else leaves.constant(size.known)
-    else:
-        return None
-    part.tag.stands_for = (x, key)
-    return part
+        return vector_of(sizes[key], "int64")
+    return sizes[key] if -len(sizes) <= key < len(sizes) else None
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    part = _part_of_shape(x, key)
-    return indexed(x, key) if part is None else part
+    written, part = indexed(x, key), _part_of_shape(x, key)
+    return written if part is None else shortcut(part, written, x)
 
 
 def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
@@ -206,7 +231,8 @@ def choose(a: TensorLike, choices: TensorLike, mode: str = "raise") -> Tensor:
     if mode == "raise":
         valid = reduce(scalar.and_, scalar.and_(scalar.ge(which, 0), scalar.lt(which, count)), range(which.ndim))
         which = require(which, valid, ValueError, "An entry names none of the {} choices.", count)
-    return gather(options, [in_range(which, count, mode), *_grid_over(sizes, options.broadcastable[1:])])
+    grid = _grid_over(sizes, options.broadcastable[1:])
+    return gather(options, stretched_together([in_range(which, count, mode), *grid]))
 
 
 def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> Tensor:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from croton.graph.errors import label
-from croton.graph.leaves import Size, shape_of
+from croton.graph.leaves import Size, literal_value, shape_of
 from croton.graph.variables import Variable
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.gather import gather, scatter
 from croton.ops.reductions import CumulativeSum, reduce
 from croton.ops.slices import sliced
+from croton.ops.stretch import Stretch
 from croton.ops.transpose import pad_left, transpose
 from croton.tensor.conversion import (
     Tensor,
@@ -28,6 +29,7 @@ from croton.tensor.conversion import (
 from croton.tensor.creation import zeros
 from croton.tensor.shapes import flatten
 from croton.tensor.static import sizes_from, static_length
+from croton.tensor.written import distinct, fixed_value
 
 
 def concatenate(tensor_list: Sequence[TensorLike], axis: int = 0) -> Tensor:
@@ -84,8 +86,8 @@ def split(x: TensorLike, splits_size: Any, n_splits: int | None = None, axis: in
 
 def _count(value: Any, role: str) -> Tensor:
     count = integer_scalar(value, role)
-    if count.known is not None and count.known < 0:
-        raise ValueError(f"{role} cannot be negative, but is {count}.")
+    if (number := fixed_value(count)) is not None and number < 0:
+        raise ValueError(f"{role} cannot be negative, but is {number}.")
     return count
 
 
@@ -97,14 +99,14 @@ def _repeated(x: Tensor, counts: dict[int, Tensor], each: bool) -> Tensor:
     pattern: list[bool] = []
     for axis, (size, unit) in enumerate(zip(shape_of(x), x.broadcastable)):
         count = counts.get(axis)
-        if count is None or count.known == 1:
+        if count is None or literal_value(count) == 1:
             order, spread, merged, pattern = [*order, axis], [*spread, size], [*merged, size], [*pattern, unit]
         else:
             order += [axis, None] if each else [None, axis]
             spread += [size, count] if each else [count, size]
-            merged, pattern = [*merged, scalar.mul(size, count)], [*pattern, False]
+            merged, pattern = [*merged, scalar.mul(size, count)], [*pattern, unit and bool(fixed_value(count) == 1)]
     if len(order) == x.ndim:
-        return x
+        return distinct(x, x)
     units = [axis is not None and x.broadcastable[axis] for axis in order]
     return views.reshape(views.broadcast(transpose(x, order), spread, units), merged, pattern)
 
@@ -118,7 +120,9 @@ def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tenso
         raise ValueError(f"The repeats must be a scalar or a vector, but {label(counts)} is a {counts.type}.")
     if all(counts.broadcastable):
         return _repeated(x, {axis: _count(transpose(counts, []), "The repeats")}, each=True)
-    given, needed = Size(0)(counts), shape_of(x)[axis]
+    needed = shape_of(x)[axis]
+    counts = Stretch(0)(counts, needed)
+    given = Size(0)(counts)
     counts = require(counts, scalar.eq(given, needed), ValueError, "There are {} repeats for {} items.", given, needed)
     counts = require(counts, reduce(scalar.and_, scalar.ge(counts, 0), [0]), ValueError, "A repeat count is negative.")
     # The source of each result is the number of runs that have ended by then.

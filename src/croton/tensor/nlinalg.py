@@ -21,6 +21,7 @@ from croton.tensor.diagonals import diag, trace
 from croton.tensor.diagonals import diagonal as extract_diag
 from croton.tensor.matrices import error_choice, largest_or_zero, matrices
 from croton.tensor.products import dot
+from croton.tensor.written import distinct
 
 __all__ = [
     "det", "diag", "eig", "eigh", "extract_diag", "matrix_dot", "matrix_inverse", "matrix_power", "norm", "pinv", "qr",
@@ -100,7 +101,7 @@ def matrix_power(M: TensorLike, n: int) -> Tensor:
     result = base
     for bit in bin(exponent)[3:]:
         result = product(result, result, base) if bit == "1" else product(result, result)
-    return result
+    return distinct(result, base)
 
 
 def norm(x: TensorLike, ord: Any = None) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from croton.graph.errors import label
 from croton.ops.checks import require
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+from croton.tensor.written import distinct
 
 
 class Assert:
@@ -19,7 +20,7 @@ class Assert:
             if condition.ndim:
                 raise TypeError(f"A condition must be a scalar, but {label(condition)} is not. Reduce it with .all().")
             result = require(result, condition, AssertionError, message)
-        return result
+        return result if conditions else distinct(result, result)
 
 
 assert_op = Assert()

@@ -11,6 +11,7 @@ from typing import Any
 
 from croton.graph.traverse import toposort
 from croton.graph.variables import Variable
+from croton.tensor.written import written_inputs
 
 
 class _Ancestors(list[Variable]):
@@ -24,6 +25,6 @@ _begun: weakref.WeakValueDictionary[tuple[int, int], _Ancestors] = weakref.WeakV
 
 def unwritten_ancestors(variable: Variable) -> list[Variable]:
     thread = threading.get_ident()
-    order = toposort([variable], lambda x: [y for y in x.inputs if (thread, id(y)) not in _begun])
+    order = toposort([variable], lambda x: [y for y in written_inputs(x) if (thread, id(y)) not in _begun])
     ancestors = _begun[thread, id(variable)] = _Ancestors(order[:-1])
     return ancestors

@@ -16,9 +16,10 @@ from croton.ops.elementwise import ScalarFunction, cast
 from croton.ops.reductions import CumulativeSum, along_axis, reduce
 from croton.ops.transpose import insert_axes, transpose
 from croton.tensor import elementwise
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, distinct, one_axis, several_axes
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis, several_axes
 from croton.tensor.shapes import flatten
 from croton.tensor.static import sizes_in
+from croton.tensor.written import distinct, shortcut
 
 _WIDEST = {"b": "int64", "i": "int64", "u": "uint64"}
 
@@ -33,7 +34,8 @@ def _accumulate(function: ScalarFunction, x: Tensor, axis: Any, dtype: Any, keep
     natural = _WIDEST.get(x.dtype[0], x.dtype)
     dtype = natural if dtype is None else dtype_name(dtype)
     if acc_dtype is None:
-        working = "float64" if dtype == "float64" else natural
+        # Integers that are on their way to a float must not wrap.
+        working = "float64" if dtype == "float64" or dtype[0] == "f" != x.dtype[0] else natural
     elif not np.can_cast(x.dtype, working := dtype_name(acc_dtype)):
         raise TypeError(f"Accumulating {x.dtype} in {working} would lose precision. Cast the input first.")
     return cast(_reduce(function, cast(x, working), axis, keepdims), dtype)
@@ -56,9 +58,10 @@ def prod(
 ) -> Tensor:
     """The gradient is right at zeros, whatever `no_zeros_in_input` says."""
     x = as_tensor_variable(input)
+    result = _accumulate(scalar.mul, x, axis, dtype, keepdims, acc_dtype)
     if axis is None and dtype is None and not keepdims and (sizes := sizes_in(x)):
-        return views.element_count(sizes)
-    return _accumulate(scalar.mul, x, axis, dtype, keepdims, acc_dtype)
+        return shortcut(views.element_count(sizes), result, x)
+    return result
 
 
 def _extreme(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
@@ -130,7 +133,9 @@ def mean(
     """The mean of integers is float64."""
     x = as_tensor_variable(input)
     floating = dtype is not None and dtype_name(dtype)[0] == "f"
-    result = _per_element(sum(x, axis, dtype if floating else None, keepdims, acc_dtype), x, axis)
+    # Narrower integers are summed exactly, and quickly, in 64 bits.
+    summed_in = dtype if floating else "float64" if x.dtype in ("int64", "uint64") else None
+    result = _per_element(sum(x, axis, summed_in, keepdims, acc_dtype), x, axis)
     return result if dtype is None else elementwise.cast(result, dtype)
 
 

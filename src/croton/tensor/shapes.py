@@ -16,33 +16,38 @@ from croton.tensor.conversion import (
     Tensor,
     TensorLike,
     as_tensor_variable,
-    distinct,
     one_axis,
     several_axes,
     vector_of,
     whole_number,
 )
 from croton.tensor.static import sizes_from
+from croton.tensor.written import distinct, fixed_value, mentioning, unit_pattern
 
 
 def shape(x: TensorLike) -> Tensor:
     """The length of each axis, as an int64 vector. Asking for it does not compute `x`."""
     x = as_tensor_variable(x)
-    return vector_of([Size(axis)(x) for axis in range(x.ndim)] if x.known is None else shape_of(x), "int64")
+    result = distinct(vector_of([Size(axis)(x) for axis in range(x.ndim)], "int64"))
+    mentioning([result], [] if x.ndim else [x])
+    return result
 
 
 def size(x: TensorLike) -> Tensor:
     """The number of elements."""
-    return views.element_count(shape_of(as_tensor_variable(x)))
+    x = as_tensor_variable(x)
+    result = distinct(views.element_count(shape_of(x)))
+    mentioning([result], [x])
+    return result
 
 
 def reshape(x: TensorLike, newshape: Any, ndim: int | None = None) -> Tensor:
     """The same elements in another shape, of which one entry may be -1. `ndim` is the length of a symbolic shape."""
     sizes = sizes_from(newshape, ndim)
-    negative = [int(n.known) for n in sizes if n.known is not None and n.known < 0]
+    negative = [int(n) for n in map(fixed_value, sizes) if n is not None and n < 0]
     if negative not in ([], [-1]):
         raise ValueError(f"A new shape may hold one -1 and no other negative entry, but this is {tuple(sizes)}.")
-    return views.reshape(as_tensor_variable(x), sizes)
+    return views.reshape(as_tensor_variable(x), sizes, unit_pattern(sizes))
 
 
 def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -> Tensor:
@@ -52,7 +57,7 @@ def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -
     if not 0 <= kept < max(x.ndim, 1):
         raise ValueError(f"Cannot flatten {label(x)}, which has {x.ndim} dimension(s), to {kept + 1}.")
     if kept + 1 == x.ndim:
-        return x
+        return distinct(x, x)
     sizes = shape_of(x)
     pattern = [*x.broadcastable[:kept], all(x.broadcastable[kept:])]
     return views.reshape(x, [*sizes[:kept], views.element_count(sizes[kept:])], pattern)
@@ -96,12 +101,12 @@ def squeeze(x: TensorLike, axis: Any = None) -> Tensor:
 
 def shape_padleft(t: TensorLike, n_ones: int = 1) -> Tensor:
     t = as_tensor_variable(t)
-    return axes_ops.transpose(t, [*[None] * n_ones, *range(t.ndim)])
+    return distinct(axes_ops.transpose(t, [*[None] * n_ones, *range(t.ndim)]), t)
 
 
 def shape_padright(t: TensorLike, n_ones: int = 1) -> Tensor:
     t = as_tensor_variable(t)
-    return axes_ops.transpose(t, [*range(t.ndim), *[None] * n_ones])
+    return distinct(axes_ops.transpose(t, [*range(t.ndim), *[None] * n_ones]), t)
 
 
 def shape_padaxis(t: TensorLike, axis: int) -> Tensor:
@@ -140,4 +145,4 @@ def specify_shape(x: TensorLike, shape: Any) -> Tensor:
     for axis, (actual, stated) in enumerate(zip(shape_of(x), sizes)):
         message = f"Axis {axis} has length {{}}, but specify_shape says {{}}."
         x = require(x, scalar.eq(actual, stated), AssertionError, message, actual, stated)
-    return views.broadcast(x, sizes, x.broadcastable)
+    return distinct(views.broadcast(x, sizes, x.broadcastable), x)

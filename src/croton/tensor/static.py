@@ -10,11 +10,14 @@ from croton.graph import leaves
 from croton.graph.errors import label
 from croton.graph.traverse import toposort
 from croton.graph.variables import Variable
+from croton.ops import scalar
+from croton.ops.checks import require
 from croton.ops.elementwise import Map
 from croton.ops.slices import Slice, SliceUpdate, key_of, sliced
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate, Iota
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar
+from croton.tensor.written import fixed_value, shortcut
 
 # No shape has more entries, and no shape is worked out in more steps.
 _MOST_ENTRIES = 64
@@ -27,8 +30,10 @@ class NotScalarConstantError(Exception):
 
 def _fixed_key(vector: Tensor) -> Any:
     """The slice that made a vector from a vector, if its bounds are numbers."""
-    fixed = type(vector.op) is Slice and len(vector.inputs) == 1 and vector.inputs[0].ndim == 1
-    return key_of(vector.op.cuts, ())[0] if fixed else None
+    if type(vector.op) is not Slice or vector.inputs[0].ndim != 1:
+        return None
+    bounds = [fixed_value(bound) for bound in vector.inputs[1:]]
+    return None if any(bound is None for bound in bounds) else key_of(vector.op.cuts, bounds)[0]
 
 
 def static_length(vector: Tensor, depth: int = _DEEPEST) -> int | None:
@@ -38,13 +43,13 @@ def static_length(vector: Tensor, depth: int = _DEEPEST) -> int | None:
     if vector.broadcastable[0]:
         return 1
     if kind in (Broadcast, Iota):
-        return None if inputs[-1].known is None else int(inputs[-1].known)
+        return None if (length := fixed_value(inputs[-1])) is None else int(length)
     if not depth:
         return None
     if kind is Concatenate:
         lengths = [static_length(part, depth - 1) for part in inputs]
         return None if None in lengths else sum(filter(None, lengths))
-    if kind in (Map, SliceUpdate):
+    if kind in (Map, SliceUpdate, Transpose):
         operands = [x for x in (inputs if kind is Map else inputs[:1]) if x.broadcastable == (False,)]
         return next((n for x in operands if (n := static_length(x, depth - 1)) is not None), None)
     if (key := _fixed_key(vector)) is not None and (n := static_length(inputs[0], depth - 1)) is not None:
@@ -69,10 +74,12 @@ def scalars_in(vector: Tensor, depth: int = _DEEPEST) -> list[Tensor] | None:
         return [leaves.constant(item) for item in vector.known] if len(vector.known) <= _MOST_ENTRIES else None
     if kind is Transpose and not inputs[0].ndim:
         return [inputs[0]]
-    if kind is Broadcast and not inputs[0].ndim and inputs[1].known == 1:
+    if kind is Broadcast and not inputs[0].ndim and fixed_value(inputs[1]) == 1:
         return [inputs[0]]
     if not depth or len(inputs) > _MOST_ENTRIES:
         return None
+    if kind is Transpose and inputs[0].ndim == 1:
+        return scalars_in(inputs[0], depth - 1)
     if kind is Concatenate:
         joined: list[Tensor] = []
         for part in inputs:
@@ -90,36 +97,36 @@ def scalars_in(vector: Tensor, depth: int = _DEEPEST) -> list[Tensor] | None:
 
 def sizes_in(x: Tensor) -> list[Tensor] | None:
     """The entries of a shape, or None for any other tensor."""
-    if x.ndim != 1 or x.dtype != "int64" or (x.known is None and type(x.op) not in (Concatenate, Broadcast)):
+    if x.ndim != 1 or x.dtype != "int64" or (x.known is None and type(x.op) not in (Concatenate, Broadcast, Transpose)):
         return None
-    sizes = scalars_in(x, depth=1)
-    return sizes if all(n.known is not None or type(n.op) is leaves.Size for n in sizes or ()) else None
+    sizes = scalars_in(x, depth=2)
+    return sizes if all(type(n.op) is leaves.Size or fixed_value(n) is not None for n in sizes or ()) else None
 
 
 def sizes_from(shape: Any, ndim: int | None = None) -> list[Tensor]:
     """A shape (a number, a sequence or a symbolic vector) as int64 scalars."""
     if isinstance(shape, Variable) and shape.ndim == 1:
-        items = scalars_in(shape)
-        if items is None:
-            length = static_length(shape)
-            if length is None and ndim is None:
-                raise ValueError(f"The length of the shape {label(shape)} is not known. Pass its entries in a tuple.")
-            items = [sliced(shape, [k]) for k in range(length or ndim or 0)]
+        items = _entries(shape, ndim)
     elif isinstance(shape, list | tuple | range) or (isinstance(shape, np.ndarray) and shape.ndim):
         items = list(shape)
     else:
         items = [shape]
     if ndim is not None and len(items) != ndim:
         raise ValueError(f"A shape of {len(items)} entries cannot give {ndim} dimension(s).")
-    return [_folded(integer_scalar(item, "Each entry of a shape")) for item in items]
+    return [integer_scalar(item, "Each entry of a shape") for item in items]
 
 
-def _folded(size: Tensor) -> Tensor:
-    """A size as a constant where it plainly is one: a fixed 1 makes its axis broadcastable."""
-    if type(size.op) is leaves.Size and size.inputs[0].broadcastable[size.op.axis]:
-        return leaves.constant(1, "int64")
-    is_cast = type(size.op) is Map and size.op.is_wrapper and size.inputs[0].known is not None
-    return leaves.constant(size.inputs[0].known, "int64") if is_cast else size
+def _entries(shape: Tensor, ndim: int | None) -> list[Tensor]:
+    scalars = scalars_in(shape)
+    length = static_length(shape) if scalars is None else len(scalars)
+    if length is None:
+        if ndim is None:
+            raise ValueError(f"The length of the shape {label(shape)} is not known. Pass its entries in a tuple.")
+        return [sliced(shape, [k]) for k in range(ndim)]
+    given, message = leaves.Size(0)(shape), f"A shape of {{}} entries cannot give {length} dimension(s)."
+    checked = require(shape, scalar.eq(given, length), ValueError, message, given)  # givens may change its length
+    written = [sliced(checked, [k]) for k in range(length)]
+    return written if scalars is None else [shortcut(*pair, shape) for pair in zip(scalars, written)]
 
 
 def get_scalar_constant_value(v: TensorLike) -> Any:
@@ -134,7 +141,7 @@ def get_scalar_constant_value(v: TensorLike) -> Any:
         if numbers := [values[operand] for operand in operands(x)]:
             with np.errstate(all="ignore"):
                 values[x] = x.op.evaluate(*numbers) if type(x.op) is Map else numbers[0]
-        elif x.known is not None and len(distinct := np.unique(x.known)) == 1:
+        elif (fixed := fixed_value(x)) is not None and len(distinct := np.unique(fixed)) == 1:
             values[x] = distinct.reshape(())
         else:
             raise NotScalarConstantError(f"The value of {label(v)} is not one fixed number.")

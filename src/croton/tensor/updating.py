@@ -8,9 +8,9 @@ from croton.ops import views
 from croton.ops.elementwise import cast
 from croton.ops.gather import Gather, scatter
 from croton.ops.slices import Mode, Slice, key_of, update_slice
+from croton.ops.stretch import stretched_against
 from croton.ops.transpose import Transpose, pad_left, transpose
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
-from croton.tensor.indexing import indexed
 
 
 def set_subtensor(x: Tensor, y: TensorLike, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Tensor:
@@ -18,7 +18,7 @@ def set_subtensor(x: Tensor, y: TensorLike, inplace: bool = False, tolerate_inpl
 
     The compiler decides what is done in place, so the two flags have no effect.
     """
-    return _written(x, y, "set")
+    return updated(x, y, "set")
 
 
 def inc_subtensor(
@@ -29,15 +29,15 @@ def inc_subtensor(
     tolerate_inplace_aliasing: bool = False,
 ) -> Tensor:
     """Given `x = whole[key]`, a copy of `whole` with `y` added to that part. A repeated index adds every time."""
-    return _written(x, y, "set" if set_instead_of_inc else "add")
+    return updated(x, y, "set" if set_instead_of_inc else "add")
 
 
 def _steps_back(part: Tensor) -> list[Tensor]:
     """The variables from `part` back to, but without, the tensor that was indexed."""
     steps, x = [], part
     while not (x.owner and hasattr(x.tag, "index_steps")):
-        if hasattr(x.tag, "stands_for"):
-            x = indexed(*x.tag.stands_for)
+        if x.is_shortcut:
+            x = x.mentions[0]
         elif type(x.op) in (Transpose, views.Reshape):
             steps.append(x)
             x = x.inputs[0]
@@ -51,15 +51,18 @@ def _steps_back(part: Tensor) -> list[Tensor]:
     return steps
 
 
-def _written(part: Tensor, y: TensorLike, mode: Mode) -> Tensor:
+def updated(part: Tensor, y: TensorLike, mode: Mode, stretches: bool = True) -> Tensor:
+    """The whole that `part` is of, with `y` written there. If it `stretches`, any length of 1 in `y` broadcasts."""
     part, y = as_tensor_variable(part), as_tensor_variable(y)
     if y.ndim > part.ndim:
         raise TypeError(f"Cannot write {label(y)}, with {y.ndim} dimension(s), into a part that has {part.ndim}.")
+    if part.is_shortcut:
+        return updated(part.mentions[0], y, mode, stretches)
     if type(part.op) is Transpose and not hasattr(part.tag, "index_steps"):
         # As in Theano, writing to `x[key].T` gives the whole of `x`, transposed too.
-        whole = _written(part.inputs[0], _rearranged_back(y, part), mode)
+        whole = updated(part.inputs[0], _rearranged_back(y, part), mode, stretches)
         return transpose(whole, part.op.order) if set(part.op.order) == set(range(whole.ndim)) else whole
-    y, placed = cast(y, part.dtype), False
+    y, placed = stretched_against(cast(y, part.dtype), [part] if stretches else []), False
     for step in _steps_back(part):
         source, *operands = step.inputs
         if type(step.op) is Gather:

@@ -30,7 +30,11 @@ def is_one_for_each_row(node: Node) -> bool:
     """Whether a node writes to a matrix at `[arange(n), columns]`, which is far less work than a pass over it."""
     if type(node.op) is not Scatter or node.ndim != 2 or len(node.inputs) != 4:
         return False
-    return type(node.inputs[2].op) is Iota and node.inputs[3].broadcastable == (False,)
+    _, terms, rows, columns = node.inputs
+    # A range that may have been stretched can repeat a row, which is harmless unless the order of the writes counts.
+    if function_of(rows) is mul and (node.op.mode == "add" or (node.dtype == "bool" and not terms.ndim)):
+        rows = max(rows.inputs, key=lambda x: x.ndim)
+    return type(rows.op) is Iota and columns.broadcastable == (False,)
 
 
 def _additions(node: Node) -> list[Node]:

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 from croton import tensor as T
-from croton.graph.leaves import shape_of
 from croton.ops import scalar
-from croton.ops.checks import require
-from croton.ops.gather import gather
-from croton.ops.views import iota
+from croton.ops.stretch import stretched_against
 from croton.pymc.foreign import Held, is_numeric
 from croton.pymc.rules.elementwise import folded, plain
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor, vector_of
 from croton.tensor.indexing import indexed
 from croton.tensor.static import scalars_in
-
-_MISMATCH = "Index arrays of lengths {} and {} do not broadcast together."
+from croton.tensor.updating import updated
 
 
 def _key(t: Translator, node: Any, first: int, operands: Sequence[Any]) -> tuple[Any, ...]:
@@ -49,20 +44,17 @@ def _key(t: Translator, node: Any, first: int, operands: Sequence[Any]) -> tuple
     return _stretched(list(map(ours, entries)), entries)
 
 
+def _open_axes(variable: Any) -> list[int]:
+    """The axes whose length PyTensor does not know, and which may so turn out to be 1."""
+    return [axis for axis, length in enumerate(variable.type.shape) if length is None]
+
+
 def _stretched(key: list[Any], entries: Sequence[Any]) -> tuple[Any, ...]:
-    """In PyTensor, index arrays also broadcast along an axis that only turns out to have length 1 when it runs."""
-    arrays = [k for k, x in enumerate(key) if getattr(x, "ndim", 0) and x.dtype != "bool"]
-    for back in range(1, max((key[k].ndim for k in arrays), default=0) + 1):
-        long = [k for k in arrays if key[k].ndim >= back and not key[k].broadcastable[-back]]
-        if len({key[k] for k in long}) < 2:
-            continue
-        sizes = {k: shape_of(key[k])[-back] for k in long}
-        common = functools.reduce(lambda a, b: scalar.where(scalar.eq(a, 1), b, a), sizes.values())
-        for k, size in sizes.items():
-            if entries[k].type.shape[-back] is None and size.known is None:
-                fits = scalar.or_(scalar.eq(size, 1), scalar.eq(size, common))
-                length = require(common, fits, IndexError, _MISMATCH, size, common)
-                key[k] = gather(key[k], [scalar.where(scalar.eq(size, 1), 0, iota(length))], key[k].ndim - back)
+    """In PyTensor too, index arrays broadcast along an axis that only turns out to have length 1 when it runs."""
+    arrays = {k: x for k, x in enumerate(key) if getattr(x, "ndim", 0) and x.dtype != "bool"}
+    for k, x in arrays.items():
+        others = [other for other in arrays.values() if other is not x]
+        key[k] = stretched_against(x, others, _open_axes(entries[k]), IndexError)
     return tuple(key)
 
 
@@ -80,17 +72,20 @@ def _read(t: Translator, node: Any, x: Tensor, *indices: Any) -> Tensor:
             return vector_of([folded(item) for item in items[key[0]]], x.dtype)
         if -len(items) <= key[0] < len(items):
             return folded(items[key[0]])
-    return indexed(x, key)
+    return indexed(x, key, stretches=False)
 
 
 @rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", takes_objects=True)
 def _write(t: Translator, node: Any, x: Tensor, y: Tensor, *indices: Any) -> Tensor:
-    part, y = indexed(x, _key(t, node, 2, indices)), plain(y)
-    if node.op.set_instead_of_inc:
-        return T.set_subtensor(part, y)
-    if getattr(node.op, "ignore_duplicates", False):
-        return T.set_subtensor(part, scalar.add(part, y))
-    return T.inc_subtensor(part, y)
+    key = _key(t, node, 2, indices)
+    part, y = indexed(x, key, stretches=False), plain(y)
+    # PyTensor lets the value broadcast when it runs, except into the rows that one vector picks.
+    picks_rows = len(key) == 1 and getattr(key[0], "ndim", 0) == 1 and key[0].dtype != "bool"
+    if y.ndim and not picks_rows:
+        y = stretched_against(y, [part], _open_axes(node.inputs[1]))
+    if not node.op.set_instead_of_inc and getattr(node.op, "ignore_duplicates", False):
+        return updated(part, scalar.add(part, y), "set", stretches=False)
+    return updated(part, y, "set" if node.op.set_instead_of_inc else "add", stretches=False)
 
 
 @rule("Nonzero")

@@ -15,7 +15,7 @@ from croton.pymc.foreign import Held, is_numeric, static_shape
 from croton.pymc.rules.elementwise import folded, plain
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor, vector_of
-from croton.tensor.static import sizes_from
+from croton.tensor.static import scalars_in, sizes_from
 
 
 def _or_static(sizes: Sequence[Tensor], variable: Any) -> list[Tensor]:
@@ -28,7 +28,7 @@ def sizes_of(x: Tensor, variable: Any) -> list[Tensor]:
 
 
 def _entries(vector: Tensor, length: int) -> list[Tensor]:
-    return [folded(size) for size in sizes_from(vector, length)]
+    return [folded(size) for size in sizes_from(scalars_in(vector) or vector, length)]
 
 
 def fixed_axis(node: Any, operands: Sequence[Tensor], position: int) -> tuple[int, list[Tensor]]:

@@ -36,7 +36,7 @@ def logsoftmax(c: TensorLike) -> Tensor:
 
 def relu(x: TensorLike, alpha: TensorLike = 0) -> Tensor:
     """`x` above zero and `alpha * x` below. At zero, the gradient is halfway between the two slopes."""
-    x = as_tensor_variable(x)
+    x = as_float(x)  # twice an integer may wrap, and so may its absolute value
     if isinstance(alpha, int | float) and alpha == 0:
         return mul(0.5, add(x, abs_(x)))
     return add(mul(mul(0.5, add(1, alpha)), x), mul(mul(0.5, sub(1, alpha)), abs_(x)))

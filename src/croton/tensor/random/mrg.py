@@ -22,6 +22,7 @@ from croton.tensor.indexing import flatnonzero
 from croton.tensor.joining import concatenate
 from croton.tensor.random.shapes import sizes_of_draw
 from croton.tensor.sharedvar import shared
+from croton.tensor.written import pinned_value, unit_pattern
 
 # Each variable starts 2**134 draws after the one before it, and each of its streams 2**72 after the one before.
 _BETWEEN_VARIABLES, _BETWEEN_STREAMS = 134, 72
@@ -141,7 +142,8 @@ class MRG_RandomStreams:
         """Numbers between `low` and `high`."""
         low, high = as_tensor_variable(low), as_tensor_variable(high)
         dtype, sizes = _float_dtype(dtype, low, high), sizes_of_draw(size, ndim, [low, high])
-        numbers = views.reshape(self._draw(views.element_count(sizes), dtype, nstreams, size), sizes)
+        flat = self._draw(views.element_count(sizes), dtype, nstreams, size)
+        numbers = views.reshape(flat, sizes, unit_pattern(sizes))
         low, high = cast(low, dtype), cast(high, dtype)
         return self._with_state(numbers * (high - low) + low)
 
@@ -155,7 +157,7 @@ class MRG_RandomStreams:
         nstreams: int | None = None,
     ) -> Tensor:
         """Ones with probability `p`, and otherwise zeros."""
-        if as_tensor_variable(n).known != 1:
+        if pinned_value(as_tensor_variable(n), "The n of a binomial") != 1:
             raise NotImplementedError("MRG streams draw a binomial only for n=1. Use RandomStreams, or sum n draws.")
         p = as_tensor_variable(p)
         size = sizes_of_draw(size, ndim, [p]) if size is None else size
@@ -181,7 +183,7 @@ class MRG_RandomStreams:
         radius, angle = scalar.sqrt(scalar.mul(scalar.log(pairs[0]), -2)), scalar.mul(pairs[1], 2 * math.pi)
         directions = [scalar.cos(angle), scalar.sin(angle)]
         parts = self._within_two(radius, directions, nstreams) if truncate else [radius * x for x in directions]
-        numbers = views.reshape(concatenate(parts)[:count], sizes)
+        numbers = views.reshape(concatenate(parts)[:count], sizes, unit_pattern(sizes))
         return self._with_state(numbers * cast(std, dtype) + cast(avg, dtype))
 
     def _within_two(self, radius: Tensor, directions: list[Tensor], nstreams: int | None) -> list[Tensor]:

@@ -14,9 +14,10 @@ from croton.graph.storage import Storage
 from croton.graph.types import TensorType, dtype_name
 from croton.ops.random import NumPyDraw, packed, unpacked
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar, integer_tensor
-from croton.tensor.random.shapes import sizes_of_draw, unit_axes
+from croton.tensor.random.shapes import sizes_of_draw
 from croton.tensor.sharedvar import TensorSharedVariable
 from croton.tensor.sorting import take_along_axis
+from croton.tensor.written import unit_pattern
 
 
 class RandomStateSharedVariable(TensorSharedVariable):
@@ -60,7 +61,7 @@ class RandomStreams:
             TensorType("int64", (False,)), Storage(packed(self._next_generator()))
         )
         state.tag.is_rng = True
-        op = NumPyDraw(method, TensorType(dtype_name(dtype), unit_axes(sizes)))
+        op = NumPyDraw(method, TensorType(dtype_name(dtype), unit_pattern(sizes)))
         state.default_update, result = op.apply([state, *sizes, *parameters])
         result.rng, result.update = state, (state, state.default_update)
         self.state_updates.append(result.update)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from croton.graph.leaves import Size, shape_of
+from croton.graph.leaves import Size, literal_value, shape_of
 from croton.graph.variables import Variable
 from croton.ops.checks import require
 from croton.ops.transpose import pad_left
 from croton.tensor.conversion import Tensor
 from croton.tensor.static import sizes_from
+from croton.tensor.written import fixed_value, pinned_value, shortcut
 
 
 def sizes_of_draw(size: Any, ndim: int | None, parameters: Sequence[Tensor] = ()) -> list[Tensor]:
@@ -24,14 +25,13 @@ def sizes_of_draw(size: Any, ndim: int | None, parameters: Sequence[Tensor] = ()
         raise ValueError(f"A draw with {len(sizes)} dimension(s) cannot have a parameter with more.")
     padded = [pad_left(x, len(sizes)) for x in parameters]
     for axis, entry in enumerate(sizes):
-        if entry.known == -1 and padded:
+        number = fixed_value(entry)
+        if number == -1 and padded:
+            pinned_value(entry, "The -1 of a draw's size")
             sizes[axis] = shape_of(min(padded, key=lambda x: x.broadcastable[axis]))[axis]
-        elif entry.known is not None and entry.known < 0:
+        elif number is not None and number < 0:
             raise ValueError(f"A draw cannot have the size {size}: a length is negative.")
-        elif entry.known is None and type(entry.op) is not Size:
-            sizes[axis] = require(entry, entry >= 0, ValueError, "A draw cannot have the negative length {}.", entry)
+        elif literal_value(entry) is None and type(entry.op) is not Size:
+            checked = require(entry, entry >= 0, ValueError, "A draw cannot have the negative length {}.", entry)
+            sizes[axis] = checked if number is None else shortcut(entry, checked, entry)
     return sizes
-
-
-def unit_axes(sizes: Sequence[Tensor]) -> list[bool]:
-    return [bool(size.known == 1) for size in sizes]

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from croton.config import config
 from croton.graph.errors import label
-from croton.graph.leaves import shape_of
+from croton.graph.leaves import literal_value, shape_of
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
@@ -18,6 +19,7 @@ from croton.ops.windows import Fold, Unfold
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.padding import padded
 from croton.tensor.static import sizes_from
+from croton.tensor.written import fixed_value, pinned_value
 
 __all__ = ["max_pool_2d_same_size", "pool_2d", "pool_3d"]
 
@@ -28,14 +30,14 @@ def _numbers(value: Any, rank: int, role: str, least: int) -> list[Tensor]:
     if value is None:
         raise ValueError(f"Pooling needs {role}.")
     numbers = sizes_from(value, rank)
-    if any(n.known is not None and n.known < least for n in numbers):
+    if any(n is not None and n < least for n in map(fixed_value, numbers)):
         raise ValueError(f"Each entry of {role} must be at least {least}, but it is {value}.")
     return numbers
 
 
 def _checked_padding(pad: Tensor, window: Tensor) -> Any:
     message = "The padding must be smaller than the window, and not negative, but they are {} and {}."
-    if pad.known is None or (window.known is None and pad.known):
+    if literal_value(pad) is None or (literal_value(window) is None and pad.known):
         return require(pad, scalar.and_(scalar.ge(pad, 0), scalar.lt(pad, window)), ValueError, message, pad, window)
     if pad.known and pad.known >= window.known:
         raise ValueError(message.format(pad, window))
@@ -57,13 +59,15 @@ def _pool(rank: int, x: TensorLike, ws: Any, ignore_border: bool | None, stride:
         raise ValueError(f"The mode of pooling must be one of {', '.join(_MODES)}, not {mode!r}.")
     window, lengths = _numbers(ws, rank, "ws", 1), shape_of(x)[-rank:]
     strides = window if stride is None else _numbers(stride, rank, "stride", 1)
-    pads = list(map(_checked_padding, _numbers(pad, rank, "pad", 0), window))
+    pads = _numbers([0] * rank if pad is None else pad, rank, "pad", 0)
     if ignore_border:
-        margins = [(width, width) for width in pads]
-    elif any(type(width) is not int or width for width in pads):
+        margins = [(width, width) for width in map(_checked_padding, pads, window)]
+    elif any(pinned_value(width, "The padding, unless ignore_border,") != 0 for width in pads):
         raise NotImplementedError("Pooling can pad only with ignore_border=True.")
     else:
         margins = [(0, width) for width in map(_overhang, lengths, window, strides)]
+    if mode.startswith("average") and x.dtype[0] != "f":  # the sums must not wrap
+        x = cast(x, config.floatX)
     lowest = -math.inf if x.dtype[0] == "f" else 0 if x.dtype == "bool" else np.iinfo(x.dtype).min
     windows = Unfold(rank)(padded(x, margins, lowest if mode == "max" else 0), *window, *strides)
     # With one axis for the window and one for its places, the reduction runs over long rows.

@@ -12,7 +12,7 @@ from croton.ops.special import FROM_SCIPY
 ORDERS = [1.7, 2.4, 3.1]
 
 
-@pytest.mark.parametrize("name", FROM_SCIPY)
+@pytest.mark.parametrize("name", [*FROM_SCIPY, "gammainc", "gammaincc", "hyp2f1"])
 def test_values_and_slopes(name):
     row, x = TABLE[name], T.dvector()
     orders = ORDERS[: len(row.partials) - 1]

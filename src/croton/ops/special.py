@@ -15,6 +15,7 @@ from croton.ops.elementwise import ScalarFunction as Row
 from croton.ops.scalar import (
     absolute,
     add,
+    and_,
     div,
     eq,
     erf,
@@ -96,7 +97,7 @@ def _scaled_by(log_slope: Callable[..., Any]) -> Partial:
 
 def _over(numerator: Any, x: Any) -> Any:
     """A quotient that is 0 for a numerator of 0, even at x = 0."""
-    return div(numerator, where(eq(numerator, 0), 1, x))
+    return div(numerator, where(and_(eq(numerator, 0), eq(x, 0)), 1, x))
 
 
 class _Distribution:
@@ -107,7 +108,8 @@ class _Distribution:
 
     def __init__(self, name: str, point: type[Gamma | Beta], shapes: str, *scores: Callable[..., Any]) -> None:
         self._point, self._shapes, self._scores = point, shapes, scores
-        self.density = _own(f"{name}_density", lambda *xs: point(*xs).density(), *map(_scaled_by, scores))
+        partials = [*map(_scaled_by, scores[:-1]), lambda g, y, *xs: mul(g, mul(y, scores[-1](*xs)))]
+        self.density = _own(f"{name}_density", lambda *xs: point(*xs).density(), *partials)
         self.log_lower, self.lower_slopes = self._tail(f"log_{name}inc", upper=False)
         self.log_upper, self.upper_slopes = self._tail(f"log_{name}incc", upper=True)
 
@@ -115,11 +117,14 @@ class _Distribution:
         def log_tail(*operands: Number) -> Number:
             return self._point(*operands).log_tail(upper)
 
-        def slope_of_hazard(k: int) -> Callable[..., Any]:
-            return lambda *xs: _scaled_by(lambda *_: sub(self._scores[k](*xs), slopes[k](*xs)))(1, slopes[-1](*xs))
+        def second_derivative(k: int, *xs: Any) -> Any:
+            """In x, and in operand k."""
+            by_x = slopes[-1](*xs)
+            change = mul(by_x, sub(self._scores[k](*xs), slopes[k](*xs)))
+            return change if k == count else where(eq(by_x, 0), 0, change)
 
         count = len(self._shapes)
-        seconds = [_times(slope_of_hazard(k)) for k in range(count + 1)]
+        seconds = [_times(functools.partial(second_derivative, k)) for k in range(count + 1)]
         slopes = [
             _own(f"{name}_by_{shape}", by_argument(log_tail, k), *[None] * count, seconds[k])
             for k, shape in enumerate(self._shapes)
@@ -153,8 +158,8 @@ _BETA = _Distribution(
 )
 log_gammainc, log_gammaincc = _GAMMA.log_lower, _GAMMA.log_upper
 log_betainc, log_betaincc = _BETA.log_lower, _BETA.log_upper
-gammainc = _from_scipy("gammainc", *_GAMMA.partials(upper=False))
-gammaincc = _from_scipy("gammaincc", *_GAMMA.partials(upper=True))
+gammainc = _own("gammainc", lambda k, x: Gamma(k, x).tail(upper=False), *_GAMMA.partials(upper=False))
+gammaincc = _own("gammaincc", lambda k, x: Gamma(k, x).tail(upper=True), *_GAMMA.partials(upper=True))
 gammaincinv = _from_scipy("gammaincinv", *_GAMMA.inverse_partials(upper=False))
 gammainccinv = _from_scipy("gammainccinv", *_GAMMA.inverse_partials(upper=True))
 betainc = _from_scipy("betainc", *_BETA.partials(upper=False))
@@ -233,8 +238,9 @@ _hyp2f1_by_a: Row = _own(
 _hyp2f1_by_c: Row = _own(
     "hyp2f1_by_c", by_argument(hypergeometric.hyp2f1, 2), None, None, None, _times(_hyp2f1_by_c_and_z)
 )
-hyp2f1: Row = _from_scipy(
+hyp2f1: Row = _own(
     "hyp2f1",
+    hypergeometric.quick_hyp2f1,
     _times(_hyp2f1_by_a),
     _times(lambda a, b, c, z: _hyp2f1_by_a(b, a, c, z)),
     _times(_hyp2f1_by_c),

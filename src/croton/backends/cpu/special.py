@@ -101,9 +101,10 @@ class _Writer:
             return self._function.intrinsic(self._INTRINSICS[name], *operands)
         if name in ("gammaln", "psi"):
             return _shared(name, vecmath.FUNCTIONS[name], *operands)
-        if name in special.FROM_SCIPY:
-            return _call_scipy(name, *operands)
         return self._function.call(name, "float64", operands)
+
+    def scipy(self, name: str, *operands: Value) -> Value:
+        return _call_scipy(name, *operands)
 
     def look_up(self, table: tuple[float, ...], index: Value) -> Value:
         f, name = self._function, f"table_{abs(hash(table)):x}"

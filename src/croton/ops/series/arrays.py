@@ -8,9 +8,8 @@ import numpy as np
 
 from croton.graph.types import Array
 from croton.ops.elementwise import TABLE
+from croton.ops.scalar import scipy_form
 from croton.ops.series.numbers import Algorithm, Number, Raw
-
-_EXPENSIVE = 80
 
 
 class _OnArrays:
@@ -21,12 +20,12 @@ class _OnArrays:
         return np.float64(number)
 
     def call(self, name: str, *operands: Raw) -> Raw:
-        row = TABLE[name]
-        if row.cost < _EXPENSIVE:
-            return row.numpy(*operands)
+        return TABLE[name].numpy(*operands)
+
+    def scipy(self, name: str, *operands: Raw) -> Raw:
         # SciPy may take very long on an element that is not meant for it.
         results = np.zeros(self._active.shape)
-        results[self._active] = row.numpy(*[np.broadcast_to(x, results.shape)[self._active] for x in operands])
+        results[self._active] = scipy_form(name)(*[np.broadcast_to(x, results.shape)[self._active] for x in operands])
         return results
 
     def look_up(self, table: tuple[float, ...], index: Raw) -> Raw:

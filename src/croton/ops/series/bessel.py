@@ -17,6 +17,7 @@ from croton.ops.series.numbers import (
     exp,
     expm1,
     floor,
+    from_scipy,
     iterate,
     larger,
     log,
@@ -107,7 +108,7 @@ def _inner_log_k(v: Number, x: Number) -> Number:
         if v.slope is not None or x.slope is not None:
             return _integral_of_k(v, x, radius)
         is_in_range = (x > 1e-3) & ((v > 1e-100) | v.eq(0))
-        return is_in_range.branch(lambda: log(v.call("kve", x)) - x, lambda: _integral_of_k(v, x, radius))
+        return is_in_range.branch(lambda: log(from_scipy("kve", v, x)) - x, lambda: _integral_of_k(v, x, radius))
 
     return (radius < _FAR).branch(near, lambda: _debye(v, x, radius, -1))
 
@@ -129,9 +130,9 @@ def log_kv(v: Number, x: Number) -> Number:
 
 def _log_i0(x: Number) -> Number:
     """The commonest order has quicker functions in SciPy."""
-    scaled = x.call("i0e")
+    scaled = from_scipy("i0e", x)
     value = log(scaled) + x.fixed
-    return value if x.slope is None else _line(x, x.call("i1e") / scaled, value)
+    return value if x.slope is None else _line(x, from_scipy("i1e", x) / scaled, value)
 
 
 def _parity(whole: Number) -> Number:

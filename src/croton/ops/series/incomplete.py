@@ -21,6 +21,7 @@ from croton.ops.series.numbers import (
     Truth,
     exp,
     expm1,
+    from_scipy,
     gammaln,
     iterate,
     larger,
@@ -190,7 +191,7 @@ class Gamma(_Point):
 
     def __init__(self, k: Number, x: Number) -> None:
         self.k, self.x, self.scale, self.log_scale = _nonzero(k), x, x, lambda: log(x)
-        self.has_slope = k.slope is not None
+        self._given, self.has_slope = (k, x), k.slope is not None
         self.is_valid = (k >= 0) & (x >= 0) & (k + x > 0) & (smaller(k, x) < math.inf)
         self.at_start, self.at_end = x.eq(0) | k.eq(math.inf), x.eq(math.inf)
         self.no_lower, self.no_upper = k.eq(math.inf), k.eq(0)
@@ -240,9 +241,20 @@ class Gamma(_Point):
             / unit
         )
 
+    def tail(self, upper: bool) -> Number:
+        """SciPy's, except well below the centre of a huge shape, where it stops its series too soon."""
+        k, x = self._given
+
+        def own() -> Number:
+            lower = exp(self.log_kernel()) / self.fraction()
+            return 1 - lower if upper else lower
+
+        is_cut_short = (k > 1e5) & (k < math.inf) & (x > 0) & (k - x > 4 * sqrt(k))
+        return is_cut_short.branch(own, lambda: from_scipy("gammaincc" if upper else "gammainc", k, x))
+
     def lower_from_scipy(self) -> Number:
         k, x = self.k, self.x
-        return ((k >= 1) & (abs(x - k) < 4 * sqrt(k))).branch(lambda: k.call("gammainc", x), lambda: 0)
+        return ((k >= 1) & (abs(x - k) < 4 * sqrt(k))).branch(lambda: from_scipy("gammainc", k, x), lambda: 0)
 
     def density_at_edge(self) -> Number:
         return (self.at_end | (self.k > 1)).select(0, self.k.eq(1).select(1, math.inf))
@@ -297,10 +309,10 @@ class Beta(_Point):
     def log_kernel(self) -> Number:
         def drop(own: Number, other: Number, point: Number, excess: Number) -> Number:
             def log_ratio() -> Number:
-                growth = log1p(other / own)
+                growth = stirling.log_growth(own, other)
                 ratio = (point * (1 + other / own)).fixed
-                return ((ratio > _TINY) & (ratio < 1 / _TINY) & (own > 1e-100)).branch(
-                    lambda: growth.with_value(log(ratio)), lambda: log(point) + log(own + other) - log(own)
+                return ((ratio > _TINY) & (ratio < 1 / _TINY)).branch(
+                    lambda: growth.with_value(log(ratio)), lambda: log(point) + growth
                 )
 
             return stirling.drop(own, excess, log_ratio)
@@ -336,7 +348,7 @@ class Beta(_Point):
     def lower_from_scipy(self) -> Number:
         a, b, x = self._given
         is_moderate = (smaller(a, b) > 1e-3) & (larger(a, b) < 2 * _LARGE_SHAPE)
-        return is_moderate.branch(lambda: a.call("betainc", b, x), lambda: 0)
+        return is_moderate.branch(lambda: from_scipy("betainc", a, b, x), lambda: 0)
 
     def density_at_edge(self) -> Number:
         a, b, x = self._given

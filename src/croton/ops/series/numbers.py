@@ -22,6 +22,9 @@ class Arithmetic(Protocol):
     def call(self, name: str, *operands: Raw) -> Raw:
         """A row of the table of scalar functions."""
 
+    def scipy(self, name: str, *operands: Raw) -> Raw:
+        """A function of `scipy.special`."""
+
     def look_up(self, table: tuple[float, ...], index: Raw) -> Raw: ...
 
     def select(self, condition: Raw, if_true: Raw, if_false: Raw) -> Raw: ...
@@ -98,9 +101,9 @@ class Number:
     def with_value(self, value: Operand) -> Number:
         return Number(self.arithmetic, self.like(value).raw, self.slope)
 
-    def call(self, name: str, *others: Number, slope: Callable[[Raw], Raw] | None = None) -> Number:
+    def call(self, name: str, slope: Callable[[Raw], Raw] | None = None) -> Number:
         """A row of the table. `slope` makes the result's slope from the result."""
-        raw = self.arithmetic.call(name, self.raw, *(x.raw for x in others))
+        raw = self.arithmetic.call(name, self.raw)
         return Number(self.arithmetic, raw, None if self.slope is None or slope is None else slope(raw))
 
     def _linear(self, raw: Raw, other: Number, own: Callable[[Raw], Raw], theirs: Callable[[Raw], Raw]) -> Number:
@@ -206,6 +209,11 @@ def matters(term: Number, total: Number) -> Truth:
     """Whether a term changes a sum, or its slope. A NaN does not, so it ends a loop."""
     changes = abs(term.fixed) > abs(total.fixed) * EPSILON
     return changes if term.slope is None else changes | matters(term.derivative, total.derivative)
+
+
+def from_scipy(name: str, *operands: Number) -> Number:
+    """It has no slope."""
+    return Number(operands[0].arithmetic, operands[0].arithmetic.scipy(name, *(x.raw for x in operands)))
 
 
 def look_up(table: tuple[float, ...], index: Number) -> Number:

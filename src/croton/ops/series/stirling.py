@@ -36,13 +36,18 @@ def drop(a: Number, excess: Number, log_ratio: Callable[[], Number]) -> Number:
     return ((excess > -0.5 * a) & (excess < a)).branch(lambda: near_drop(a, excess), lambda: a * log_ratio() - excess)
 
 
+def log_growth(b: Number, a: Number) -> Number:
+    """log(1 + a / b), in a form whose slope does not overflow at a tiny b."""
+    return (a > b).branch(lambda: log(a + b) - log(b), lambda: log1p(a / b))
+
+
 def log_rising(b: Number, a: Number) -> Number:
     """gammaln(b + a) - gammaln(b) - a log(b + LARGE), for a <= 1, with an error in proportion to a."""
 
     def climb(n: Number, grown: Number) -> tuple[list[Number], Truth]:
-        return [grown + (grown + 1) * (a / (b + n))], n < LARGE - 1
+        return [grown + (grown + 1) * (a / (b + (n + 1)))], n < LARGE - 2
 
-    (grown,) = iterate(climb, a / b, most=LARGE)
+    (grown,) = iterate(climb, a / (b + 1), most=LARGE)
     top = b + LARGE
     u, v = 1 / (top + a), 1 / top
     # The divided difference of the series, between u and v.
@@ -50,7 +55,7 @@ def log_rising(b: Number, a: Number) -> Number:
     for coefficient in _SERIES[-2::-1]:
         inner = at_v * v + coefficient
         at_v, quotient = inner * v, (quotient * u + at_v) * u + inner
-    return (top + (a - 0.5)) * log1p(a * v) - a - a * u * v * quotient - log1p(grown)
+    return (top + (a - 0.5)) * log1p(a * v) - a - a * u * v * quotient - log1p(grown) - log_growth(b, a)
 
 
 def gammaln_1p(a: Number) -> Number:

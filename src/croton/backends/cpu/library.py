@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from croton.backends.cpu.frame import StepWriter
-from croton.backends.cpu.ir import Value
+from croton.backends.cpu.frame import StepWriter, null
+from croton.backends.cpu.ir import Cell, Value, larger, smaller
+from croton.backends.cpu.polling import Poller
 from croton.backends.cpu.values import Scalars
 from croton.backends.description import Site
 from croton.schedule.program import Call, Gemm, Tensor
 
 _LEAST_FLOPS_WITHOUT_GIL = 1 << 19
+# BLAS cannot be interrupted, so a product goes to it in slabs of rows. Thinner ones would copy B too often.
+_SLAB_WORK, _LEAST_SLAB_ROWS = 1 << 33, 2048
 
 
 def write_gemm(writer: StepWriter, step: Gemm) -> None:
@@ -26,11 +29,23 @@ def write_gemm(writer: StepWriter, step: Gemm) -> None:
         (values.pointer(x.buffer).at(values.poly(x.offset), dtype), *map(values.poly, x.strides))
         for x in (step.a, step.b)
     ]
-    with f.loop(0, stack) as layer:
-        matrices = [part for start, step_, *strides in operands for part in (start.at(layer * step_, dtype), *strides)]
-        beta = f.constant(step.accumulate, dtype)
-        result = target.at(layer * m * n, dtype)
-        f.call(f"croton_gemm_{dtype}", "void", [m, n, k, values[step.scale], *matrices, beta, result, n])
+    poller, beta, row_work = Poller(writer.frame, lambda: f.ret(null(f))), f.constant(step.accumulate, dtype), n * k
+    slab = Cell(m)
+    with f.when(m.to("float64") * row_work.to("float64") > 2.0 * _SLAB_WORK, rare=True):
+        slabs = larger(m / larger(_SLAB_WORK / row_work, _LEAST_SLAB_ROWS), 1)
+        slab.set((m - 1) / slabs + 1)
+    with f.when((m > 0) & (n > 0)), f.loop(0, stack) as layer:
+        (a, *a_strides), b = ([start.at(layer * step_, dtype), *strides] for start, step_, *strides in operands)
+        done = Cell(f.constant(0))
+        with f.forever() as finished:
+            row = done.get()
+            rows, result = smaller(slab.get(), m - row), target.at((layer * m + row) * n, dtype)
+            matrices = [a.at(row * a_strides[0], dtype), *a_strides, *b]
+            f.call(f"croton_gemm_{dtype}", "void", [rows, n, k, values[step.scale], *matrices, beta, result, n])
+            poller.after(rows * row_work)
+            done.set(row + rows)
+            with f.when(done.get() >= m):
+                f.jump(finished)
 
 
 class NativeArray(NamedTuple):
@@ -49,6 +64,13 @@ class NativeCall:
         self.function, self._writer = writer.function, writer
         self.arguments, self.results = ([self._array(x) for x in part] for part in (step.arguments, step.results))
         self._origins = step.operations[0].origins
+        self.releases: list[Callable[[], None]] = []  # each writes the freeing of memory that is held just now
+        self.poller = Poller(writer.frame, self._leave)
+
+    def _leave(self) -> None:
+        for release in self.releases:
+            release()
+        self.function.ret(null(self.function))
 
     def _array(self, tensor: Tensor) -> NativeArray:
         return NativeArray(

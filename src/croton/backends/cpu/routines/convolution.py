@@ -7,6 +7,7 @@ import functools
 from croton.backends.cpu.frame import null
 from croton.backends.cpu.ir import Cell, Value, byte_size, larger, smaller
 from croton.backends.cpu.library import NativeCall
+from croton.backends.cpu.polling import Poller
 from croton.backends.cpu.routines.support import clear, count, in_parallel, scratch, share_of
 from croton.backends.cpu.routines.windows import Geometry, move_windows
 from croton.ops.convolution import ROLES, Role
@@ -49,7 +50,7 @@ def convolve(call: NativeCall) -> None:
                 shared = [chunks, failed, image.pointer, filters.pointer, output.pointer, parts.pointer, batch]
                 shared += [f.constant(op.groups), filters.shape[1], features, band, *geometry.flat()]
                 name = f"convolve{len(op.strides)}_{op.wanted}_{dtype}"
-                in_parallel(name, chunks, shared, functools.partial(_write_task, op.wanted, dtype))
+                in_parallel(call, name, chunks, shared, functools.partial(_write_task, op.wanted, dtype))
                 with f.when(failed.load("int64").ne(0), rare=True):
                     parts.fail(MemoryError, "There is not enough memory to unfold an image for a convolution.")
                 if op.wanted == "filters":
@@ -67,7 +68,7 @@ def _add_parts(total: Value, parts: Value, copies: Value, size: Value, dtype: st
             total.at(k, dtype).store(running.get())
 
 
-def _write_task(wanted: Role, dtype: str, chunk: Value, *shared: Value) -> None:
+def _write_task(wanted: Role, dtype: str, chunk: Value, frame: Value, *shared: Value) -> None:
     """One chunk of the batch. `channels` and `features` are those of one group."""
     chunks, failed, images, filters, outputs, parts, batch, groups, channels, features, band, *flat = shared
     f, geometry, one = chunk.function, Geometry.of(flat), chunk.function.constant(1)
@@ -82,6 +83,8 @@ def _write_task(wanted: Role, dtype: str, chunk: Value, *shared: Value) -> None:
     with f.when(columns.eq(null(f)), rare=True):
         failed.store(one)
         f.ret()
+    stopped = f.label()
+    poller = Poller(frame, lambda: f.jump(stopped))
     if wanted == "filters":
         filters = chunk.eq(0).select(filters, parts.at((chunk - 1) * groups * features * depth, dtype))
         clear(filters, groups * features * depth, dtype)
@@ -98,9 +101,11 @@ def _write_task(wanted: Role, dtype: str, chunk: Value, *shared: Value) -> None:
             part = geometry._replace(places=[lines, *geometry.places[1:]])
             if wanted == "image":
                 gemm(depth, width, features, [weights, one, depth], [maps, places, one], False, [columns, width])
-            move_windows(image.at(top * line_step, dtype), columns, channels, part, dtype, wanted == "image")
+            move_windows(frame, image.at(top * line_step, dtype), columns, channels, part, dtype, wanted == "image")
             if wanted == "output":
                 gemm(features, width, depth, [weights, depth, one], [columns, width, one], False, [maps, places])
             elif wanted == "filters":
                 gemm(features, depth, width, [maps, places, one], [columns, one, width], True, [weights, depth])
+            poller.after(features * depth * width)
+    f.enter(stopped)
     f.call("free", "void", [columns])

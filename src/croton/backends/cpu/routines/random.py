@@ -34,10 +34,10 @@ def _step(state: Sequence[Value]) -> tuple[list[Value], Value]:
 
 def _advance(call: NativeCall, stream: Value, lanes: int, draws: Value) -> None:
     """Draw from adjacent streams."""
-    f, (old, _), (new, numbers) = call.function, call.arguments, call.results
+    (old, _), (new, numbers) = call.arguments, call.results
     words = old.pointer.at(stream * STATE_WORDS, "int32").load("uint32", lanes * STATE_WORDS)
     cells = [Cell(words.shuffle(range(k, words.lanes, STATE_WORDS))) for k in range(STATE_WORDS)]
-    with f.loop(0, draws) as draw:
+    with call.poller.loop(draws, cost=_LANES) as draw:
         following, integer = _step([cell.get() for cell in cells])
         for cell, value in zip(cells, following):
             cell.set(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from croton.backends.cpu.ir import Cell, Value, smaller
+from croton.backends.cpu.ir import Cell, Value, larger, smaller
 from croton.backends.cpu.library import NativeArray, NativeCall
 from croton.backends.cpu.routines.support import call_helper, count, release_gil_for, scratch
 
@@ -17,20 +17,29 @@ def _key(array: NativeArray, index: Value) -> Value:
     return x.ne(x).select(_LARGEST, (bits < 0).select(-(bits & _LARGEST), bits))
 
 
-def _write_merges(source: Value, target: Value, n: Value, run: Value) -> None:
-    """Merge neighbouring sorted runs of (key, position) pairs, without a branch that depends on the data."""
-    f = n.function
-    with f.loop(0, (n + run * 2 - 1) / (run * 2)) as pair:
-        start = pair * run * 2
+def _write_merges(source: Value, target: Value, n: Value, run: Value, begin: Value, end: Value, resumed: Value) -> None:
+    """Merge neighbouring sorted runs of (key, position) pairs, without a branch that depends on the data.
+
+    It writes `target` from `begin` to `end`. Where that splits a merge, `resumed` keeps the place in the left run.
+    """
+    f, base = n.function, begin & -(run * 2)
+    left, right = Cell(base), Cell(base)
+    with f.loop(0, (end - base + run * 2 - 1) / (run * 2)) as pair:
+        start = base + pair * run * 2
         middle, stop = smaller(start + run, n), smaller(start + run * 2, n)
-        left, right = Cell(start), Cell(middle)
-        with f.loop(start, stop) as k:
+        left.set(start)
+        right.set(middle)
+        with f.when(start < begin, rare=True):
+            left.set(resumed.load("int64"))
+            right.set(middle + begin - left.get())
+        with f.loop(larger(start, begin), smaller(stop, end)) as k:
             i, j = left.get(), right.get()
             first, second = (source.at(index * 2, "int64").load("int64") for index in (i, j))
             takes_right = ((i >= middle) | ((j < stop) & (second < first))).to("int64")
             target.at(k * 2, "int64").store(source.at((i + (j - i) * takes_right) * 2, "int64").load("int64", 2))
             left.set(i + 1 - takes_right)
             right.set(j + takes_right)
+    resumed.store(left.get())
 
 
 def argsort(call: NativeCall) -> None:
@@ -40,25 +49,26 @@ def argsort(call: NativeCall) -> None:
     # A merge reads one pair past a run that has ended.
     with f.when(count(f, x.shape) > 0), scratch(call, "int64", n * 4 + 4) as memory, f.loop(0, rows) as row:
         pairs, spare, run = Cell(memory.pointer), Cell(memory.pointer.at(n * 2 + 2, "int64")), Cell(f.constant(1))
-        with f.loop(0, n) as k:
+        with call.poller.loop(n) as k:
             memory.pointer.at(k * 2, "int64").store(_key(x, row * n + k))
             memory.pointer.at(k * 2 + 1, "int64").store(k)
         with f.forever() as done:
             with f.when(run.get() >= n):
                 f.jump(done)
             source, target = pairs.get(), spare.get()
-            call_helper("merge_runs", [source, target, n, run.get()], _write_merges)
+            with call.poller.blocks(n) as block:
+                call_helper("merge_runs", [source, target, n, run.get(), *block, f.stack("i64")], _write_merges)
             pairs.set(target)
             spare.set(source)
             run.set(run.get() * 2)
-        with f.loop(0, n) as k:
+        with call.poller.loop(n) as k:
             order.pointer.at(row * n + k, "int64").store(pairs.get().at(k * 2 + 1, "int64").load("int64"))
 
 
 def searchsorted(call: NativeCall) -> None:
     f, (table, values), (found,) = call.function, call.arguments, call.results
     release_gil_for(call, *values.shape, f.constant(16))
-    with f.loop(0, count(f, values.shape)) as k:
+    with call.poller.loop(count(f, values.shape), cost=16) as k:
         key, low, length = _key(values, k), Cell(f.constant(0)), Cell(table.shape[0])
         with f.forever() as done:
             with f.when(length.get().eq(0)):

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from croton.backends.cpu.frame import null, set_word, word
+from croton.backends.cpu.frame import FAILED_RECORD, null, set_word, word
 from croton.backends.cpu.ir import Cell, Function, Value, byte_size
 from croton.backends.cpu.library import NativeArray, NativeCall
 
@@ -81,8 +81,9 @@ class Scratch:
 @contextmanager
 def scratch(call: NativeCall, dtype: str, *sizes: Value, outer: Scratch | None = None) -> Iterator[Scratch]:
     memory = Scratch(call, dtype, sizes, outer)
+    call.releases.append(memory.free)
     yield memory
-    memory.free()
+    call.releases.pop()()
 
 
 def matrix_at(array: NativeArray, index: Value, stack_ndim: int) -> Value:
@@ -95,9 +96,12 @@ def check_fortran_sizes(call: NativeCall, *sizes: Value) -> None:
         call.fail(ValueError, "LAPACK cannot take a matrix with 2**31 rows or columns, or more.")
 
 
-def in_parallel(name: str, chunks: Value, shared: Sequence[Value], write_task: Callable[..., None]) -> None:
-    """Run a task for each chunk on the pool. `write_task` takes the chunk's number, then `shared`, which are words."""
-    f = chunks.function
+def in_parallel(
+    call: NativeCall, name: str, chunks: Value, shared: Sequence[Value], write_task: Callable[..., None]
+) -> None:
+    """Run a task for each chunk on the pool. `write_task` takes the chunk's number, the frame, then `shared`."""
+    f, frame = call.function, call.poller.frame
+    shared = [frame, *shared]
     context = f.stack(f"[{len(shared)} x i64]")
     for index, value in enumerate(shared):
         set_word(context, index, value)
@@ -107,7 +111,9 @@ def in_parallel(name: str, chunks: Value, shared: Sequence[Value], write_task: C
         write_task(chunk, *[word(given, index, value.dtype) for index, value in enumerate(shared)])
         task.ret()
         f.module.define(name, task)
-    f.call("croton_parallel", "void", [f.symbol(name), context, chunks])
+    f.call("croton_parallel_in", "void", [f.symbol(name), context, chunks, frame])
+    with f.when(word(frame, FAILED_RECORD).ne(0), rare=True):
+        call.poller.now()
 
 
 def share_of(total: Value, chunk: Value, chunks: Value) -> tuple[Value, Value]:

@@ -22,7 +22,7 @@ from croton.config import config
 
 _CORE_NAMES = (
     "entry", "run", "take_frame", "give_frame", "empty_frame", "allocate", "ticks", "poll", "handler", "fail",
-    "release_gil", "parallel", "in_chunks", "pool", "threads", "blas_threads", "epoch",
+    "release_gil", "must_stop", "parallel", "parallel_in", "in_chunks", "pool", "threads", "blas_threads", "epoch",
 )  # fmt: skip
 _EXPORTS = [*steps.STEP_NAMES, *arrays.HANDLER_FUNCTIONS, *(f"croton_{name}" for name in _CORE_NAMES)]
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2

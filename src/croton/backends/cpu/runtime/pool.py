@@ -17,7 +17,7 @@ BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS =
 # A job's words: a task (context, chunk) that is run for each chunk.
 _TASK, _CONTEXT, _CHUNKS, _NEXT, _THREADS, _JOB_WORDS = range(6)
 # A kernel's context.
-_FRAME, _RECORD, _ARGUMENT_COUNT, _ROWS, _PRIVATE, _PRIVATE_BYTES, _CALLER, _CONTEXT_WORDS = range(8)
+_FRAME, _RECORD, _ARGUMENT_COUNT, _ROWS, _PRIVATE, _PRIVATE_BYTES, _CONTEXT_WORDS = range(7)
 # A kernel is cut into up to 2^6 chunks, and into more only to keep each short enough for Ctrl-C to be noticed.
 _USUAL_SHIFT, _MOST_SHIFT, _LONG_CHUNK = 6, 20, 1 << 10
 _MOST_PRIVATE_BYTES = 1 << 26
@@ -48,6 +48,7 @@ def define_pool(module: Module) -> None:
             f.jump(done)
         f.call(word(job, _TASK, "ptr"), "void", [word(job, _CONTEXT, "ptr"), chunk])
     _define_worker(module)
+    _define_must_stop(module)
     _define_parallel(module)
     _define_in_chunks(module)
 
@@ -80,11 +81,33 @@ def _define_worker(module: Module) -> None:
             atomic("add", pool, INSIDE, -1)
 
 
+def _define_must_stop(module: Module) -> None:
+    """(frame) -> whether the call has failed or been interrupted. Any thread may ask; the caller's looks for Ctrl-C."""
+    with defining(module, "croton_must_stop", "int64", ["ptr"]) as f:
+        (frame,) = f.parameters
+        with f.when(atomic_load(frame, F.FAILED_RECORD).ne(0)):
+            f.ret(f.constant(1))
+        helped = word(frame, F.THREAD)
+        is_caller = helped.eq(0) | helped.eq(f.call("pthread_self", "int64", []))
+        with f.when(is_caller), f.when(f.call("croton_poll", "int64", [frame]).ne(0)):
+            atomic("xchg", frame, F.FAILED_RECORD, 1)
+            set_word(frame, F.FAILED_SITE, F.INTERRUPTED)
+            f.ret(f.constant(1))
+        f.ret(f.constant(0))
+
+
 def _define_parallel(module: Module) -> None:
     """(task, context, chunks). While the pool is busy with another caller's job, this one does all of its own."""
     with defining(module, "croton_parallel", "void", ["ptr", "ptr", "int64"]) as f:
-        pool, job = f.symbol("croton_pool"), f.stack(f"[{_JOB_WORDS} x i64]")
-        for field, value in enumerate((*f.parameters, f.constant(0))):
+        f.call("share_out", "void", [*f.parameters, null(f)])
+    # With a frame too, for tasks that call `croton_must_stop`.
+    with defining(module, "croton_parallel_in", "void", ["ptr", "ptr", "int64", "ptr"]) as f:
+        set_word(f.parameters[3], F.THREAD, f.call("pthread_self", "int64", []))
+        f.call("share_out", "void", f.parameters)
+        set_word(f.parameters[3], F.THREAD, 0)
+    with defining(module, "share_out", "void", ["ptr", "ptr", "int64", "ptr"]) as f:
+        pool, job, frame = f.symbol("croton_pool"), f.stack(f"[{_JOB_WORDS} x i64]"), f.parameters[3]
+        for field, value in enumerate((*f.parameters[:3], f.constant(0))):
             set_word(job, field, value)
         limit, ask_blas = Cell(word(f.symbol("croton_threads"), 0)), word(f.symbol("croton_blas_threads"), 0, "ptr")
         with f.when(ask_blas.ne(null(f))):
@@ -113,6 +136,8 @@ def _define_parallel(module: Module) -> None:
                 patience.set(patience.get() - 1)
                 with f.when(patience.get() < 0):
                     f.call("sched_yield", "int32", [])
+                    with f.when(frame.ne(null(f))):
+                        f.call("croton_must_stop", "int64", [frame])
             atomic("xchg", pool, BUSY, 0)
             f.ret()
         f.call("take_chunks", "void", [job])
@@ -145,12 +170,7 @@ def _define_chunk(module: Module) -> None:
             word(context, _RECORD, "ptr"),
             word(context, _ARGUMENT_COUNT),
         )
-        is_caller = f.call("pthread_self", "int64", []).eq(word(context, _CALLER))
-        with f.when(atomic_load(frame, F.FAILED_RECORD).ne(0)):
-            f.ret()
-        with f.when(is_caller), f.when(f.call("croton_poll", "int64", [frame]).ne(0)):
-            atomic("xchg", frame, F.FAILED_RECORD, record.to("int64"))
-            set_word(frame, F.FAILED_SITE, F.INTERRUPTED)
+        with f.when(f.call("croton_must_stop", "int64", [frame]).ne(0)):
             f.ret()
         private = word(context, _PRIVATE, "ptr").at(chunk * word(context, _PRIVATE_BYTES))
         own_frame = f.assign("ptr", 1, f"alloca i64, {count * F.BUFFER_WORDS + F.HEADER_WORDS}")
@@ -200,11 +220,13 @@ def _define_in_chunks(module: Module) -> None:
             private.set(f.call("malloc", "ptr", [size * count]))
         is_pointless = size.eq(0) & word(f.symbol("croton_threads"), 0).eq(1) & (elements < fewest * _LONG_CHUNK)
         with f.when(count.eq(1) | is_pointless | private.get().eq(null(f))):
+            with f.when(f.call("croton_must_stop", "int64", [frame]).ne(0)):
+                f.ret(null(f))
             f.ret(f.call(word(record, 0, "ptr"), "ptr", [frame, record, f.constant(0), f.constant(_LAST_ROW)]))
-        context, caller = f.stack(f"[{_CONTEXT_WORDS} x i64]"), f.call("pthread_self", "int64", [])
-        for field, value in enumerate((frame, record, argument_count, chunk_rows, private.get(), size, caller)):
+        context = f.stack(f"[{_CONTEXT_WORDS} x i64]")
+        for field, value in enumerate((frame, record, argument_count, chunk_rows, private.get(), size)):
             set_word(context, field, value)
-        f.call("croton_parallel", "void", [f.symbol("run_kernel_chunk"), context, count])
+        f.call("croton_parallel_in", "void", [f.symbol("run_kernel_chunk"), context, count, frame])
         with _sums(frame, record, argument_count) as (entry, target, length, offset):
             _add_parts(entry, target, length, private.get().at(offset), size, count)
         with f.when(on_heap):

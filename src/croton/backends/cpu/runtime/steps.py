@@ -87,6 +87,8 @@ def _define_gil(module: Module) -> None:
     """The GIL is released only once the work turns out to be long, so a short call never pays for it."""
     with defining(module, "croton_release_gil", "void", ["ptr"]) as f, f.when(word(f.parameters[0], F.GIL).eq(1)):
         set_word(f.parameters[0], F.GIL, f.call("PyEval_SaveThread", "ptr", []))
+        with f.when(word(f.parameters[0], F.LAST_POLL).eq(0)):
+            set_word(f.parameters[0], F.LAST_POLL, nanoseconds(f))
     with defining(module, "croton_take_gil", "void", ["ptr"]) as f, f.when(word(f.parameters[0], F.GIL) > 1):
         f.call("PyEval_RestoreThread", "void", [word(f.parameters[0], F.GIL, "ptr")])
         set_word(f.parameters[0], F.GIL, 1)

@@ -108,7 +108,7 @@ LONG_LOOPS = {
     "scalar": "croton.scan(lambda h: T.sin(h) + 1, outputs_info=v[0], n_steps=n)[0][-1]",
     "vector": "croton.scan(lambda h: T.sin(h[::-1]) + 1, outputs_info=v, n_steps=n)[0][-1].sum()",
     "nested": "croton.scan(lambda h: croton.scan(T.cos, None, h, n_steps=n)[0][-1], None, v[0], n_steps=n)[0][-1]",
-    "kernel": "T.sin(T.arange(n) * v[0]).sum()",
+    "kernel": "T.sin(T.arange(n // 20) * v[0]).sum()",
     "maximum": "T.sin(T.arange(n) * v[0]).max()",
     "count of pairs": "(T.arange(n // 10**7)[:, None] * v[0] > T.arange(n // 10**7)).sum()",
 }

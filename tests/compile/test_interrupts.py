@@ -35,7 +35,7 @@ ROUTINES = {
     "convolution": (conv2d, images),
     "for its image": (lambda x, w: croton.grad(conv2d(x, w).sum(), x), images),
     "for its filters": (lambda x, w: croton.grad(conv2d(x, w).sum(), w), images),
-    "pooling": (pooled, lambda: [drawn(100, 10, 20, 20)]),
+    "pooling": (pooled, lambda: [drawn(1, 2, 300, 300)]),
     "random stream": (lambda x: MRG_RandomStreams(1).uniform([2_000_000], nstreams=1), lambda: [drawn(1)]),
     "products": (lambda x: T.batched_dot(x, x), lambda: [drawn(100, 150, 150)]),
 }
@@ -85,7 +85,7 @@ def test_a_real_signal_stops_a_convolution_that_threads_share_and_that_would_run
         import signal
         from croton.tensor.nnet import conv2d
         croton.config.threads = 2
-        x, w = T.ftensor4s("x", "w")
+        x, w = T.ftensor4(), T.ftensor4()
         f = croton.function([x, w], conv2d(x, w, filter_flip=False))
         signal.signal(signal.SIGVTALRM, signal.default_int_handler)
         arguments = np.zeros((3, 1, 10**8, 1), "float32"), np.zeros((1, 1, 16_000, 1), "float32")
@@ -111,7 +111,7 @@ def test_sorting_in_blocks_is_stable_wherever_they_split_a_merge(monkeypatch):
 def test_a_product_in_slabs(monkeypatch):
     monkeypatch.setattr(library, "_SLAB_WORK", 100)
     monkeypatch.setattr(library, "_LEAST_SLAB_ROWS", 3)
-    a, b = T.dtensor3s("a", "b")
+    a, b = T.dtensor3(), T.dtensor3()
     total = croton.shared(np.zeros((1, 1)))
     with croton.config.change_flags(cache_megabytes=0):
         products = [T.batched_dot(a, b), T.dot(b[0].T, a[0].T)]

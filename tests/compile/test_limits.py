@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import croton
 import croton.tensor as T
 from croton import function, grad, scan, shared
+from croton.graph.limits import MOST_AXES, MOST_AXES_BETWEEN, MOST_NESTED_BRANCHES, MOST_NESTED_LOOPS
 from croton.ifelse import ifelse
 
 n, x = T.lscalar("n"), T.dscalar("x")
@@ -85,7 +86,7 @@ def test_a_long_chain_differentiates_compiles_prints_and_pickles(length):
     assert croton.debugprint(y, file="str").count("sin") == length // 2
 
 
-@pytest.mark.parametrize("depth", [150, pytest.param(1_000, marks=slow)])
+@pytest.mark.parametrize("depth", [150, pytest.param(MOST_NESTED_BRANCHES, marks=slow)])
 def test_deeply_nested_branches(depth):
     y = x
     for k in range(depth):
@@ -93,6 +94,85 @@ def test_deeply_nested_branches(depth):
     f = function([x, n], [y, grad(y, x)])
     for count, factor in [(0, depth + 1), (5, depth - 1), (depth + 1, depth - 1)]:
         assert f(2, count) == [2 * factor, factor]
+
+
+def chain_of_branches(depth, y):
+    for k in range(depth):
+        y = ifelse(n > k + 1, x * k, T.sin(y))
+    return y
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_branches_work_at_their_limit_and_are_refused_past_it(in_a_loop, monkeypatch):
+    def cost(depth):
+        return (
+            scan(lambda h: chain_of_branches(depth, h), None, x, n_steps=2)[0][-1]
+            if in_a_loop
+            else chain_of_branches(depth, x)
+        )
+
+    with pytest.raises(ValueError, match=rf"(?s)more than {MOST_NESTED_BRANCHES} deep.*y = ifelse"):
+        function([x, n], cost(MOST_NESTED_BRANCHES + 1))
+    monkeypatch.setattr("croton.schedule.placement.MOST_NESTED_BRANCHES", 12)
+    results = [y := cost(12), grad(y, x)]
+    assert_allclose(function([x, n], results)(0.5, 0), function([x, n], results, "REFERENCE")(0.5, 0))
+
+
+def nested_loops(depth, h):
+    return (
+        scan(lambda old: nested_loops(depth - 1, old), None, h, n_steps=1 + (depth < 3))[0][-1] if depth else T.sin(h)
+    )
+
+
+@pytest.mark.parametrize("mode", ["FAST_RUN", "REFERENCE"])
+def test_the_most_axes_in_the_most_loops_with_a_gradient(mode):
+    t = T.TensorType("float64", [False] * MOST_AXES)()
+    value = np.linspace(0, 1, 12).reshape(2, *[1] * (MOST_AXES - 3), 3, 2)
+    y, expected, slope = nested_loops(MOST_NESTED_LOOPS, t), value, 1
+    for _ in range(4):
+        expected, slope = np.sin(expected), slope * np.cos(expected)
+    got = function([t], [y, grad(y.sum(), t)], mode)(value)
+    assert_allclose([result.ravel() for result in got], [expected.ravel(), slope.ravel()])
+
+
+def test_values_in_between_may_have_as_many_axes_as_in_numpy():
+    v = T.dvector()
+    y = T.tanh(T.shape_padleft(v, MOST_AXES_BETWEEN - 1) * np.ones([1] * MOST_AXES_BETWEEN)).T.sum(0).sum()
+    assert_allclose(function([v], grad(y, v))([0.5, 1]), np.cosh([0.5, 1]) ** -2)
+
+
+TOO_MANY_AXES = {
+    "an input": lambda: T.TensorType("float64", [False] * (MOST_AXES + 1))(),
+    "a shared variable": lambda: shared(np.zeros([1] * (MOST_AXES + 1))),
+    "a result": lambda: function([x], T.shape_padleft(x, MOST_AXES + 1)),
+    "a result of the reference": lambda: function([x], T.shape_padleft(x, MOST_AXES + 1), "REFERENCE"),
+    "a type": lambda: T.TensorType("float64", [True] * 1000),
+    "a reshape": lambda: x.reshape([1] * (MOST_AXES_BETWEEN + 1)),
+    "a history": lambda: scan(T.sin, None, T.shape_padleft(x, MOST_AXES_BETWEEN), n_steps=n),
+}
+
+
+@pytest.mark.parametrize("name", TOO_MANY_AXES)
+def test_too_many_axes_are_refused(name):
+    with pytest.raises(ValueError, match=rf'(?s)axes is past.*may have {MOST_AXES}.*"{name}": lambda'):
+        TOO_MANY_AXES[name]()
+
+
+@pytest.mark.parametrize("depth", [MOST_NESTED_LOOPS + 1, 10**6])
+def test_too_many_nested_loops_are_refused_as_they_are_built(depth):
+    with pytest.raises(ValueError, match=rf"(?s)more than {MOST_NESTED_LOOPS} deep.*scan\(lambda old"):
+        nested_loops(depth, x)
+
+
+def test_too_many_loops_that_each_see_only_the_next_one_out_are_refused():
+    def nest(depth, count):
+        if not depth:
+            return count
+        return scan(lambda k: nest(depth - 1, k + 1), None, np.int64(0), n_steps=count)[0][-1]
+
+    assert function([n], nest(MOST_NESTED_LOOPS, n))(1) == 1
+    with pytest.raises(ValueError, match=rf"(?s)more than {MOST_NESTED_LOOPS} deep.*scan\(lambda k"):
+        function([n], nest(MOST_NESTED_LOOPS + 1, n))
 
 
 @pytest.mark.parametrize("in_a_loop", [False, True])

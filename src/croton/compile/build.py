@@ -20,9 +20,19 @@ from croton.compile.signature import Signature
 from croton.config import config
 from croton.graph.function_graph import Graph, intern_variables, variables_between
 from croton.graph.leaves import Input, array_key
+from croton.graph.limits import (
+    MOST_AXES,
+    MOST_NESTED_LOOPS,
+    NestedBranchesError,
+    too_many_axes,
+    too_many_branches,
+    too_many_loops,
+)
 from croton.graph.nodes import Interner, Node
+from croton.graph.origins import current_origin
 from croton.graph.variables import SharedVariable, Variable
 from croton.ops.external import External
+from croton.ops.loop import Loop
 from croton.ops.views import with_pattern
 from croton.passes.pipeline import MINIMAL, PIPELINE
 from croton.schedule import schedule
@@ -35,6 +45,19 @@ def _hint(variable: Variable) -> tuple[int, ...] | None:
     """A shared variable's shape, each size rounded up to a power of two so that like models share a cache entry."""
     shape = variable.storage.shape if isinstance(variable, SharedVariable) else None
     return None if shape is None else tuple(1 << max(size - 1, 0).bit_length() for size in shape)
+
+
+def check_limits(build: Build) -> None:
+    """Those that were not checked as each variable was made. The scheduler finds how deeply branches nest."""
+    for x in (*build.signature.inputs, *build.signature.results):
+        if x.ndim > MOST_AXES:
+            raise too_many_axes(x.ndim, x.origin)
+    depths: dict[int, int] = {}  # by scope; a loop comes before those inside it
+    for x in reversed(build.order):
+        if type(x.op) is Loop:
+            depths[x.op.scope] = 1 + max((depths.get(scope, 0) for scope in x.free), default=0)
+            if depths[x.op.scope] > MOST_NESTED_LOOPS:
+                raise too_many_loops(x.origin)
 
 
 class _CollectorPause:
@@ -90,8 +113,16 @@ class Build:
         with Interner():
             with self.phase("optimise"):
                 graph = self.optimised()
+            return self.scheduled(graph)
+
+    def scheduled(self, graph: Graph) -> Program:
+        try:
             with self.phase("schedule"):
                 return dumped("program", schedule(graph))
+        except NestedBranchesError as error:
+            raise too_many_branches(
+                self.order[error.origins[0]].origin if error.origins else current_origin()
+            ) from None
 
     def image(self) -> Image:
         with self.phase("cache"):

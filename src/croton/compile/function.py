@@ -40,10 +40,11 @@ class Function:
         self, signature: Signature, mode: str, device: str, name: str | None, origin: Origin, image: Image | None = None
     ) -> None:
         """Internal: use `function`."""
-        from croton.compile.build import Build
+        from croton.compile.build import Build, check_limits
 
         self.name, self._device, self._origin = name, device, origin
         self._build = build = Build(signature, mode)
+        check_limits(build)
         arguments = Arguments(signature.arguments, f"The function {name!r}" if name else "The function")
         self._runner = _runner_for(build, arguments, device, image)
         call, keys = self._runner.call, signature.keys

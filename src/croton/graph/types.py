@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from croton.config import config
+from croton.graph.limits import MOST_AXES, MOST_AXES_BETWEEN, too_many_axes
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -45,6 +46,8 @@ class TensorType:
         self.broadcastable = tuple(map(bool, broadcastable))
         self.ndim = len(self.broadcastable)
         self.name = name
+        if self.ndim > MOST_AXES_BETWEEN:
+            raise too_many_axes(self.ndim)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorType) and (self.dtype, self.broadcastable) == (other.dtype, other.broadcastable)
@@ -62,6 +65,8 @@ class TensorType:
 
     def __call__(self, name: str | None = None) -> Any:
         """A new variable of this type."""
+        if self.ndim > MOST_AXES:
+            raise too_many_axes(self.ndim)
         return self.variable_class(self, name=name)
 
     make_variable = __call__

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
+from croton.graph.limits import MOST_AXES, MOST_NESTED_LOOPS, too_many_axes, too_many_loops
 from croton.graph.origins import current_origin
 from croton.graph.storage import Storage
 from croton.graph.types import Array, TensorType
@@ -99,6 +100,8 @@ class SharedVariable(Variable):
     def __init__(self, type: TensorType, storage: Storage, name: str | None = None) -> None:
         super().__init__(type, name=name)
         self.storage = storage
+        if type.ndim > MOST_AXES:
+            raise too_many_axes(type.ndim)
 
 
 class Apply:
@@ -111,6 +114,9 @@ class Apply:
                 raise TypeError(f"{op} takes and makes symbolic variables, but was given {variable!r}.")
         self.primitive = op._primitive_for(self) if hasattr(op, "_primitive_for") else op
         free = self.primitive.scopes(free_scopes(self.inputs))
+        # This stops a step function that nests without end. A gradient may hold two scopes of one loop for a moment.
+        if len(free) > MOST_NESTED_LOOPS and not current_origin().backward:
+            raise too_many_loops(current_origin())
         for index, output in enumerate(self.outputs):
             output.owner, output.index = self, index
             if free:

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from croton.graph.limits import MOST_NESTED_BRANCHES, NestedBranchesError
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.ops.branch import IfElse
@@ -84,6 +85,8 @@ class Placement:
             key = (node.inputs[0], regions[0], rank[node])
             choice = self.choices[node] = by_condition[key] = by_condition.get(key) or _new_choice(regions[0])
             choice.nodes.append(node)
+            if choice.sides[0].depth > MOST_NESTED_BRANCHES:
+                raise NestedBranchesError(node.origins)
             wanted = (strict_needs(node), node.inputs[1:2], node.inputs[2:])
             for region, needs in zip((regions[0], *choice.sides), wanted):
                 for need in self._unknown(needs):

@@ -25,7 +25,6 @@ from croton.graph.nodes import Interner
 from croton.graph.origins import current_origin
 from croton.graph.turns import in_turn
 from croton.graph.types import Array
-from croton.schedule import schedule
 from croton.schedule.program import Call, Program
 
 if TYPE_CHECKING:
@@ -59,8 +58,7 @@ class DeviceRunner:
                 graph = self.build.nodes()[0]
                 for run in device_passes(self.build.mode):
                     graph = dumped(run.__name__, run(graph))
-            with self.build.phase("schedule"):
-                return dumped("program", schedule(graph))
+            return self.build.scheduled(graph)
 
     def call(self, /, *given: Any, **named: Any) -> Any:
         with self.device.current():

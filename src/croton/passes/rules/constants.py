@@ -72,8 +72,9 @@ def uniform_array(node: Node) -> Node | None:
     if not data.ndim or not data.size:
         return None
     bits = data.view(f"u{data.itemsize}")
-    first = bits.flat[0]
-    uniform: Node | None = constant(data.flat[0]) if first == bits.flat[-1] and np.all(bits == first) else None
+    first = bits.item(0)  # `flat` stops at 32 axes
+    is_uniform = first == bits.item(-1) and np.all(bits == first)
+    uniform: Node | None = constant(data[(0,) * data.ndim]) if is_uniform else None
     return uniform
 
 

@@ -8,6 +8,7 @@ from croton.backends.cpu.ir import Cell, Function, Module, Value
 from croton.backends.cpu.runtime import layout as L
 from croton.backends.cpu.runtime.layout import Entry
 from croton.backends.cpu.runtime.steps import copy_bytes, defining
+from croton.graph.limits import MOST_AXES_BETWEEN
 
 # A result of this size takes its buffer's memory with it. A smaller one is copied, which is quicker than allocating.
 LARGE_BYTES = 1 << 14
@@ -112,7 +113,11 @@ def _define_result(module: Module) -> None:
     """(frame, entry) -> a new array, or null with an exception set."""
     with defining(module, "make_result", "ptr", ["ptr", "ptr"]) as f:
         frame, entry = f.parameters
-        ndim, descr, shape = word(entry, Entry.NDIM), word(entry, Entry.DESCR, "ptr"), f.stack(f"[{L.MOST_AXES} x i64]")
+        ndim, descr, shape = (
+            word(entry, Entry.NDIM),
+            word(entry, Entry.DESCR, "ptr"),
+            f.stack(f"[{MOST_AXES_BETWEEN} x i64]"),
+        )
         place, size = frame.at(word(entry, Entry.POSITION), "int64"), Cell(word(entry, Entry.ITEM_BYTES))
         with f.loop(0, ndim) as axis:
             length = word(frame, word(word(entry, Entry.SHAPE, "ptr"), axis))

@@ -28,7 +28,6 @@ TUPLE_ITEMS = tuple.__basicsize__  # from Python 3.14, a hash comes before the i
 ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_DESCR, ARRAY_FLAGS, ARRAY_HANDLER = 16, 24, 32, 56, 64, 88
 DESCR_SCALAR_TYPE, DESCR_BYTE_ORDER, DESCR_TYPE_NUMBER = 16, 26, 28
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
-MOST_AXES = 64
 HANDLER_NAME_BYTES = 127  # a memory handler's name, which its version follows
 # Positions in NumPy's table of C functions, which hold for one version of its ABI.
 NUMPY_ABI = 0x02000000

@@ -11,6 +11,7 @@ import croton
 import croton.tensor as T
 from croton.backends.cpu import library, polling
 from croton.backends.cpu.frame import LAST_POLL
+from croton.tensor import nlinalg
 from croton.tensor.nnet import conv2d
 from croton.tensor.random import MRG_RandomStreams
 from croton.tensor.signal.pool import pool_2d
@@ -37,6 +38,9 @@ ROUTINES = {
     "for its filters": (lambda x, w: croton.grad(conv2d(x, w).sum(), w), images),
     "pooling": (pooled, lambda: [drawn(1, 2, 300, 300)]),
     "random stream": (lambda x: MRG_RandomStreams(1).uniform([2_000_000], nstreams=1), lambda: [drawn(1)]),
+    "inverses": (nlinalg.matrix_inverse, lambda: [drawn(40, 40, 40)]),
+    "small determinants": (nlinalg.det, lambda: [drawn(50_000, 3, 3)]),
+    "eigenvalues": (lambda x: nlinalg.eigh(x)[0], lambda: [drawn(40, 30, 30)]),
     "products": (lambda x: T.batched_dot(x, x), lambda: [drawn(100, 150, 150)]),
 }
 

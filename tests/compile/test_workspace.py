@@ -14,7 +14,7 @@ import croton
 import croton.tensor as T
 from croton.backends.cpu.executable import _idle_frames
 from croton.backends.cpu.frame import CAPACITY
-from croton.backends.cpu.runtime.workspace import LARGE_WORKSPACE_BYTES, LEAST_PATIENCE, LONGEST_GAP
+from croton.backends.retention import LARGE_WORKSPACE_BYTES, LEAST_PATIENCE, LONGEST_GAP
 from croton.config import MODES
 from croton.ifelse import ifelse
 

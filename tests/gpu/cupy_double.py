@@ -212,6 +212,7 @@ def modules():
     cupy.cuda, cupy.ndarray, cupy.asarray, cupy.RawModule = cuda, ndarray, asarray, RawModule
     for item in (alloc, alloc_pinned_memory, Device, Event, Stream, get_current_stream):
         setattr(cuda, item.__name__, item)
+    cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=lambda: None)
     cuda.get_elapsed_time = lambda start, end: 1e3 * (end.time - start.time)
     facts = {"name": b"Test double", "totalGlobalMem": MEMORY_BYTES, "multiProcessorCount": 2}
     cuda.runtime = SimpleNamespace(getDeviceCount=lambda: 1, getDeviceProperties=lambda device: facts)

@@ -13,8 +13,8 @@ from croton.backends.cpu import frame as F
 from croton.backends.cpu.assemble import FrameTensor, Image
 from croton.backends.cpu.runtime import link
 from croton.backends.cpu.runtime.layout import Descriptor, Entry
-from croton.backends.cpu.runtime.workspace import NEVER
 from croton.backends.description import Failure, Site
+from croton.backends.retention import NEVER
 from croton.graph.storage import Storage
 from croton.graph.types import Array
 

@@ -87,6 +87,9 @@ class Cuda(Device):
             raise MemoryError
         return Region(cupy.cuda.alloc(size), 0, size)  # its OutOfMemoryError is a MemoryError
 
+    def empty_pool(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
     def upload(self, target: Region, source: Array) -> None:
         """Only a copy from pinned memory lets the host go on, and that memory must last until the copy is done."""
         if source.nbytes > _MOST_PINNED_BYTES:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from croton.backends.retention import Retention
 from croton.graph.types import Array
 
 GROUP = 256  # threads in every work-group
@@ -58,6 +59,7 @@ class Device(ABC):
     def __init__(self, name: str, model: str) -> None:
         self.name, self.model = name, model
         self.lock = threading.RLock()  # held while shared values are picked up or replaced
+        self.retention = Retention()
         self._process = os.getpid()
 
     @contextmanager
@@ -77,6 +79,10 @@ class Device(ABC):
     @abstractmethod
     def allocate(self, size: int) -> Region:
         """Pooled memory, or a MemoryError."""
+
+    @abstractmethod
+    def empty_pool(self) -> None:
+        """Give the driver the pooled memory that is not in use."""
 
     @abstractmethod
     def upload(self, target: Region, source: Array) -> Any:

@@ -82,6 +82,9 @@ class DeviceExecutable:
                 self._update(frame, held)
         finally:
             self.device.finish_uploads()
+            if self.device.retention.has_expired(frame.asked_bytes):
+                frame.cells.clear()
+                self.device.empty_pool()
         self._idle_packs.append(frame.pack)
         if recorder:
             recorder.finish()

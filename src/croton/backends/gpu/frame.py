@@ -55,6 +55,7 @@ class Frame:
         self.unchecked = False  # whether a kernel may have failed since the status was read
         self.postponed: list[Callable[[], None]] | None = None  # if set, work is listed here and not started
         self.pack: Region
+        self.asked_bytes = 0
         self._used = self._words_end = STATUS_BYTES
         self._room_for_results = SMALL_BYTES
         self._users: Counter[int] = Counter()
@@ -86,11 +87,13 @@ class Frame:
 
     def allocate(self, size: int) -> Region:
         try:
-            return self.device.allocate(size)
+            region = self.device.allocate(size)
         except MemoryError:
             message = f"The device {self.device.name} has not enough free memory for an array of {{:,}} bytes."
             origins = self.step.operations[0].origins if self.step and self.step.operations else ()
             raise Failure(Site(MemoryError, message, origins), [size]) from None
+        self.asked_bytes += size
+        return region
 
     def upload(self, array: Array, reason: str) -> Region:
         region = self.allocate(array.nbytes)

@@ -92,6 +92,9 @@ class OpenCL(Device):
         except cl.Error as error:
             raise MemoryError from error
 
+    def empty_pool(self) -> None:
+        self.pool.free_held()
+
     def _transfer(self, target: Any, source: Any, **offset: int) -> Any:
         event = cl.enqueue_copy(self.queue, target, source, is_blocking=False, **offset)
         self._copies.append(event)

@@ -66,6 +66,7 @@ def _each_finite(
                     _set_each(result, array.shape[-2], array.shape[-1], dtype, lambda i, j: i.eq(j).to(dtype))
         with f.when(zero.get().eq(0) & (m * n > 0)):
             yield memory, results
+        call.poller.after(m * n * (n + 100))
 
 
 def _with_workspace(

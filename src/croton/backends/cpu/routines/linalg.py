@@ -45,6 +45,7 @@ def _each_matrix(call: NativeCall) -> Iterator[list[Value]]:
     # An empty result needs no work, however long its stack is.
     with f.when(count(f, call.results[0].shape) > 0), f.loop(0, count(f, stack)) as index:
         yield [matrix_at(x, index, len(stack)) for x in (*call.arguments, *call.results)]
+        call.poller.after(count(f, last.shape[-2:]) * call.arguments[0].shape[-1])
 
 
 def _give_up(call: NativeCall, result: Value, message: str, memory: Scratch | None = None) -> None:

@@ -1,8 +1,6 @@
 """Frames and their memory. Each running call has one, and idle ones keep their buffers, so steady calls allocate none.
 
-Large memory is kept only while it is in use. A call *needs* a frame's memory if it asks for a good part of the most
-that the frame was asked for. A lone large call gives its memory back as it ends. Once large calls recur, a frame is
-emptied when it has not been needed for a number of calls, the *patience*, which covers the gaps seen between them.
+For how long they keep large ones, see `backends/retention.py`.
 """
 
 from __future__ import annotations
@@ -17,11 +15,8 @@ from croton.backends.cpu.ir import Cell, Module, Value, larger
 from croton.backends.cpu.runtime.layout import Descriptor
 from croton.backends.cpu.runtime.pool import atomic
 from croton.backends.cpu.runtime.steps import copy_bytes, defining
+from croton.backends.retention import LARGE_WORKSPACE_BYTES, LEAST_PATIENCE, LONGEST_GAP, NEEDED_SHARE
 
-LARGE_WORKSPACE_BYTES = 1 << 25
-NEEDED_SHARE = 4  # a call needs memory if it asks for a quarter of it
-LEAST_PATIENCE, LONGEST_GAP = 32, 4096  # in calls
-NEVER = -(1 << 62)
 _LEAST_BYTES_TO_UNMAP = 1 << 17
 
 

@@ -83,10 +83,17 @@ def smaller_first(tails):
 
 
 def incomplete_gamma(side):
-    return lambda a, x: smaller_first(_gamma_tails(a, x))[side] if 0 < a < mp.inf and x >= 0 else mp.nan
+    def function(a, x):
+        if a == mp.inf and 0 <= x < a:
+            return mp.mpf(side)
+        return smaller_first(_gamma_tails(a, x))[side] if 0 < a < mp.inf and x >= 0 else mp.nan
+
+    return function
 
 
 def betainc(a, b, x):
+    if 0 < a < b == mp.inf and 0 < x <= 1:
+        return mp.mpf(1)
     valid = 0 < a < mp.inf and 0 < b < mp.inf and 0 <= x <= 1
     return smaller_first(_beta_tails(a, b, x, 1 - x))[0] if valid else mp.nan
 

@@ -102,6 +102,8 @@ class Judge:
 
     def __init__(self, name, form):
         self.build, self.file = CASES[name, form], _cache_folder() / f"{name}-{form}"
+        # A truncated slope is a difference of two, each with its own relative error.
+        self.slope_floor = SLOPE_ERROR if form.startswith("truncated") else SLOPE_FLOOR
         self.known = pickle.loads(self.file.read_bytes()) if self.file.exists() else {}
 
     @functools.cached_property
@@ -141,7 +143,7 @@ class Judge:
                 checks += 1
                 tolerance = value_tolerance
                 if column:
-                    tolerance = SLOPE_ERROR * abs(want) + SLOPE_FLOOR / _scale(point.at[column - 1])
+                    tolerance = SLOPE_ERROR * abs(want) + self.slope_floor / _scale(point.at[column - 1])
                     if math.isfinite(got) and not _close(got, want, tolerance):
                         tolerance += self._once((i, column), _slope_allowance, point, wanted[0], column - 1)
                 if _close(got, want, tolerance):

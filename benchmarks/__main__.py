@@ -5,11 +5,12 @@ import datetime
 import json
 import shutil
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.measure import Settings, machine, measure, usable_cores
+from benchmarks.measure import Settings, exported, machine, measure, usable_cores
 from benchmarks.workloads import WORKLOADS
 
 
@@ -19,6 +20,7 @@ def parse(words):
     option("workloads", nargs="*", help=f"all by default: {', '.join(WORKLOADS)}")
     option("--peers", default="pytensor,jax", help="any of pytensor, jax and reference (NumPy), or none")
     option("--theano", metavar="PYTHON", help="run Theano too, in this interpreter")
+    option("--baseline", metavar="COMMIT", help="run that commit of Croton too")
     option("--slow", action="store_true", help="let PyTensor compile branch_tree, which takes minutes")
     option("--scale", type=int, default=1, help="multiplies the data's size")
     option("--cores", type=int, default=1, help="for every library")
@@ -50,9 +52,23 @@ def parse(words):
 
 def main(words=None):
     options, run = parse(words)
-    settings = Settings(options.scale, options.cores, options.device, options.theano, options.reuse)
+    with tempfile.TemporaryDirectory() as scratch:
+        baseline = options.baseline and exported(options.baseline, scratch)
+        settings = Settings(options.scale, options.cores, options.device, options.theano, options.reuse, baseline)
+        measure_all(options, run, settings)
+    print(report.markdown(run))
+    if options.plot:
+        report.plot(run, options.plot)
+    for error in report.errors(run):
+        print(error, file=sys.stderr)
+    return 1 if report.errors(run) else 0
+
+
+def measure_all(options, run, settings):
     for workload in options.workloads:
-        libraries = ["croton", *options.peers] + ["theano"] * bool(options.theano)
+        libraries = ["croton", *["baseline"] * bool(options.baseline), *options.peers] + ["theano"] * bool(
+            options.theano
+        )
         # PyTensor 3 has no pool_2d.
         if workload == "lenet_train" or (workload == "branch_tree" and not options.slow):
             libraries = [library for library in libraries if library != "pytensor"]
@@ -64,12 +80,6 @@ def main(words=None):
         print(f"{workload}: {', '.join(calls)}", file=sys.stderr)
         if options.save:
             options.save.write_text(json.dumps(run, indent=1) + "\n")
-    print(report.markdown(run))
-    if options.plot:
-        report.plot(run, options.plot)
-    for error in report.errors(run):
-        print(error, file=sys.stderr)
-    return 1 if report.errors(run) else 0
 
 
 if __name__ == "__main__":

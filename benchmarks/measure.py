@@ -30,6 +30,7 @@ class Settings:
     device: str = "cpu"
     theano: str | None = None  # its interpreter
     reuse: Path | None = None  # where the slow peers keep their compiled code and its cold figures
+    baseline: Path | None = None  # the source folder of another commit of Croton
 
 
 def usable_cores():
@@ -54,6 +55,13 @@ def start(command, cores, variables=None, **options):
         pin(0, before)
 
 
+def exported(commit, folder):
+    """The source folder of one of this repository's commits, written under another folder."""
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return Path(folder, "src")
+
+
 def _variables(library, cache, settings):
     def flags(name, more=""):
         return {name: f"{os.environ.get(name, '')},base_compiledir={cache}{more}".lstrip(",")}
@@ -61,6 +69,8 @@ def _variables(library, cache, settings):
     match library:
         case "croton":
             return flags("CROTON_FLAGS", f",threads={settings.cores},device={settings.device}")
+        case "baseline":
+            return {**_variables("croton", cache, settings), "PYTHONPATH": str(settings.baseline)}
         case "reference":
             return flags("CROTON_FLAGS", ",mode=REFERENCE")
         case "jax":

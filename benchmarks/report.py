@@ -3,7 +3,14 @@
 import math
 import statistics
 
-NAMES = {"croton": "Croton", "pytensor": "PyTensor", "jax": "JAX", "theano": "Theano", "reference": "NumPy reference"}
+NAMES = {
+    "croton": "Croton",
+    "baseline": "Baseline",
+    "pytensor": "PyTensor",
+    "jax": "JAX",
+    "theano": "Theano",
+    "reference": "NumPy reference",
+}
 
 
 def number(value):
@@ -34,8 +41,19 @@ def _cell(row, library, key, unit):
 
 
 def _lead(row, key):
-    peers = [figures[key] for library, figures in row.items() if library != "croton" and key in figures]
+    peers = [
+        figures[key] for library, figures in row.items() if library not in ("croton", "baseline") and key in figures
+    ]
     return ratio(min(peers, default=None), _figure(row, "croton", key))
+
+
+def _against_baseline(libraries, key):
+    column = {
+        "Time, as a multiple of the baseline's": lambda row: ratio(
+            _figure(row, "croton", key), _figure(row, "baseline", key)
+        )
+    }
+    return column if "baseline" in libraries else {}
 
 
 def _verdict(row):
@@ -66,6 +84,7 @@ def markdown(run):
     libraries = _libraries(rows)
 
     def comparison(title, key, unit, extras):
+        extras = _against_baseline(libraries, key) | extras
         header = ["Workload", *(NAMES[library] for library in libraries), *extras]
         lines = [
             [name, *(_cell(row, library, key, unit) for library in libraries), *(of(row) for of in extras.values())]
@@ -101,7 +120,7 @@ def plot(run, path):
     panels = figure.subplots(1, 2, sharey=True)
     for panel, key, title in zip(panels, ("call_seconds", "compile_seconds"), ("A call", "A cold compile")):
         panel.axvline(1, color="black", linewidth=1.5, label="Croton")
-        for library, marker in zip([name for name in _libraries(rows) if name != "croton"], "osD^"):
+        for library, marker in zip([name for name in _libraries(rows) if name != "croton"], "osD^v"):
             times = [(_figure(row, library, key) or math.nan) / row["croton"][key] for row in rows.values()]
             panel.plot(times, range(len(rows)), marker, label=NAMES[library])
         panel.set(title=title, xscale="log", xlabel="time as a multiple of Croton's (right of the line is slower)")

@@ -21,7 +21,7 @@ class Symbolic:
         from benchmarks import synthetic, workloads
 
         self.builders = {**workloads.WORKLOADS, **synthetic.GRAPHS}
-        self.th, self.T = workloads.library("croton" if name == "reference" else name)
+        self.th, self.T = workloads.library("croton" if name in ("reference", "baseline") else name)
         self.version = sys.modules[self.T.__name__.split(".")[0]].__version__
         self.trusts_input = name in ("pytensor", "theano")
 

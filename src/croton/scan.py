@@ -289,9 +289,11 @@ def _read_afresh(x: Tensor, fixed: set[Tensor], running: frozenset[int]) -> Sequ
 
 def _invariants(parts: LoopParts[Any], non_sequences: Sequence[Tensor], first_inner: int) -> list[Tensor]:
     """The outer values that a step reads directly."""
+    # A loop that was built earlier brings its body along, and that belongs to it.
+    enclosing = free_scopes(parts.roots) - {parts.scope.id}
 
     def is_outer(x: Tensor) -> bool:
-        return bool(x.owner is None or x.serial < first_inner) and not parts.scope.owns(x)
+        return bool(x.owner is None or x.serial < first_inner) and x.free <= enclosing
 
     read = toposort(parts.roots, lambda x: () if is_outer(x) or parts.scope.owns(x) else x.inputs)
     return [x for x in dict.fromkeys([*non_sequences, *filter(is_outer, read)]) if x.known is None]

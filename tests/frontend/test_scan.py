@@ -159,3 +159,49 @@ def test_checkpoints_give_the_same_values_and_gradient(steps):
     all_rows, saved_rows, slope, saved_slope = run([every, saved, *(T.grad(e[-1], v) for e in (every, saved))], values)
     same(saved_rows, all_rows[[2, 5, 6][: -(-steps // 3)]])
     same(saved_slope, slope)
+
+
+def smoothed(rows, weight):
+    return scan(lambda a, h: T.tanh(h * weight + a), rows, np.float64(0))[0]
+
+
+@pytest.mark.parametrize("way", ["clone", "OpFromGraph", "gradient", "Jacobian"])
+def test_a_scan_from_outside_runs_in_a_step(way):
+    def built(rows):
+        path = smoothed(rows, x)
+        if way == "Jacobian":
+            return croton.gradient.jacobian(path, rows).sum(0)
+        return croton.grad(path.sum(), rows) if way == "gradient" else path
+
+    outside = built(v)
+    op = croton.OpFromGraph([v, x], [outside])
+    moved = (lambda row: op(row, x)) if way == "OpFromGraph" else (lambda row: croton.clone(outside, {v: row}))
+    results = []
+    for step in (moved, built):
+        rows = scan(step, m)[0]
+        outputs = [rows, outside, *croton.grad((rows**2).sum(), [m, x])]
+        results.append(croton.function([m, v, x], outputs)([[1, 2, 0], [0.5, -1, 1]], [0.1, 0.2], 0.7))
+    for got, want in zip(*results):
+        np.testing.assert_allclose(got, want, rtol=1e-12)
+
+
+def test_steps_of_descent_on_a_scan_from_outside():
+    weight = shared(0.5)
+    cost = (smoothed(v, weight) ** 2).sum()
+    update = {weight: weight - 0.1 * croton.grad(cost, weight)}
+    once = croton.function([v], cost, updates=update)
+    want = [once([1, -2, 0.5]) for _ in range(3)], weight.get_value()
+    weight.set_value(0.5)
+    costs, updates = scan(lambda: (cost, update), n_steps=3)
+    np.testing.assert_allclose(croton.function([v], costs, updates=updates)([1, -2, 0.5]), want[0], rtol=1e-12)
+    np.testing.assert_allclose(weight.get_value(), want[1], rtol=1e-12)
+
+
+def test_a_loop_merges_with_one_that_runs_a_copy_of_it():
+    start = T.dvector()
+    inner = scan(lambda h: T.sin(h) + v, outputs_info=start, n_steps=3)[0][-1]
+    beside = croton.clone(inner, {start: scan(lambda h: h * 2, outputs_info=u, n_steps=2)[0][-1]})
+    around = scan(lambda h: croton.clone(inner, {v: h, start: h}), outputs_info=u, n_steps=3)[0][-1]
+    for outputs in ([beside, around], [around, beside]):
+        got, want = (croton.function([u, v], outputs, mode)([1, 2], [3, 4]) for mode in ("FAST_RUN", "REFERENCE"))
+        np.testing.assert_allclose(got, want, rtol=1e-12)

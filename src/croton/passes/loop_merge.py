@@ -8,7 +8,7 @@ from dataclasses import replace
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node, current_interner
 from croton.graph.traverse import substitute, toposort
-from croton.ops.loop import Counter, Loop, LoopParts
+from croton.ops.loop import Counter, Loop, LoopParts, Scope, new_scope
 from croton.passes.demand import demands
 from croton.passes.walk import loops_of, nodes_of, transform
 
@@ -37,10 +37,22 @@ def _groups(graph: Graph) -> dict[Node, list[Node]]:
     demand = demands(graph) if candidates else {}
     groups: dict[Hashable, list[Node]] = {}
     for number, loops in enumerate(candidates):
+        if _are_one_run(loops):
+            groups[number] = loops
+            continue
         for loop in loops:
             if demand[loop].certain:
                 groups.setdefault((number, demand[loop]), []).append(loop)
     return {loop: group for group in groups.values() if len(group) > 1 for loop in group}
+
+
+def _are_one_run(loops: Sequence[Node]) -> bool:
+    """Whether these are a loop that stops by itself, and the copies of it that save more for its gradients.
+
+    They must be one wherever each is needed: two runs could round differently, and stop at different steps.
+    """
+    outs = sorted((set(LoopParts.of(loop).outs) for loop in loops), key=len)
+    return loops[0].op.stops_early and all(outs[0] <= more for more in outs)
 
 
 def _merge_groups(graph: Graph, groups: dict[Node, list[Node]]) -> Graph:
@@ -61,13 +73,16 @@ def _merge_groups(graph: Graph, groups: dict[Node, list[Node]]) -> Graph:
 
 def _merge(loops: list[LoopParts[Node]]) -> list[list[Node]]:
     """The results of each loop, as results of one."""
+    inner = {x.op.scope for parts in loops[1:] for x in parts.scope.body(parts.roots) if type(x.op) is Loop}
+    if loops[0].scope.id in inner:  # a copy of the first runs inside another, and would capture that one's step
+        loops[0] = _moved(loops[0], new_scope(), 0)
     nexts = dict(zip(loops[0].carries, loops[0].nexts))
     for k, parts in enumerate(loops[1:], 1):
         # A loop that shares the scope, and steps the shared carries alike, is the same recurrence.
         slots = {carry.op.slot for carry in nexts}
         clashes = [c for c, n in zip(parts.carries, parts.nexts) if c.op.slot in slots and nexts.get(c) is not n]
         if parts.scope != loops[0].scope or clashes:
-            loops[k] = parts = _moved(parts, loops[0], max(slots, default=-1) + 1)
+            loops[k] = parts = _moved(parts, loops[0].scope, max(slots, default=-1) + 1)
         nexts.update(zip(parts.carries, parts.nexts))
     outs = list(dict.fromkeys([out for parts in loops for out in parts.outs]))
     invariants = list(dict.fromkeys([x for parts in loops for x in parts.invariants]))
@@ -78,9 +93,8 @@ def _merge(loops: list[LoopParts[Node]]) -> list[list[Node]]:
     return [[merged.steps_run, *map(lasts.__getitem__, x.carries), *map(histories.__getitem__, x.outs)] for x in loops]
 
 
-def _moved(parts: LoopParts[Node], host: LoopParts[Node], first_slot: int) -> LoopParts[Node]:
-    """A loop in the host's scope, with its carries in unused slots."""
-    scope = host.scope
+def _moved(parts: LoopParts[Node], scope: Scope, first_slot: int) -> LoopParts[Node]:
+    """A loop that cannot stop early in another scope, with its carries in unused slots."""
     carries = [scope.carry(slot, initial) for slot, initial in enumerate(parts.initials, first_slot)]
     renamed = {x: scope.counter() if type(x.op) is Counter else scope.element(x.inputs[0]) for x in parts.parameters}
     roots = substitute(parts.roots, renamed | dict(zip(parts.carries, carries)), parts.scope.id)

@@ -7,19 +7,22 @@ from collections.abc import Callable, Sequence
 
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node
+from croton.graph.traverse import toposort
 from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.agreement import static_size
 from croton.ops.checks import After
-from croton.ops.elementwise import cast
+from croton.ops.elementwise import Map, cast
 from croton.ops.reductions import CumulativeSum, Dot, Reduce, along_axis, reduce
 from croton.ops.slices import Slice
 from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Broadcast, with_pattern
 from croton.passes.driver import conform
+from croton.passes.matching import rank
 from croton.passes.walk import nodes_of, transform
 
 _TINY_PRODUCT = 512  # multiplications, up to which a call to BLAS costs more than the work
+_READ_IN_PLACE = (Map, Transpose, Broadcast, Slice, After)
 
 
 def lower(graph: Graph) -> Graph:
@@ -56,11 +59,14 @@ def is_thin_product(node: Node) -> bool:
 
 
 def _is_column_sum(node: Node) -> bool:
-    """Whether a float32 sum adds whole rows, one after another, and so cannot be taken in blocks."""
+    """Whether a float32 sum adds whole rows of memory, one after another, and so cannot be taken in blocks."""
     if type(node.op) is not Reduce or node.op.function is not scalar.add or node.dtype != "float32":
         return False
-    axes = [axis for axis, unit in enumerate(node.inputs[0].broadcastable) if not unit]
-    return bool(axes) and axes[-1] not in node.op.axes
+    summed = [axis in node.op.axes for axis, unit in enumerate(node.inputs[0].broadcastable) if not unit]
+    if all(summed):
+        return False
+    terms = toposort(node.inputs, lambda x: x.inputs if type(x.op) in _READ_IN_PLACE and rank(x) > 1 else ())
+    return summed != sorted(summed) or any(type(x.op) is Transpose and not x.op.is_wrapper for x in terms)
 
 
 def _wide_sum(node: Node) -> Node:

@@ -89,8 +89,7 @@ class KernelBuilder(Indexer):
             return steps
         kernel.loops = _merged(self._ordered_loops(), [e.detail for e in kernel.expressions() if e.kind == "affine"])
         for sink in self._reductions:
-            kept = [index in sink.offset.loops for index, _ in kernel.loops]
-            sink.complete = kept == sorted(kept, reverse=True)
+            sink.complete = _is_complete(sink, kernel.loops)
             if not sink.complete:
                 assert isinstance(sink.target, Buffer) and sink.combiner
                 start = self.environment.places.number(identity_of(sink.combiner, sink.value.dtype), sink.value.dtype)
@@ -109,8 +108,18 @@ class KernelBuilder(Indexer):
             parts = [offset.detail.along(loop.index) for offset in offsets]
             return sum(bool(indirect.terms) or stride.number not in (-1, 0, 1) for _, stride, indirect in parts)
 
-        innermost = min(reversed(loops), key=scattered)
+        # A float32 sum is accurate only while it is held in registers, so its own loops must stay inside.
+        sums = [sink for sink in self._reductions if sink.combiner == "add" and sink.value.dtype == "float32"]
+        held = [sink for sink in sums if _is_complete(sink, loops)]
+        allowed = [loop for loop in loops if not any(loop.index in sink.offset.loops for sink in held)]
+        innermost = min(reversed(allowed or loops), key=scattered)
         return [loop for loop in loops if loop is not innermost] + [innermost]
+
+
+def _is_complete(reduction: Sink, loops: Sequence[Extent]) -> bool:
+    """Whether the loops that a reduction runs along are the innermost."""
+    kept = [index in reduction.offset.loops for index, _ in loops]
+    return kept == sorted(kept, reverse=True)
 
 
 def finished(items: Sequence[Step | KernelBuilder]) -> list[Step]:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from autodiff.derivative_checks import loop, random_arrays, run, total, variable
 
+import croton
+import croton.tensor as T
 from croton import gradient
 from croton.gradient import DisconnectedInputError, GradientError, Lop, Rop, grad, hessian, jacobian, verify_grad
 from croton.graph.leaves import shape_of
@@ -152,3 +154,16 @@ def test_verify_grad_finds_a_wrong_gradient():
         verify_grad(scalar.sqrt, [-np.ones(2)])
     with pytest.raises(TypeError, match="float"):
         verify_grad(sin, [np.arange(2)])
+
+
+def test_a_gradient_takes_the_dtype_of_each_result_that_it_passes():
+    w, b, s, wide = T.fvector(), T.fvector(), T.fscalar(), T.dmatrix()
+    narrow = [(T.tanh(w).sum() / wide.shape[0], w), ((wide + b).sum(), b), ((s * wide).sum(), s)]
+    narrow += [(croton.scan(lambda a: T.sin(a), w)[0].sum() * wide.sum(), w)]
+    assert [grad(cost, x).dtype for cost, x in narrow] == ["float32"] * 4
+    assert grad((w * wide[0]).sum(), w).dtype == "float64"
+
+
+def test_a_branch_depends_on_its_condition():
+    x = T.dscalar()
+    assert grad(croton.ifelse.ifelse(x > 0, 1.0, 2.0), x).eval({x: 1}) == 0

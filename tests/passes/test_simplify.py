@@ -49,7 +49,7 @@ def test_a_division_that_can_fail_is_not_moved_out_of_an_empty_broadcast():
 def test_work_is_done_before_a_repeat():
     f = Optimised([v, w], w / T.sqrt(T.repeat(v, 3))).check(SPECIAL, rng.normal(size=24)).check([], [])
     f.check_fails(SPECIAL, np.ones(25))
-    assert [node.shape for node in f.find("sqrt") + f.find("div")] == [f.graph.inputs[0].shape] * 2
+    assert [node.shape for node in f.find("sqrt")] == [f.graph.inputs[0].shape]
 
 
 @pytest.mark.parametrize(
@@ -110,9 +110,15 @@ def test_only_exact_casts_are_skipped():
     assert Optimised([index], index.astype("float64").astype("int64")).run([2**60 + 1])[0] == 2**60
 
 
-def test_scalar_factors_meet():
-    f = Optimised([s, v, w], -(2 * v) * (s * w) / 4).check(3, SPECIAL, SPECIAL[::-1])
+def test_constant_factors_meet():
+    f = Optimised([v, w], -(2 * v) * (3 * w) / 4).check(SPECIAL, SPECIAL[::-1])
     assert f.count("mul", 1) == 2 and not f.count("neg", 1) and not f.count("div", 1)
+
+
+@pytest.mark.parametrize("formula", [(s * v) * w, s * (s * v), ((s * v) * w).sum(), (v / s * w).sum()])
+def test_factors_that_come_at_run_time_keep_each_other_in_range(formula):
+    f = Optimised([s, v, w], formula)
+    f.check(1e-200, [1e200], [1e200]).check(1e200, [1e-200], [1e-200]).check(1e200, [1e200], [1e200])
 
 
 def test_the_factors_of_a_long_product_stay_in_range():
@@ -127,8 +133,8 @@ def test_a_shared_product_is_not_taken_apart():
     assert Optimised([s, v, w], [shared * w, shared]).count("mul") == 2
 
 
-def test_division_by_a_smaller_array_multiplies():
-    f = Optimised([m, v], m / v).check(np.tile(SPECIAL[:, None], 8), SPECIAL)
+def test_a_shared_divisor_leaves_a_sum():
+    f = Optimised([m, v], (m / v).sum(0)).check(np.ones((3, 8)), SPECIAL).check(np.ones((0, 8)), SPECIAL)
     assert [node.ndim for node in f.find("div")] == [1]
 
 
@@ -235,11 +241,11 @@ def test_indexing_on_a_grid_is_a_view(grid, axis):
 def test_a_model_in_long_form_runs_on_its_grid():
     by_column, by_row = np.tile(np.eye(9), (8, 1)), np.repeat(np.eye(8), 9, axis=0)
     spread = T.exp(T.dot(by_column, v))
-    cost = T.sum(((rng.normal(size=72) - T.dot(by_row, w)) / spread) ** 2 + T.log(spread))
+    cost = T.sum(((rng.normal(size=72) - T.dot(by_row, w)) / spread) ** 2 + T.arctan(spread))
     f = Optimised([v, w], [cost, *croton.grad(cost, [v, w])]).check(rng.normal(size=9), rng.normal(size=8))
     f.check_fails(np.ones(8), np.ones(9))
     assert not {"dot", "gather", "scatter_add", "reshape"} & set(names(f.nodes))
-    assert [node.ndim for node in f.find("exp") + f.find("log")] == [1, 1]
+    assert [node.ndim for node in f.find("exp") + f.find("arctan")] == [1, 1]
 
 
 def test_an_expensive_function_comes_before_a_long_gather():

@@ -7,7 +7,7 @@ from autodiff.derivative_checks import check_orders, op_names, random_arrays, ru
 
 from croton.gradient import grad
 from croton.graph.evaluate import evaluate
-from croton.graph.function_graph import intern_variables, variables_between
+from croton.graph.function_graph import Graph, intern_variables, variables_between
 from croton.graph.leaves import Input, constant
 from croton.graph.nodes import Interner
 from croton.ops import scalar
@@ -17,8 +17,7 @@ from croton.ops.reductions import reduce
 from croton.ops.scalar import add, div, exp, log, log1p, mul, neg, sigmoid, sub
 from croton.ops.slices import sliced
 from croton.ops.transpose import insert_axes
-from croton.passes.driver import rewrite_nodes
-from croton.passes.stabilise import RULES
+from croton.passes.stabilise import stabilise
 
 
 def stabilised(y, x, value):
@@ -26,8 +25,7 @@ def stabilised(y, x, value):
     with Interner():
         leaf = Input(0, x.type)()
         node = intern_variables(variables_between({x}, [y]), {x: leaf})[y]
-        (result,) = rewrite_nodes([node], RULES)
-        assert rewrite_nodes([result], RULES) == [result]
+        (result,) = stabilise(Graph((leaf,), (node,))).outputs
     assert result.type == y.type
     return evaluate([result], {leaf: np.asarray(value, x.dtype)})[0], op_names([result])
 

@@ -5,6 +5,9 @@ What is not selected contributes zero, even where its own derivative is inf or N
 `switch` or an index remembers which elements count. Zeros are written to the others only when they could be seen:
 before a sum, a merge, or an Op that masks do not cross. A mask is built only then, so a path that is linear, where
 zeros stay zeros, costs nothing.
+
+Outside a *soft* mask the value is zero already, unless it has become NaN or inf, and only those are replaced. A zero
+that was computed may have a slope of its own, which a second derivative needs.
 """
 
 from __future__ import annotations
@@ -33,9 +36,15 @@ class Mask:
     """
 
     def __init__(
-        self, pattern: Sequence[bool], build: Callable[..., Variable], parents: Sequence[Mask], step: Hashable
+        self,
+        pattern: Sequence[bool],
+        build: Callable[..., Variable],
+        parents: Sequence[Mask],
+        step: Hashable,
+        is_soft: bool = False,
     ) -> None:
         self.pattern, self.parents, self.step = tuple(pattern), tuple(parents), step
+        self.is_soft: bool = is_soft or any(parent.is_soft for parent in parents)
         self._build = build
         self._value: Variable | None = None
 
@@ -72,7 +81,10 @@ class Adjoint:
 
     def cleaned(self) -> Variable:
         if self.mask is not None and not self.is_clean:
-            self.value = scalar.where(self.mask.value, self.value, 0)
+            kept = self.mask.value
+            if self.mask.is_soft:
+                kept = scalar.or_(kept, scalar.lt(scalar.absolute(self.value), np.inf))
+            self.value = scalar.where(kept, self.value, 0)
         self.is_clean = True
         return self.value
 

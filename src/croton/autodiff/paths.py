@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
-from croton.graph.variables import Apply, Variable, next_serial
+from croton.graph.variables import Apply, Variable
 from croton.ops import scalar
 from croton.ops.branch import IfElse
 from croton.ops.checks import require
@@ -15,7 +15,8 @@ from croton.ops.loop import Loop, LoopParts, Parameter
 from croton.ops.slices import Slice, key_of, sliced
 from croton.ops.transpose import pad_left
 from croton.ops.views import Broadcast, with_pattern
-from croton.passes.stabilise import GRADIENT_RULES
+from croton.passes.logarithms.reading import Reader
+from croton.passes.stabilise import stable_form
 
 Children: TypeAlias = Callable[[Variable], Sequence[Variable]]
 
@@ -44,6 +45,7 @@ class Paths:
     def __init__(self, named: Iterable[Variable], constants: Iterable[Variable] = ()) -> None:
         self.constants = set(constants)
         self.named = self.constants.union(named)
+        self._reader = Reader(self.named)
         self.forms: dict[Variable, Variable] = {}  # the equal variable that is differentiated in a variable's place
         self._children: dict[Variable, Sequence[Variable]] = {}
         self._outer: dict[Apply | None, list[Variable]] = {}
@@ -67,13 +69,10 @@ class Paths:
         return (self.forms[x],)
 
     def _stable_form(self, x: Variable) -> Variable | None:
-        for rule in GRADIENT_RULES.matching(x):
-            mark = next_serial()
-            with attributed_to(x.origin):
-                form: Variable | None = rule(x)
-            if form is not None and self.named.isdisjoint(_skipped(x, form, mark)):
-                return form
-        return None
+        with attributed_to(x.origin):
+            form = stable_form(x, self._reader)
+        assert form is None or isinstance(form, Variable)
+        return form
 
     def _last_value(self, x: Variable) -> Variable | None:
         """The last row of a carry's history is the carry's last value, whose adjoint needs no rows of zeros."""
@@ -122,7 +121,7 @@ class Paths:
                 following.update(zip(parts.carries, parts.nexts))
                 following.update((element, element) for element in parts.elements)
                 return [[*parts.carries, *parts.outs][x.index - 1]] if x.index else ()
-            return connected_inputs(x)
+            return x.inputs if type(x.op) is IfElse else connected_inputs(x)
 
         return set(toposort(roots, children))
 
@@ -134,12 +133,6 @@ def _same_array(x: Variable) -> Any:
         if all(size.known == 1 for size, unit in zip(sizes, source.broadcastable) if unit):
             return source
     return x
-
-
-def _skipped(x: Variable, form: Variable, mark: int) -> Collection[Variable]:
-    """The variables between `x` and those that its form, made after `mark`, is built on."""
-    used = set(toposort([form], lambda y: connected_inputs(y) if y.serial > mark else ()))
-    return set(toposort(connected_inputs(x), lambda y: () if y in used else connected_inputs(y))) - used
 
 
 def dependents(order: Sequence[Variable], children: Children, sources: Iterable[Variable]) -> set[Variable]:

@@ -17,14 +17,17 @@ from croton.ops.reductions import CumulativeSum, Dot, Reduce
 from croton.ops.slices import Slice, SliceUpdate, key_of
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate, Iota, Reshape
+from croton.passes.decisions import decisive_values, rounds
 
 _COST_OF_SAVING = 20  # in the units of a scalar function's cost
 _SHAPED_BY_SHAPES = (Map, Transpose, Reduce, CumulativeSum, Dot, Gather, Concatenate)
 
 
 def values_to_save(paths: Paths, forward: LoopParts[Variable], backward_roots: Sequence[Variable]) -> list[Variable]:
-    """The costly values and the incoming carries that the backward step reads."""
-    scope, worth = forward.scope.id, _worth_saving(paths, forward)
+    """The incoming carries and costly values that the backward step reads, and those that it decides from."""
+    scope = forward.scope.id
+    decisive = decisive_values(forward.scope.body(backward_roots))
+    worth = _worth_saving(paths, forward, {x for x in decisive if rounds(x) and not forward.scope.owns(x)})
 
     def read(x: Variable) -> Sequence[Variable]:
         return () if x in worth or scope not in x.free or type(x.op) is Size else x.inputs
@@ -43,8 +46,8 @@ def _is_costly(x: Variable) -> bool:
     return isinstance(x.op, Dot | External)
 
 
-def _worth_saving(paths: Paths, forward: LoopParts[Variable]) -> set[Variable]:
-    """The costly values that depend on a carry, and that every step computes with one shape."""
+def _worth_saving(paths: Paths, forward: LoopParts[Variable], decisive: set[Variable]) -> set[Variable]:
+    """The decisive values, and the costly ones that depend on a carry, that every step computes with one shape."""
     scope = forward.scope
 
     def certain(x: Variable) -> Sequence[Variable]:
@@ -52,7 +55,9 @@ def _worth_saving(paths: Paths, forward: LoopParts[Variable]) -> set[Variable]:
             return ()
         return [*unconditional_inputs(x), paths.forms[x]] if x in paths.forms else unconditional_inputs(x)
 
-    candidates = [x for x in toposort(forward.roots, certain) if scope.id in x.free and _is_costly(x)]
+    candidates = [
+        x for x in toposort(forward.roots, certain) if scope.id in x.free and (x in decisive or _is_costly(x))
+    ]
     recurrent: set[Variable] = set()
     changing: set[Variable] = set()  # the value may differ from step to step
     reshaped: set[Variable] = set()  # the shape may
@@ -68,7 +73,7 @@ def _worth_saving(paths: Paths, forward: LoopParts[Variable]) -> set[Variable]:
             changing.add(x)
             if x.ndim and x not in checked and not _keeps_shape(x, changing, reshaped):
                 reshaped.add(x)
-    return {x for x in candidates if x in recurrent and x not in reshaped}
+    return {x for x in candidates if (x in recurrent or x in decisive) and x not in reshaped}
 
 
 def _keeps_shape(x: Variable, changing: set[Variable], reshaped: set[Variable]) -> bool:

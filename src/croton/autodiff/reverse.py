@@ -7,16 +7,20 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from croton.autodiff.adjoints import Adjoint, chosen, total
+from croton.autodiff.fixed import FixedElements
 from croton.autodiff.guards import Guard, climb, common_ancestor
 from croton.autodiff.loops import pull_back_loop
 from croton.autodiff.paths import Paths
-from croton.autodiff.rules import pull_back
+from croton.autodiff.rules import in_dtype, pull_back
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
 from croton.graph.value import is_float
 from croton.graph.variables import Apply, Variable
 from croton.ops.branch import IfElse
-from croton.ops.loop import Loop
+from croton.ops.elementwise import CAST, function_of
+from croton.ops.loop import Carry, Loop
+from croton.ops.reductions import Reduce
+from croton.ops.transpose import Transpose
 
 Terms: TypeAlias = Mapping[Guard, Sequence[Adjoint]]
 
@@ -46,6 +50,13 @@ def _merged(x: Variable, terms: Terms, top: Guard | None = None) -> tuple[Guard,
     return climb(terms, total, functools.partial(chosen, x, masked), top)
 
 
+def _in_own_dtype(g: Adjoint, y: Variable) -> Adjoint:
+    """As in Theano, what passes through an operation takes its result's dtype. Widening an operand is not one."""
+    source = y.inputs[0] if type(y.op) is Transpose and y.op.is_wrapper else y
+    source = source.inputs[0] if type(source.op) is Reduce else source  # nor is a sum's `acc_dtype`
+    return g if function_of(source) is CAST and y.dtype == "float64" else in_dtype(g, y.dtype)
+
+
 class _Sweep:
     def __init__(self, paths: Paths, wrt: set[Variable], stops: set[Variable], fixed: set[Variable]) -> None:
         self.paths, self.wrt, self.stops, self.fixed = paths, wrt, stops, fixed
@@ -65,6 +76,10 @@ class _Sweep:
                 self.active.add(x)
             elif x in self.wrt:
                 self.active.add(x)
+        # A loop's state is left out: masks there would slow every step of the recurrence.
+        states = {x for x, value in seeds if type(value.op) is Carry}
+        leaving = [x for x, value in seeds if value.known is None and x not in states]
+        self.fixed_elements = FixedElements(order, self.children, self.active, leaving)
         for x, value in seeds:
             self.terms.setdefault(x, {}).setdefault(self.always, []).append(Adjoint(value))
         found = {}
@@ -92,7 +107,7 @@ class _Sweep:
         guard = top.union(guards)
         adjoints: list[Any] = [None] * len(y.outputs)
         for result in results:
-            adjoints[result.index] = _merged(result, self.terms.pop(result), top)[1]
+            adjoints[result.index] = _in_own_dtype(_merged(result, self.terms.pop(result), top)[1], result)
         if y in self.paths.forms:
             self.add(self.paths.forms[y], guard, adjoints[0])
         elif type(y.op) is IfElse:
@@ -104,5 +119,6 @@ class _Sweep:
                 self.add(x, guard, Adjoint(value))
         else:
             positions = [k for k in y.op.connected(y.inputs) if y.inputs[k] in self.active]
-            for k, adjoint in zip(positions, pull_back(adjoints, positions, y.outputs), strict=True):
+            found = pull_back(adjoints, positions, y.outputs, self.fixed_elements)
+            for k, adjoint in zip(positions, found, strict=True):
                 self.add(y.inputs[k], guard, adjoint)

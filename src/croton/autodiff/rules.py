@@ -8,25 +8,29 @@ from typing import Any
 import numpy as np
 
 from croton.autodiff.adjoints import Adjoint, Mask, Side, joint, stretched
+from croton.autodiff.fixed import Absorbed, FixedElements
 from croton.graph.leaves import constant
+from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops import scalar
-from croton.ops.checks import After, GradientMark, GradientScale
-from croton.ops.elementwise import Map, cast
+from croton.ops.checks import After, AsWritten, GradientMark, GradientScale
+from croton.ops.elementwise import CAST, Map, cast, function_of
 from croton.ops.gather import Gather, Scatter
 from croton.ops.reductions import CumulativeSum, Reduce, sum_to
 from croton.ops.slices import REVERSED, WHOLE, Slice, SliceUpdate
 from croton.ops.stretch import Stretch, Unstretch
 from croton.ops.transpose import Transpose, insert_axes
 from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast_like
-from croton.passes.stabilise import constant_of
+from croton.passes.affine import constant_of
 
 
 def pull_back(
-    adjoints: Sequence[Adjoint | None], positions: Sequence[int], outputs: Sequence[Variable]
+    adjoints: Sequence[Adjoint | None], positions: Sequence[int], outputs: Sequence[Variable], fixed: FixedElements
 ) -> Sequence[Adjoint | None]:
     """The adjoints of an Op's inputs at `positions`, given those of its results. None is zero."""
     y, g = outputs[0], adjoints[0]
+    if g is not None and type(y.op) is Map:
+        return [_map(g, position, y, fixed.absorbed(y, position)) for position in positions]
     if g is not None and type(y.op) is Concatenate:
         return _concatenate(g, positions, y)
     if g is not None and (rule := _RULES.get(type(y.op))):
@@ -57,7 +61,23 @@ def _selected(g: Adjoint, side: Side, pattern: Sequence[bool], condition: Callab
         taken = condition() if side.taken else scalar.not_(condition())
         return scalar.and_(*within, taken) if within else taken
 
-    return Adjoint(g.value, Mask(joint([pattern, *(m.pattern for m in parents)]), build, parents, side), False)
+    mask = Mask(joint([pattern, *(m.pattern for m in parents)]), build, parents, side)
+    if mask.is_soft:
+        return Adjoint(scalar.where(build(), g.value, 0), mask, g.is_clean)
+    return Adjoint(g.value, mask, False)
+
+
+def _unless_fixed(g: Adjoint, y: Variable, position: int, absorbed: Absorbed) -> Adjoint:
+    """See Note [Fixed elements]."""
+    parents = [g.mask] if g.mask else []
+
+    def build(*within: Variable) -> Any:
+        free = scalar.not_(absorbed.build())
+        return scalar.and_(*within, free) if within else free
+
+    value = g.value if not g.mask or g.mask.is_soft else g.cleaned()
+    pattern = joint([absorbed.pattern, *(mask.pattern for mask in parents)])
+    return Adjoint(value, Mask(pattern, build, parents, ("fixed", y, position), is_soft=True), False)
 
 
 def _keeps_zeros(y: Variable, position: int) -> bool:
@@ -69,17 +89,32 @@ def _keeps_zeros(y: Variable, position: int) -> bool:
     return function is scalar.neg or function is scalar.sub
 
 
-def _map(g: Adjoint, position: int, y: Variable) -> Adjoint | None:
+def _map(g: Adjoint, position: int, y: Variable, absorbed: Absorbed | None) -> Adjoint | None:
     function, first = y.op.function, y.inputs[0]
+    if absorbed is not None:
+        g = _unless_fixed(g, y, position, absorbed)
     if function is scalar.where and position:
         g = _selected(g, Side(first, position == 1), first.broadcastable or (True,) * y.ndim, lambda: first)
     elif function is scalar.maximum or function is scalar.minimum:
-        g = _selected(g, Side(y, position == 0), y.broadcastable, lambda: scalar.eq(y, first))
+        g = _selected(g, Side(y, position == 0), y.broadcastable, lambda: scalar.first_is_chosen(function, *y.inputs))
     elif (value := y.op.partial(g.value, position, y)) is None:
         return None
     elif value is not g.value:
         g = Adjoint(value, g.mask, g.mask is None or (g.is_clean and _keeps_zeros(y, position)))
-    return _unbroadcast(g, y.inputs[position])
+    return _for_widened(_unbroadcast(g, y.inputs[position]), y, y.inputs[position])
+
+
+def in_dtype(g: Adjoint, dtype: str) -> Adjoint:
+    return g if g.value.dtype == dtype else Adjoint(cast(g.value, dtype), g.mask, g.is_clean)
+
+
+def _for_widened(g: Adjoint, y: Variable, x: Variable) -> Adjoint:
+    """An operand that had to be widened, and given more axes, gets a gradient of its own dtype."""
+    if type(x.op) is Transpose and x.op.is_wrapper:
+        x = x.inputs[0]
+    if function_of(x) is CAST and x.ndim < y.ndim and is_float(x.inputs[0]) and x.dtype == "float64":
+        return in_dtype(g, x.inputs[0].dtype)
+    return g
 
 
 def _reduce(g: Adjoint, position: int, y: Variable) -> Adjoint:
@@ -189,7 +224,6 @@ def _identity(g: Adjoint, position: int, y: Variable) -> Adjoint | None:
 
 # Masks stop at every other Op.
 _RULES: dict[type, Callable[[Adjoint, int, Variable], Adjoint | None]] = {
-    Map: _map,
     Reduce: _reduce,
     Transpose: _transpose,
     Broadcast: lambda g, position, y: _unbroadcast(g, y.inputs[0]),
@@ -202,6 +236,7 @@ _RULES: dict[type, Callable[[Adjoint, int, Variable], Adjoint | None]] = {
     Stretch: _cumulative_sum,
     Unstretch: _cumulative_sum,
     After: _identity,
+    AsWritten: _identity,
     GradientMark: _identity,
     GradientScale: _identity,
 }

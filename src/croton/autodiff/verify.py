@@ -19,7 +19,7 @@ from croton.graph.types import Array, TensorType
 from croton.graph.value import is_float
 from croton.graph.variables import SharedVariable, Variable
 from croton.ops.elementwise import cast
-from croton.passes.pipeline import stabilise
+from croton.passes.stabilise import stabilise
 
 _STEPS = {"float32": 3e-3, "float64": 1e-6}
 _TOLERANCES = {"float32": 1e-2, "float64": 1e-4}

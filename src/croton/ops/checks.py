@@ -94,6 +94,14 @@ def require(x: V, condition: Any, error: type[Exception], message: str, *details
 
 
 @dataclass(frozen=True)
+class AsWritten(Identity):
+    """Its operand, which is part of a stable form already, so that no rule looks into it. `stabilise` removes it."""
+
+    def __str__(self) -> str:
+        return "as_written"
+
+
+@dataclass(frozen=True)
 class GradientMark(Identity):
     """Its operand. The gradient through it is "same", "zero", "disconnected", or clipped to a (low, high) pair."""
 

@@ -77,6 +77,20 @@ def _is_never_zero(x: Any) -> bool:
     return (value := literal_value(x)) is not None and bool(np.all(value != 0))
 
 
+def _is_stretched(x: Any, y: Any) -> bool:
+    return bool(x.broadcastable.count(False) < y.broadcastable.count(False))
+
+
+def _by_dividend(g: Any, y: Any, a: Any, b: Any) -> Any:
+    """The slope is 1 / b, which is worked out once for all the elements that share a divisor."""
+    return mul(g, div(1, b)) if _is_stretched(b, y) else div(g, b)
+
+
+def _by_divisor(g: Any, y: Any, a: Any, b: Any) -> Any:
+    """A shared divisor goes last, so that it can leave the sum. Any other shares its division with the dividend's."""
+    return neg(div(mul(g, y), b) if _is_stretched(b, y) else mul(div(g, b), y))
+
+
 def _by_base(g: Any, y: Any, a: Any, b: Any) -> Any:
     slope = mul(b, power(a, sub(b, 1)))
     # a ** 0 is flat, even at a = 0, where a ** -1 is infinite.
@@ -89,15 +103,25 @@ def _trigamma(x: Any) -> Any:
     return zeta(2, x)
 
 
+def first_is_chosen(extreme: Row, a: Any, b: Any) -> Any:
+    """On a tie the first operand takes the whole gradient."""
+    return ge(a, b) if extreme is maximum else le(a, b)
+
+
+def _choosing(extreme: Callable[[], Row]) -> tuple[Callable[..., Any], ...]:
+    return (
+        lambda g, y, a, b: where(first_is_chosen(extreme(), a, b), g, 0),
+        lambda g, y, a, b: where(first_is_chosen(extreme(), a, b), 0, g),
+    )
+
+
 _ZERO1, _ZERO2 = (None,), (None, None)
 _ROOT_PI = math.sqrt(math.pi)
 
 add: Row = Row("add", "arithmetic", np.add, (lambda g, y, a, b: g, lambda g, y, a, b: g))
 sub: Row = Row("sub", "arithmetic", np.subtract, (lambda g, y, a, b: g, lambda g, y, a, b: neg(g)))
 mul: Row = Row("mul", "arithmetic", np.multiply, (lambda g, y, a, b: mul(g, b), lambda g, y, a, b: mul(g, a)))
-div: Row = Row(
-    "div", "division", np.divide, (lambda g, y, a, b: div(g, b), lambda g, y, a, b: neg(mul(div(g, b), y))), 6
-)
+div: Row = Row("div", "division", np.divide, (_by_dividend, _by_divisor), 6)
 floordiv: Row = Row("floordiv", "arithmetic", _dividing(np.floor_divide), _ZERO2, 16, True)
 mod: Row = Row(
     "mod",
@@ -120,10 +144,8 @@ trunc = Row("trunc", "arithmetic", _whole(np.trunc), _ZERO1)
 round_even = Row("round_even", "arithmetic", _whole(np.rint), _ZERO1)
 round_away = Row("round_away", "arithmetic", _round_away, _ZERO1, 4)
 
-# On a tie the first operand takes the whole gradient.
-_TIES = (lambda g, y, a, b: where(eq(y, a), g, 0), lambda g, y, a, b: where(eq(y, a), 0, g))
-maximum = Row("maximum", "arithmetic", np.maximum, _TIES, 2)
-minimum = Row("minimum", "arithmetic", np.minimum, _TIES, 2)
+maximum: Row = Row("maximum", "arithmetic", np.maximum, _choosing(lambda: maximum), 2)
+minimum: Row = Row("minimum", "arithmetic", np.minimum, _choosing(lambda: minimum), 2)
 where: Row = Row(
     "switch", "select", np.where, (None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g))
 )

@@ -90,7 +90,7 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | No
             if inputs != node.inputs:
                 new: Any = rebuild(node, inputs)[node.index]  # type: ignore[type-var]
             elif unsettled < _MOST_UNSETTLED:
-                new = _first_match(node, rules)
+                new = first_match(node, rules)
             else:
                 new = node
                 warnings.warn(_NOT_SETTLING, UnsettledWarning, stacklevel=2)
@@ -105,7 +105,7 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | No
     return [final[root] for root in roots]
 
 
-def _first_match(node: Node, rules: Rules) -> Node:
+def first_match(node: Node, rules: Rules) -> Node:
     if not (candidates := rules.matching(node)):
         return node
     interner = current_interner()

@@ -7,7 +7,7 @@ row for each step is made whose rows have more axes than those of the loop's own
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from croton.graph.function_graph import Graph
@@ -25,6 +25,7 @@ from croton.ops.slices import Slice, SliceUpdate
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast
 from croton.passes.batching import AllSteps, can_batch, has_fixed_shape, is_product, is_scatter_add, linear_inputs
+from croton.passes.decisions import rounds
 from croton.passes.demand import certain_inputs
 from croton.passes.driver import conform
 from croton.passes.loop_guard import guarded, may_fail, takes_a_step
@@ -164,12 +165,12 @@ class _Plan:
 
     def _stacked(self, values: Sequence[Node]) -> list[Node]:
         """The values whose histories the loop must keep, for these to be known at all steps."""
+        found = toposort(values, lambda x: self._varying(x) if self._is_derived(x) else ())
+        return [x for x in found if self.scope.id in x.free and not self._is_derived(x) and x not in self.early]
 
-        def is_derived(node: Node) -> bool:
-            return node in self.late or (type(node.op) in (Transpose, Broadcast, After) and can_batch(node, self.scope))
-
-        found = toposort(values, lambda x: self._varying(x) if is_derived(x) else ())
-        return [x for x in found if self.scope.id in x.free and not is_derived(x) and x not in self.early]
+    def _is_derived(self, node: Node) -> bool:
+        """Whether a value is batched after the loop, from others' histories."""
+        return node in self.late or (type(node.op) in (Transpose, Broadcast, After) and can_batch(node, self.scope))
 
     def _hoisted(self, roots: Sequence[Node]) -> list[Node]:
         """The values that the loop reads from sequences made before it."""
@@ -180,8 +181,13 @@ class _Plan:
             )
             return node in self.early and self._is_work(node) and (cheap_scalar or self._pays(node))
 
-        found = toposort(roots, lambda x: () if is_hoisted(x) else self._varying(x))
-        return [x for x in found if is_hoisted(x)]
+        def read(is_outside: Callable[[Node], bool]) -> list[Node]:
+            return list(filter(is_outside, toposort(roots, lambda x: () if is_outside(x) else self._varying(x))))
+
+        # What is batched for its own sake is not rounded again in the loop: see Note [One computation of a value].
+        after = toposort(self.wanted, lambda x: self._varying(x) if self._is_derived(x) else ())
+        batched = set(self.scope.body([*read(is_hoisted), *(x for x in after if x in self.early)]))
+        return read(lambda x: is_hoisted(x) or (x in batched and x in self.early and self._is_work(x) and rounds(x)))
 
     def _roots(self) -> list[Node]:
         return [*(self.nexts[carry] for carry in self.carries), *self._stacked(self.wanted)]

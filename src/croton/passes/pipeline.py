@@ -5,19 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from croton.graph.function_graph import Graph
-from croton.passes.driver import rewrite
 from croton.passes.loop_guard import list_invariants
 from croton.passes.loop_merge import merge_loops
 from croton.passes.loop_prune import prune_loops, read_last_values
 from croton.passes.loop_split import split_loops
 from croton.passes.lower import lower, lower_required
 from croton.passes.simplify import simplify
-from croton.passes.stabilise import RULES as STABLE_FORMS
+from croton.passes.stabilise import stabilise
 from croton.passes.walk import loops_of
-
-
-def stabilise(graph: Graph) -> Graph:
-    return rewrite(graph, STABLE_FORMS)
 
 
 def optimise_loops(graph: Graph) -> Graph:
@@ -28,4 +23,4 @@ def optimise_loops(graph: Graph) -> Graph:
 
 # Stable forms come first, since simplifying takes their patterns apart. Invariants are listed when all else is done.
 PIPELINE: tuple[Callable[[Graph], Graph], ...] = (stabilise, simplify, optimise_loops, lower, list_invariants)
-MINIMAL: tuple[Callable[[Graph], Graph], ...] = (stabilise, lower_required)
+MINIMAL: tuple[Callable[[Graph], Graph], ...] = (stabilise, merge_loops, lower_required)

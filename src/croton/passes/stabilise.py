@@ -1,262 +1,198 @@
 """Stable forms for formulas that overflow or lose their digits.
 
-The rules read only what nodes and variables have in common, so `grad` runs them too. Its variables have not been
-rewritten from the leaves up, so each rule recognises every spelling of its operands by itself.
+A rule sees its formula as it was written, so the outermost goes first, and what it makes is looked at in turn. The
+rules read only what nodes and variables have in common, so `grad` runs them too.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from contextvars import ContextVar
 
-import numpy as np
-
-from croton.graph.leaves import constant, shape_of
-from croton.graph.types import Array
-from croton.graph.value import Value
+from croton.graph.function_graph import Graph
+from croton.graph.nodes import Node
+from croton.graph.traverse import toposort
+from croton.graph.value import Value, is_float
 from croton.ops import scalar
-from croton.ops.branch import IfElse, ifelse
-from croton.ops.checks import GradientMark, Identity
-from croton.ops.elementwise import CAST, ScalarFunction, function_of
-from croton.ops.gather import Gather
-from croton.ops.reductions import Reduce, reduce
-from croton.ops.scalar import add, div, exp, log, log1p, mul, neg, sigmoid, softplus, sub, where
-from croton.ops.slices import Slice
-from croton.ops.transpose import Transpose, insert_axes
-from croton.ops.views import Broadcast, Reshape, broadcast
-from croton.passes.driver import Rules
+from croton.ops.checks import AsWritten
+from croton.ops.elementwise import ScalarFunction, function_of
+from croton.ops.scalar import add, div, exp, log, log1mexp, log1p, mul, neg, sigmoid, softplus, sub, where
+from croton.passes.affine import affine, cancels, number_in
+from croton.passes.driver import Rules, first_match
+from croton.passes.logarithms import leaves
+from croton.passes.logarithms.forms import Form, OneMinus, call, like, nan_if_negative
+from croton.passes.logarithms.reading import Reader, moved_positions
+from croton.passes.walk import transform
 
 # The rules whose unstable side also has an unstable derivative.
 GRADIENT_RULES = Rules()
 _VALUE_RULES = Rules()
-_DEEPEST = 6  # no rule looks further than this through views, which keeps the pass linear
+_READER: ContextVar[Reader] = ContextVar("reader")
+_DEEPEST = 6  # views and selections between a logarithm and its complement
 
 
-def constant_of(x: Value) -> Array | None:
-    """The elements of a constant that may have been cast or given more axes."""
-    dtypes: list[str] = []
-    while x.known is None and len(dtypes) < _DEEPEST and (type(x.op) is Transpose or function_of(x) is CAST):
-        dtypes.append(x.dtype)
-        x = x.inputs[0]
-    data = x.known
-    with np.errstate(all="ignore"):
-        for dtype in reversed(dtypes):
-            data = None if data is None else data.astype(dtype, copy=False)
-    return data
+def stable_form(x: Value, reader: Reader) -> Value | None:
+    """What to differentiate in a variable's place, if anything."""
+    token = _READER.set(reader)
+    try:
+        found = next((form for rule in GRADIENT_RULES.matching(x) if (form := rule(x)) is not None), None)
+    finally:
+        _READER.reset(token)
+    return None if found is None else like(found, x)
 
 
-def _is_number(x: Value, number: int) -> bool:
-    data = constant_of(x) if all(x.broadcastable) else None
-    return data is not None and data.item() == number
+def stabilise(graph: Graph) -> Graph:
+    forms: dict[Node, Node] = {}
+
+    def operands(node: Node) -> Sequence[Node]:
+        form = node.inputs[0] if type(node.op) is AsWritten else first_match(node, RULES)
+        return node.inputs if form is node else [forms.setdefault(node, form)]
+
+    token = _READER.set(Reader())
+    try:
+        order = toposort(graph.outputs, operands)
+    finally:
+        _READER.reset(token)
+    return transform(graph, lambda node, new: [new[forms[node]]] if node in forms else None, order) if forms else graph
 
 
-def _argument(x: Value | None, function: ScalarFunction) -> Any:
-    return x.inputs[0] if x is not None and function_of(x) is function else None
+def _argument(x: Value | None, function: ScalarFunction) -> Value | None:
+    if x is None or function_of(x) is not function or x in _READER.get().opaque:
+        return None
+    argument: Value = x.inputs[0]
+    return argument
 
 
-def _unsigned(x: Value, sign: int = 1) -> tuple[Any, int]:
-    return (x.inputs[0], -sign) if function_of(x) is neg else (x, sign)
-
-
-def _signed(x: Value, sign: int) -> Any:
-    x, sign = _unsigned(x, sign)
-    return x if sign > 0 else neg(x)
-
-
-def _beside(x: Value, number: int) -> tuple[Any, int]:
-    """(y, sign) where x is `number + sign * y`, or (None, 0)."""
-    function = function_of(x)
-    if function is add or function is sub:
-        (a, b), sign = x.inputs, 1 if function is add else -1
-        if _is_number(a, number):
-            return _unsigned(b, sign)
-        if _is_number(b, number * sign):
-            return _unsigned(a)
-    return None, 0
-
-
-def _exponent_beside_one(x: Value) -> Any:
-    """y where x is `1 + exp(y)`."""
-    term, sign = _beside(x, 1)
-    return _argument(term, exp) if sign > 0 else None
-
-
-def _logit(p: Value, sign: int = 1) -> Any:
-    """`sign * z` where p is some spelling of `sigmoid(z)`."""
-    term, direction = _beside(p, 1)
-    if direction < 0:
-        p, sign = term, -sign
-    if function_of(p) is sigmoid:
-        return _signed(p.inputs[0], sign)
-    if function_of(p) is div and (y := _exponent_beside_one(p.inputs[1])) is not None:
-        if _is_number(p.inputs[0], 1):
-            return _signed(y, -sign)
-        if (above := _argument(p.inputs[0], exp)) is not None and _unsigned(above) == _unsigned(y):
-            y, sign = _unsigned(y, sign)
-            return _signed(y, sign)
-    return None
-
-
-@GRADIENT_RULES(div)
-def logistic(x: Value) -> Any:
-    """c / (1 + exp(y)) is c * sigmoid(-y), and exp(y) / (1 + exp(y)) is sigmoid(y)."""
-    if (z := _logit(x)) is not None:
-        return sigmoid(z)
-    y = _exponent_beside_one(x.inputs[1])
-    return None if y is None else mul(x.inputs[0], sigmoid(_signed(y, -1)))
-
-
-@GRADIENT_RULES(mul)
-def odds_times_complement(x: Value) -> Any:
-    """exp(y) * sigmoid(-y) is sigmoid(y)."""
-    for odds, complement in (x.inputs, x.inputs[::-1]):
-        y, z = _argument(odds, exp), _argument(complement, sigmoid)
-        if y is not None and z is not None and _unsigned(y) == _unsigned(z, -1):
-            return sigmoid(y)
-    return None
+def _times(coefficient: float, x: Value) -> Value:
+    return x if coefficient == 1 else call(neg, x) if coefficient == -1 else call(mul, coefficient, x)
 
 
 @GRADIENT_RULES(log)
-def log_sigmoid(x: Value) -> Any:
-    z = _logit(x.inputs[0], -1)
-    return None if z is None else neg(softplus(z))
+def log_one_plus(x: Value) -> Value | None:
+    """Only the last addition is undone: with `(1 - a) + b`, the sum `b - a` may have lost b."""
+    total, opaque = x.inputs[0], _READER.get().opaque
+    if function_of(total) not in (add, sub) or total in opaque:
+        return None
+    (a, b), sign = total.inputs, 1 if function_of(total) is add else -1
+    if number_in(a) == 1 and a not in opaque:
+        return call(log1p, _times(sign, b))
+    return call(log1p, a) if number_in(b) == sign and b not in opaque else None
 
 
 @GRADIENT_RULES(log)
-def log_one_plus(x: Value) -> Any:
-    y, sign = _beside(x.inputs[0], 1)
-    return None if y is None or function_of(y) is scalar.erf else log1p(_signed(y, sign))
-
-
-@GRADIENT_RULES(log)
-def log_of_negated_expm1(x: Value) -> Any:
-    y = _argument(_argument(x.inputs[0], neg), scalar.expm1)
-    return None if y is None else scalar.log1mexp(y)
+def logarithm(x: Value) -> Value | None:
+    form = _READER.get().form(x.inputs[0])
+    return form.log if form.gains else None
 
 
 @GRADIENT_RULES(log1p)
-def log1p_of_exponential(x: Value) -> Any:
-    """log1p of exp(y), of -exp(y) and of -sigmoid(z)."""
-    term, sign = _unsigned(x.inputs[0])
-    if (y := _argument(term, exp)) is not None:
-        return softplus(y) if sign > 0 else scalar.log1mexp(y)
-    z = _logit(term) if sign < 0 else None
-    return None if z is None else neg(softplus(z))
+def logarithm_of_one_plus(x: Value) -> Value | None:
+    y = x.inputs[0]
+    if (form := _READER.get().one_plus(y)) is None or form.keeps_digits:
+        return None if form is None else form.log
+    return call(where, call(scalar.lt, call(scalar.absolute, y), 0.5), call(log1p, AsWritten()(y)), form.log)
 
 
-def _erfc_argument(x: Value) -> Any:
-    """y where x is erfc(y), or `1 - erf(y)`, or `1 + erf(-y)`."""
-    term, sign = _beside(x, 1)
-    y = _argument(term, scalar.erf)
-    return _argument(x, scalar.erfc) if y is None else _signed(y, -sign)
+@GRADIENT_RULES(scalar.log2, scalar.log10)
+def logarithm_to_a_base(x: Value) -> Value | None:
+    form = _READER.get().form(x.inputs[0])
+    return call(div, form.log, math.log(2 if function_of(x) is scalar.log2 else 10)) if form.gains else None
 
 
-@_VALUE_RULES(add, sub)
-def complement_of_erf(x: Value) -> Any:
-    """erf and erfc add up to 1, and each keeps its digits where the other is near 1."""
-    for number in (1, -1):
-        term, sign = _beside(x, number)
-        if (y := _argument(term, scalar.erf)) is not None:
-            return _signed(scalar.erfc(_signed(y, -sign * number)), number)
-        if sign == -number and (y := _argument(term, scalar.erfc)) is not None:
-            return _signed(scalar.erf(y), number)
+@GRADIENT_RULES(log1mexp)
+def logarithm_of_complement(x: Value) -> Value | None:
+    """log1mexp(log(p)) is log(1 - p), which has digits where log(p) has been rounded to 0."""
+    return _log_complement(x.inputs[0], _DEEPEST)
+
+
+def _log_complement(x: Value, depth: int) -> Value | None:
+    if not depth or x in _READER.get().opaque:
+        return None
+    if (form := _exponentiated(x)) is not None:
+        if not form.keeps_digits or isinstance(rest := form.complement, OneMinus) or not rest.gains:
+            return None
+        return rest.log if form.sign is None else nan_if_negative(rest.log, form.sign, form.log_abs)
+    sides = {k: _log_complement(x.inputs[k], depth - 1) for k in moved_positions(x)}
+    if all(side is None for side in sides.values()):
+        return None
+    inputs = list(x.inputs)
+    for k, side in sides.items():
+        inputs[k] = call(log1mexp, AsWritten()(inputs[k])) if side is None else like(side, inputs[k])
+    moved: Value = x.op(*inputs)
+    return moved
+
+
+def _exponentiated(x: Value) -> Form | None:
+    """The form that x is the logarithm of."""
+    reader, (offset, terms) = _READER.get(), affine(x, _READER.get().opaque)
+    if offset or len(terms) != 1:
+        return None
+    ((coefficient, x),) = terms
+    if coefficient == -1 and (y := _argument(x, softplus)) is not None:
+        return leaves.logistic(call(neg, y))
+    if coefficient != 1:
+        return None
+    if (y := _argument(x, log)) is not None:
+        return reader.form(y)
+    if (y := _argument(x, log1mexp)) is not None:
+        return OneMinus(leaves.exponential(y))
+    return None if (y := _argument(x, log1p)) is None else reader.one_plus(y)
+
+
+@GRADIENT_RULES(where)
+def one_softplus_for_both_sides(x: Value) -> Value | None:
+    """A choice between log(p) and log(1 - p), where p is a sigmoid."""
+    condition, *sides = x.inputs
+    if any(function_of(side) not in (log, log1p) or side in _READER.get().opaque for side in sides):
+        return None
+    forms = [stable_form(side, _READER.get()) for side in sides]
+    a, b = (_argument(_argument(form, neg), softplus) for form in forms)
+    return None if a is None or b is None else call(neg, call(softplus, call(where, condition, a, b)))
+
+
+@GRADIENT_RULES(div)
+def logistic(x: Value) -> Value | None:
+    """c / (1 + exp(y)) is c * sigmoid(-y), and exp(y) / (1 + exp(y)) is sigmoid(y)."""
+    reader = _READER.get()
+    if not is_float(x) or (y := reader.exponent_beside_one(x.inputs[1])) is None:
+        return None
+    z = reader.logit(x)
+    return call(mul, x.inputs[0], call(sigmoid, call(neg, y))) if z is None else call(sigmoid, z)
+
+
+@GRADIENT_RULES(mul)
+def odds_times_complement(x: Value) -> Value | None:
+    """exp(y) * sigmoid(-y) is sigmoid(y)."""
+    for odds, complement in (x.inputs, x.inputs[::-1]):
+        y, z = _argument(odds, exp), _argument(complement, sigmoid)
+        if y is not None and z is not None:
+            opaque = _READER.get().opaque
+            if y not in opaque and affine(y, opaque) == affine(call(neg, z), opaque):
+                return call(sigmoid, y)
     return None
 
 
-@GRADIENT_RULES(log)
-def log_add_exp(x: Value) -> Any:
-    terms = x.inputs[0].inputs if function_of(x.inputs[0]) is add else ()
-    exponents = [_argument(term, exp) for term in terms]
-    if not terms or any(y is None or _is_shifted(y) for y in exponents):
-        return None
-    top = scalar.maximum(*exponents)
-    shift = GradientMark("disconnected")(where(scalar.isinf(top), 0, top))
-    return add(log(add(*[exp(sub(y, shift)) for y in exponents])), shift)
-
-
-@GRADIENT_RULES(log)
-def log_erfc(x: Value) -> Any:
-    """erfc underflows long before its logarithm does."""
-    if (y := _erfc_argument(x.inputs[0])) is None:
-        return None
-    return where(scalar.lt(y, 0.5), log1p(neg(scalar.erf(y))), sub(log(scalar.erfcx(y)), scalar.square(y)))
-
-
-def _under_views(x: Value, kinds: tuple[type, ...]) -> tuple[Any, list[Value]]:
-    """The array that x is a view of, and the views from the innermost out."""
-    views: list[Value] = []
-    while type(x.op) in kinds and len(views) < _DEEPEST:
-        views.insert(0, x)
-        x = x.inputs[0]
-    return x, views
-
-
-def _viewed(x: Value, views: list[Value]) -> Any:
-    for view in views:
-        x = view.op(x, *view.inputs[1:])
-    return x
-
-
-def _summed_exponent(total: Value) -> Any:
-    """y where the total is `sum(exp(y))`."""
-    return _argument(total.inputs[0], exp) if type(total.op) is Reduce and total.op.function is add else None
-
-
-def _is_shifted(y: Value) -> bool:
-    """Whether a maximum has already been taken from y, by the user or by `log_sum_exp`."""
-    if function_of(y) is not sub:
-        return False
-    shift = y.inputs[1]
-    for _ in range(_DEEPEST):
-        if function_of(shift) is where:
-            return function_of(shift.inputs[0]) is scalar.isinf
-        if not isinstance(shift.op, Transpose | Identity | Broadcast | IfElse):
-            break
-        shift = shift.inputs[type(shift.op) is IfElse]
-    return type(shift.op) is Reduce and shift.op.function is scalar.maximum
-
-
-@GRADIENT_RULES(log)
-def log_sum_exp(x: Value) -> Any:
-    total, views = _under_views(x.inputs[0], (Transpose,))
-    y = _summed_exponent(total)
-    if y is None or _is_shifted(y):
-        return None
-    axes, shape = total.op.axes, shape_of(y)
-    zeros = broadcast(constant(0, y.dtype), [n for k, n in enumerate(shape) if k not in axes], total.broadcastable)
-    top = reduce(scalar.maximum, y, axes)
-    for axis in axes:  # an empty axis has a sum, but no maximum
-        top = ifelse(scalar.gt(shape[axis], 0), top, zeros)
-    shift = GradientMark("disconnected")(where(scalar.isinf(top), 0, top))
-    if shift.known is not None and not shift.known.any():
-        return None  # the axis is sure to be empty
-    return _viewed(add(log(total.op(exp(sub(y, insert_axes(shift, axes))))), shift), views)
-
-
-@GRADIENT_RULES(log)
-def log_softmax(x: Value) -> Any:
-    """log(exp(y) / sum(exp(y))) is y - log(sum(exp(y))), also where only some of the elements are read."""
-    ratio, views = _under_views(x.inputs[0], (Gather, Slice, Transpose, Reshape))
-    if function_of(ratio) is not div or (y := _argument(ratio.inputs[0], exp)) is None:
-        return None
-    total = ratio.inputs[1]
-    if _summed_exponent(_under_views(total, (Transpose,))[0]) is not y:
-        return None
-    return _viewed(sub(y, log(total)), views)
-
-
 @_VALUE_RULES(add, sub)
-def one_minus_sigmoid(x: Value) -> Any:
-    z = _logit(x)
-    return None if z is None else sigmoid(z)
-
-
-@_VALUE_RULES(add, sub)
-def exp_minus_one(x: Value) -> Any:
-    for number in (-1, 1):
-        term, sign = _beside(x, number)
-        if sign == -number and (y := _argument(term, exp)) is not None:
-            return _signed(scalar.expm1(y), sign)
-    return None
+def complement(x: Value) -> Value | None:
+    """One less a sigmoid, exp, erf or erfc has a function of its own, which keeps its digits near zero."""
+    if not is_float(x) or all(number_in(operand) is None for operand in x.inputs):
+        return None
+    offset, terms = affine(x)
+    if len(terms) != 1:
+        return None
+    ((coefficient, term),), function = terms, function_of(terms[0].value)
+    if function is scalar.erf and cancels(offset, -coefficient):
+        return _times(offset, call(scalar.erfc, call(neg, term.inputs[0])))
+    if not cancels(offset, coefficient):
+        return None
+    logit = _READER.get().logit(term) if function is div else _argument(term, sigmoid)
+    if logit is not None:
+        return _times(offset, call(sigmoid, call(neg, logit)))
+    if function is exp:
+        return _times(coefficient, call(scalar.expm1, term.inputs[0]))
+    opposite = {scalar.erf: scalar.erfc, scalar.erfc: scalar.erf}
+    return _times(offset, call(opposite[function], term.inputs[0])) if function in opposite else None
 
 
 RULES = Rules(GRADIENT_RULES, _VALUE_RULES)

@@ -16,6 +16,7 @@ from croton.compile.build import Build
 from croton.compile.runners import PythonRunner
 from croton.graph.errors import label
 from croton.graph.evaluate import evaluate, watched_by
+from croton.graph.function_graph import Graph
 from croton.graph.leaves import Input, Literal
 from croton.graph.nodes import Interner, Node
 from croton.graph.types import Array
@@ -26,7 +27,7 @@ from croton.ops.gather import Gather, Scatter
 from croton.ops.loop import Loop, LoopParts, Parameter, Scope
 from croton.ops.reductions import Reduce
 from croton.ops.slices import Slice, SliceUpdate
-from croton.passes.pipeline import stabilise
+from croton.passes.stabilise import stabilise
 from croton.passes.walk import loops_of
 
 _SELECTING = (scalar.where, scalar.isnan, scalar.isinf, scalar.maximum, scalar.minimum)
@@ -116,23 +117,29 @@ class NanGuardRunner(PythonRunner):
     def __init__(self, build: Build, arguments: Arguments) -> None:
         super().__init__(build, arguments)
         with Interner():
-            self._graph = stabilise(build.nodes()[0])
+            self._as_written = build.nodes()[0]
+            self._graph = stabilise(self._as_written)
         self._following: dict[Node, list[Node]] = {}
-        for parts in map(LoopParts.of, loops_of(self._graph)):
+        for parts in map(LoopParts.of, [*loops_of(self._graph), *loops_of(self._as_written)]):
             for carry, following in zip(parts.carries, parts.nexts):
                 self._following.setdefault(carry, []).append(following)
 
-    def results(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        values, tracer = dict(zip(self._graph.inputs, inputs)), _Tracer(self._following)
+    def _traced(self, graph: Graph, inputs: Sequence[Array]) -> tuple[Sequence[Array], _Cause | None]:
+        values, tracer = dict(zip(graph.inputs, inputs)), _Tracer(self._following)
         tracer.causes = {node: tracer.new_cause(node, x) for node, x in values.items() if not _is_finite(x)}
+        with watched_by(tracer):
+            results = evaluate(graph.outputs, values)
+        return results, min([tracer.causes[x] for x in graph.outputs if x in tracer.causes], default=None)
+
+    def results(self, inputs: Sequence[Array]) -> Sequence[Array]:
         try:
-            with watched_by(tracer):
-                results = evaluate(self._graph.outputs, values)
+            results, cause = self._traced(self._graph, inputs)
         except (ValueError, IndexError, ArithmeticError, AssertionError) as error:
             failure = error
         else:
-            if causes := [tracer.causes[x] for x in self._graph.outputs if x in tracer.causes]:
-                raise NotFiniteError(self._describe(min(causes)))
+            # A stable form may pass through the logarithm of a zero that the formula itself never takes.
+            if cause is not None and self._traced(self._as_written, inputs)[1] is not None:
+                raise NotFiniteError(self._describe(cause))
             return results
         # The user's own graph fails in the same way, and names the line.
         evaluate(self.build.signature.results, dict(zip(self.build.signature.inputs, inputs)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,8 @@ from croton.ops import scalar
 from croton.ops.elementwise import CAST, cast, function_of
 from croton.ops.scalar import add, div, mul, neg, square, sub, where
 from croton.passes.driver import Rules
-from croton.passes.matching import dropping, number_of, rank
-from croton.passes.rules.broadcasts import is_repeat
-from croton.passes.uses import is_rounded, is_shared
+from croton.passes.matching import dropping, number_of
+from croton.passes.uses import is_shared
 
 RULES = Rules()
 _LARGEST_EXPONENT = 8
@@ -71,16 +71,16 @@ def even_function(node: Node) -> Any:
 
 
 @RULES(div)
-def multiply_by_reciprocal(node: Node) -> Any:
-    """A divisor with fewer elements than the quotient is inverted once."""
-    a, b = node.inputs
-    if number_of(b) == 1:
-        return a
-    if is_rounded(node) or number_of(a) == 1 or (a.known is not None and b.known is not None):
+def divide_by_power_of_two(node: Node) -> Any:
+    """No other reciprocal is exact: with one, `x / x.max()` would miss 1."""
+    a, number = node.inputs[0], number_of(node.inputs[1])
+    if number is None or abs(math.frexp(number)[0]) != 0.5 or not _is_normal(1 / float(number), node.dtype):
         return None
-    if (number := number_of(b)) is not None and 0 < abs(number) < np.finfo(node.dtype).tiny:
-        return None  # its reciprocal overflows
-    return mul(a, div(1, b)) if rank(b) < rank(node) or (is_repeat(b) and a.ndim and not is_repeat(a)) else None
+    return mul(a, 1 / float(number))
+
+
+def _is_normal(number: float, dtype: str) -> bool:
+    return float(np.finfo(dtype).tiny) <= abs(number) <= float(np.finfo(dtype).max)
 
 
 @RULES(scalar.power)

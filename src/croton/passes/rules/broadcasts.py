@@ -25,14 +25,6 @@ def size_checks(node: Node) -> tuple[Node, ...]:
     return checks if len(checks) <= _MOST_CHECKS and all(type(check.op) is Same for check in checks) else ()
 
 
-def is_repeat(node: Node) -> bool:
-    """Whether a node lays a stretched array out flat, as `repeat` and `tile` do."""
-    if type(node.op) is not Reshape:
-        return False
-    grid = node.inputs[0]
-    return unstretched(grid).broadcastable != grid.broadcastable
-
-
 @RULES(Map)
 def map_before_views(node: Node) -> Node | None:
     """Most maps read no view, and one look at their operands settles that."""

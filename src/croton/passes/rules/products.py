@@ -10,11 +10,9 @@ from croton.ops.elementwise import function_of
 from croton.ops.scalar import div, mul, neg
 from croton.passes.driver import Rules
 from croton.passes.matching import number_of, rank
-from croton.passes.uses import is_rounded, is_shared
+from croton.passes.uses import is_decisive, is_shared
 
 RULES = Rules()
-# In a long product the factors keep each other in range, so only so much is gathered in one place.
-_MOST_FACTORS = 4
 _LARGEST_FACTOR = 2.0**20
 
 
@@ -28,23 +26,10 @@ def scaled(node: Node) -> tuple[Node, Node] | None:
     return None
 
 
-def _is_moderate(*factors: Node) -> bool:
-    number, count, pending = 1.0, 0, list(factors)
-    while pending and count <= _MOST_FACTORS:
-        x = pending.pop()
-        if (value := number_of(x)) is not None:
-            number *= abs(float(value))
-        elif function_of(x) in (mul, neg):
-            pending += x.inputs
-        else:
-            count += 1
-    return count <= _MOST_FACTORS and 1 / _LARGEST_FACTOR <= number <= _LARGEST_FACTOR
-
-
-def _fit(a: Node, b: Node, whole: Node) -> bool:
-    """Whether the product of two factors is still smaller than the whole, and safe to take."""
-    axes = sum(not all(units) for units in zip(*[x.broadcastable for x in (a, b) if x.ndim]))
-    return (axes < rank(whole) or not axes) and _is_moderate(a, b)
+def is_moderate(factor: Node) -> bool:
+    """Whether a factor is a constant that can be applied earlier or later, except close to overflow or underflow."""
+    number = number_of(factor)
+    return number is not None and 1 / _LARGEST_FACTOR <= abs(float(number)) <= _LARGEST_FACTOR
 
 
 @RULES(mul, div)
@@ -67,20 +52,35 @@ def sign_into_factor(node: Node) -> Any:
 
 @RULES(mul)
 def join_factors(node: Node) -> Any:
-    outer = scaled(node) if is_float(node) and not is_rounded(node) else None
-    inner = outer and scaled(outer[1])
-    return mul(mul(outer[0], inner[0]), inner[1]) if outer and inner and _fit(outer[0], inner[0], node) else None
-
-
-@RULES(mul, div)
-def factor_outwards(node: Node) -> Any:
-    if not is_float(node) or not rank(node) or scaled(node) or is_rounded(node):
+    """Two factors that come at run time stay apart: their product could overflow where the whole does not."""
+    outer = scaled(node) if is_float(node) and not is_decisive(node) else None
+    inner = None if outer is None or is_decisive(outer[1]) else scaled(outer[1])
+    if outer is None or inner is None or not (is_moderate(outer[0]) or is_moderate(inner[0])):
         return None
-    for position, x in enumerate(node.inputs if node.op.function is mul else node.inputs[:1]):
+    joined = mul(outer[0], inner[0])
+    is_safe = joined.known is None or is_moderate(joined)
+    return mul(joined, inner[1]) if is_safe and _has_moderate_constants(joined) else None
+
+
+def _has_moderate_constants(factor: Node) -> bool:
+    """Whether the constants in a chain of joined factors are still moderate together."""
+    number = 1.0
+    while function_of(factor) is mul and (known := [x for x in factor.inputs if number_of(x) is not None]):
+        number *= abs(float(known[0].op.data))
+        factor = factor.inputs[factor.inputs[0] is known[0]]
+    return 1 / _LARGEST_FACTOR <= number <= _LARGEST_FACTOR
+
+
+@RULES(mul)
+def factor_outwards(node: Node) -> Any:
+    """Not out of a quotient, which must stay exact where it is: `(3 * x) / y` is 1 where y is 3 * x."""
+    if not is_float(node) or not rank(node) or scaled(node) or is_decisive(node):
+        return None
+    for position, x in enumerate(node.inputs):
         pair = scaled(x)
-        if pair is None or pair[0].ndim or scaled(pair[1]) or not _is_moderate(pair[0]):
+        if pair is None or scaled(pair[1]) or not is_moderate(pair[0]):
             continue
         # A product that is smaller, is computed anyway or stays outside a loop is already in its best place.
         if rank(x) == rank(node) and x.free == node.free and not is_shared(x):
-            return mul(pair[0], node.op(*[pair[1] if k == position else y for k, y in enumerate(node.inputs)]))
+            return mul(pair[0], mul(pair[1], node.inputs[1 - position]))
     return None

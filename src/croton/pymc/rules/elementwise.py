@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +11,12 @@ import numpy as np
 from croton.graph import leaves
 from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES
-from croton.ops import linalg, scalar, special, views
-from croton.ops.checks import GradientMark
+from croton.ops import scalar, special, views
 from croton.ops.elementwise import CAST, ScalarFunction, cast, function_of
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.reductions import reduce
 from croton.ops.transpose import Transpose, pad_left
+from croton.passes.affine import constant_of
 from croton.pymc.foreign import fixed_value
 from croton.pymc.translate import Translator, Unsupported, known_name, rule
 from croton.tensor import elementwise as front
@@ -87,61 +86,31 @@ def _inside_selections(x: Tensor, change: Callable[[Tensor], Tensor], depth: int
     return change(x)
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """PyTensor drops a term whose constant factor is 0, and densities count on it: `(k - 1) * log(0)`, for a k of 1."""
+    for factor, other in ((a, b), (b, a)):
+        data = constant_of(factor) if a.dtype[0] == "f" else None
+        if data is not None and not data.all() and (data.size == 1 or function_of(other) in (scalar.log, scalar.log1p)):
+            return scalar.where(scalar.and_(scalar.eq(factor, 0), scalar.isinf(other)), 0, scalar.mul(a, b))
+    return scalar.mul(a, b)
+
+
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
-    return _inside_selections(a, lambda left: _inside_selections(b, lambda right: scalar.mul(left, right)))
+    return _inside_selections(a, lambda left: _inside_selections(b, lambda right: _product(left, right)))
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
     return _inside_selections(a, lambda above: scalar.div(above, b))
 
 
-def _subtract(a: Tensor, b: Tensor) -> Tensor:
-    if a.ndim == 0 and is_number(a, 1) and function_of(b) in (scalar.erf, scalar.erfc):
-        return (scalar.erfc if function_of(b) is scalar.erf else scalar.erf)(b.inputs[0])
-    return scalar.sub(a, b)
-
-
 def log_add_exp(*terms: Tensor) -> Tensor:
-    top = functools.reduce(scalar.maximum, terms)
-    shift = GradientMark("zero")(scalar.where(scalar.isinf(top), 0, top))
-    return scalar.add(
-        scalar.log(functools.reduce(scalar.add, [scalar.exp(scalar.sub(x, shift)) for x in terms])), shift
-    )
-
-
-def _logarithm(x: Tensor) -> Tensor:
-    """With the stable forms that PyMC's densities expect of PyTensor, and that our own passes lack."""
-    function, inner = function_of(x), [plain(y) for y in x.inputs]
-    if function is scalar.exp:
-        return inner[0]
-    if function in (scalar.add, scalar.sub) and all(function_of(y) is scalar.exp for y in inner):
-        a, b = (y.inputs[0] for y in inner)
-        if function is scalar.add:
-            return log_add_exp(a, b)
-        both_vanish = scalar.and_(scalar.eq(a, -math.inf), scalar.eq(b, -math.inf))
-        return scalar.where(both_vanish, -math.inf, scalar.add(a, scalar.log1mexp(scalar.sub(b, a))))
-    if function in (special.i0, special.iv):
-        scaled = special.i0e if function is special.i0 else special.ive
-        return scalar.add(scalar.log(scaled(*inner)), scalar.absolute(inner[-1]))
-    determinant = inner[0] if function is scalar.absolute else x
-    if determinant.op == linalg.Determinant():
-        sign, size = linalg.Determinant(logarithm=True).apply(determinant.inputs)
-        return size if function is scalar.absolute else scalar.where(scalar.lt(sign, 0), math.nan, size)
-    return scalar.log(x)
+    """Our passes and `grad` put the stable form for this."""
+    return scalar.log(functools.reduce(scalar.add, map(scalar.exp, terms)))
 
 
 def _operand(x: Tensor, function: ScalarFunction) -> Tensor:
     """The first operand, if this function made `x`. Otherwise None, as for an `x` of None."""
     return x.inputs[0] if x is not None and function_of(x) is function else None
-
-
-def _switch(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """A choice between log(p) and log(1 - p), where p is a sigmoid, needs only one softplus."""
-    chance, rest = _operand(a, scalar.log), _operand(b, scalar.log)
-    logit, one = _operand(chance, scalar.sigmoid), _operand(rest, scalar.sub)
-    if logit is not None and one is not None and rest.inputs[1] is chance and one.ndim == 0 and is_number(one, 1):
-        return scalar.neg(scalar.softplus(scalar.where(condition, scalar.neg(logit), logit)))
-    return scalar.where(condition, a, b)
 
 
 def _at_most(low: Tensor, high: Tensor) -> Tensor:
@@ -183,7 +152,7 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "AND": _variadic(scalar.and_),
     "OR": _variadic(scalar.or_),
     "XOR": _variadic(scalar.xor),
-    "Sub": _subtract,
+    "Sub": scalar.sub,
     "TrueDiv": _divide,
     "Neg": lambda x: _inside_selections(x, scalar.neg),
     "IntDiv": scalar.floordiv,
@@ -195,7 +164,7 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "RoundHalfAwayFromZero": scalar.round_away,
     "Deg2Rad": front.deg2rad,
     "Rad2Deg": front.rad2deg,
-    "Log": _logarithm,
+    "Log": scalar.log,
     "Clip": front.clip,
     "TriGamma": front.tri_gamma,
     "PolyGamma": _polygamma,
@@ -212,7 +181,7 @@ _OTHERS: dict[str, Callable[..., Tensor]] = {
     "NEQ": front.neq,
     "IsNan": scalar.isnan,
     "IsInf": scalar.isinf,
-    "Switch": _switch,
+    "Switch": scalar.where,
     "Second": lambda model, value: filled(value, model),
 }
 _NAMES = {*_ARITHMETIC, *_OTHERS, "Composite", "ScalarLoop"}
@@ -286,6 +255,6 @@ def _weighted_logarithm(t: Translator, node: Any, x: Tensor, y: Tensor) -> Tenso
     """Zero where `x` is, yet with the logarithm as its slope there, as in PyTensor."""
     dtype = node.outputs[0].type.dtype
     a, b = cast(plain(x), dtype), cast(plain(y), dtype)
-    logarithm = _logarithm(b) if type(node.op).__name__ == "XLogY" else scalar.log1p(b)
+    logarithm = scalar.log(b) if type(node.op).__name__ == "XLogY" else scalar.log1p(b)
     undefined = scalar.and_(scalar.eq(a, 0), scalar.invert(front.isfinite(logarithm)))
     return pad_left(scalar.where(undefined, 0, scalar.mul(a, logarithm)), node.outputs[0].type.ndim)

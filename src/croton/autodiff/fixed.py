@@ -1,0 +1,177 @@
+"""The elements that the data fix, whatever the parameters.
+
+Note [Fixed elements]
+In `rate * exposure`, an exposure of 0 fixes the product, so that element has no slope in the rate. The chain rule says
+so too, until it meets a *pole*, such as a logarithm's or a root's, and 0 * inf is NaN. The same goes for
+`(bound - mean) / scale` with a bound of inf, under a function with a *limit*, such as erfc. Here *data* are all the
+values that do not depend on what is differentiated, and *parameters* the rest.
+
+So an operand's adjoint gets a soft mask (see Note [Masks]) where the other operand has a value that absorbs it. That
+one may be a parameter that the data have fixed, as `bound - mean` is. Which elements those are need not be known: if it
+only happens to be 0 or inf, the masked slope is still zero, and its own adjoint keeps the NaN.
+
+No mask is made where it could change nothing: if constants hold no such value, or if no pole or limit is in reach.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from croton.graph.leaves import Size
+from croton.graph.value import is_float
+from croton.graph.variables import Variable
+from croton.ops import scalar, special
+from croton.ops.checks import Identity
+from croton.ops.elementwise import CAST, ScalarFunction, function_of
+from croton.ops.external import External
+from croton.ops.loop import Loop
+from croton.ops.reductions import Reduce
+from croton.passes.affine import constant_of, number_in
+from croton.passes.logarithms.reading import moved_positions
+
+Children: TypeAlias = Callable[[Variable], Sequence[Variable]]
+INF = math.inf  # of either sign
+
+
+class At(enum.Flag):
+    """Where an element can be fixed. Of a function: where its derivative does harm, by a pole or by a limit."""
+
+    NOWHERE = 0
+    FINITE = enum.auto()
+    INFINITE = enum.auto()
+    BOTH = FINITE | INFINITE
+
+
+_IN_A_SUM: Mapping[float, At] = {INF: At.INFINITE}
+_IN_A_PRODUCT: Mapping[float, At] = {0: At.FINITE, INF: At.INFINITE}
+_AS_A_BOUND: Mapping[float, At] = {0: At.BOTH, INF: At.BOTH}
+_GAMMA = (special.gammainc, special.gammaincc, special.log_gammainc, special.log_gammaincc)
+_BETA = (special.betainc, special.log_betainc, special.log_betaincc)
+# For each operand, the values at which it absorbs the others, and where that fixes the result.
+_ABSORBING: dict[ScalarFunction, Sequence[Mapping[float, At]]] = {
+    scalar.add: (_IN_A_SUM, _IN_A_SUM),
+    scalar.sub: (_IN_A_SUM, _IN_A_SUM),
+    scalar.mul: (_IN_A_PRODUCT, _IN_A_PRODUCT),
+    scalar.div: (_IN_A_PRODUCT, {0: At.INFINITE, INF: At.FINITE}),
+    scalar.power: ({**_AS_A_BOUND, 1: At.FINITE}, {0: At.FINITE}),
+    **{function: ({}, _AS_A_BOUND) for function in _GAMMA},
+    **{function: ({}, {}, {0: At.BOTH, 1: At.BOTH}) for function in _BETA},
+}
+_PERIODIC = (scalar.sin, scalar.cos, scalar.mod)
+_HARM: dict[ScalarFunction, At] = {
+    **dict.fromkeys((scalar.add, scalar.sub, scalar.mul, scalar.neg, scalar.square, scalar.absolute), At.NOWHERE),
+    **dict.fromkeys((scalar.where, scalar.maximum, scalar.minimum, CAST, *_PERIODIC), At.NOWHERE),
+    **dict.fromkeys((scalar.log, scalar.log1p, scalar.sqrt), At.FINITE),
+    **dict.fromkeys((scalar.exp, scalar.expm1, scalar.sigmoid, scalar.softplus, scalar.tanh), At.INFINITE),
+    **dict.fromkeys((scalar.arctan, scalar.erf, scalar.erfc), At.INFINITE),
+}
+
+
+def _harm(y: Variable, x: Variable) -> At:
+    """Where the derivative of `y` by its child `x` does harm."""
+    function = function_of(y)
+    if function is None or x not in y.inputs:
+        return At.BOTH if isinstance(y.op, Loop | External) else At.NOWHERE
+    if x is not y.inputs[-1] and function in (scalar.div, scalar.power):
+        is_polynomial = function is scalar.div or (number_in(y.inputs[1]) or 0) >= 1
+        return At.NOWHERE if is_polynomial else At.BOTH
+    return _HARM.get(function, At.BOTH)
+
+
+def _is_at(x: Variable, value: float) -> Variable:
+    result: Variable = scalar.isinf(x) if value == INF else scalar.eq(x, value)
+    return result
+
+
+def _data_may_be(x: Variable, value: float) -> bool:
+    if (data := constant_of(x)) is not None:
+        return bool(np.any(np.isinf(data) if value == INF else data == value))
+    source = x.inputs[0] if function_of(x) is CAST else x
+    return type(source.op) is not Size and (value != INF or is_float(source))
+
+
+class Absorbed(NamedTuple):
+    """Where an operand is absorbed, as a bool array that is built when it is needed."""
+
+    pattern: tuple[bool, ...]
+    build: Callable[[], Variable]
+
+
+class FixedElements:
+    """For one reverse sweep. `order` has each variable after its `children`, and `active` has the parameters.
+
+    What becomes of the variables in `leaving` is not known.
+    """
+
+    def __init__(
+        self, order: Sequence[Variable], children: Children, active: Container[Variable], leaving: Collection[Variable]
+    ) -> None:
+        self._active = active
+        self._fixed: dict[Variable, At] = {}  # the parameters that the data may fix
+        self._after_a_pole: set[Variable] = set()
+        self._harm_ahead = dict.fromkeys(leaving, At.BOTH)
+        edges = [(y, x, _harm(y, x)) for y in order if y in active for x in children(y) if x in active]
+        for y, x, harm in edges:
+            if At.FINITE in harm or x in self._after_a_pole:
+                self._after_a_pole.add(y)
+        for y in order:
+            if y in active and (found := children(y)) and (at := self._where_fixed(y, found)):
+                self._fixed[y] = at
+        for y, x, harm in reversed(edges):
+            if x in self._fixed:
+                ahead = self._harm_ahead.get(y, At.NOWHERE) & self._fixed.get(y, At.NOWHERE)
+                self._harm_ahead[x] = self._harm_ahead.get(x, At.NOWHERE) | ahead | harm
+
+    def _at(self, x: Variable) -> At:
+        if x in self._active:
+            return self._fixed.get(x, At.NOWHERE)
+        return At.BOTH if _data_may_be(x, INF) else At.FINITE
+
+    def _where_fixed(self, y: Variable, children: Sequence[Variable]) -> At:
+        function, positions = function_of(y), moved_positions(y)
+        if children[0] not in y.inputs or isinstance(y.op, Identity) or type(y.op) is Reduce:
+            return At.NOWHERE if type(y.op) is Loop else self._at(children[0])  # a stable form, or one operand
+        if positions or function is None:
+            return functools.reduce(At.__or__, [self._at(y.inputs[k]) for k in positions], At.NOWHERE)
+        at = functools.reduce(At.__or__, [result for _, _, result in self._absorbing(y)], At.NOWHERE)
+        if all(operands := [self._at(x) for x in y.inputs]):
+            may_be_infinite = any(At.INFINITE in own or At.FINITE in _harm(y, x) for x, own in zip(y.inputs, operands))
+            at |= At.BOTH if may_be_infinite else At.FINITE
+        return at & At.FINITE if function in _PERIODIC else at
+
+    def _absorbing(self, y: Variable) -> Iterator[tuple[Variable, float, At]]:
+        function = function_of(y)
+        for x, values in zip(y.inputs, _ABSORBING.get(function, ()) if function else ()):
+            for value, result in values.items():
+                if x not in self._active:
+                    is_possible = _data_may_be(x, value)
+                else:
+                    is_possible = (At.INFINITE if value == INF else At.FINITE) in self._at(x)
+                if is_possible:
+                    yield x, value, result
+
+    def absorbed(self, y: Variable, position: int) -> Absorbed | None:
+        """Where the other operands of the Map `y` absorb one, if that could harm its adjoint."""
+        if y not in self._fixed:
+            return None
+        x, harm = y.inputs[position], self._harm_ahead.get(y, At.NOWHERE)
+        if x in self._after_a_pole or function_of(y) not in (scalar.add, scalar.sub, scalar.mul, scalar.div):
+            harm |= At.FINITE
+        tests = [(other, value) for other, value, result in self._absorbing(y) if other is not x and result & harm]
+        if not tests:
+            return None
+
+        def is_absorbed(other: Variable, value: float) -> Variable:
+            # Two parameters that are both 0, or both inf, may only happen to be. Then neither slope is known.
+            found = _is_at(other, value)
+            return scalar.and_(found, scalar.not_(_is_at(x, value))) if other in self._active else found
+
+        read = [operand for other, _ in tests for operand in ([other, x] if other in self._active else [other])]
+        pattern = tuple(all(not z.ndim or z.broadcastable[axis] for z in read) for axis in range(y.ndim))
+        return Absorbed(pattern, lambda: functools.reduce(scalar.or_, [is_absorbed(*test) for test in tests]))

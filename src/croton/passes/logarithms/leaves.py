@@ -1,0 +1,197 @@
+"""The functions that have a stable logarithm of their own. See Note [Logarithms]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from croton.graph.value import Value
+from croton.ops import scalar, special
+from croton.ops.checks import AsWritten
+from croton.ops.elementwise import ScalarFunction
+from croton.ops.linalg import Determinant
+from croton.passes.logarithms.forms import Form, Lazy, Product, call, number, sign_of
+
+_SAFE_EXPONENT = 80  # of e, in float32 too
+
+
+def _log(x: Value) -> Value:
+    return call(scalar.log, AsWritten()(x))
+
+
+def _log1p(x: Value) -> Value:
+    return call(scalar.log1p, AsWritten()(x))
+
+
+def negated(x: Value) -> Value:
+    return call(scalar.neg, x)
+
+
+class Leaf(Form):
+    """A function with these builders of its logarithm's size and its sign. With no sign, it is smooth."""
+
+    gains = may_overflow = True
+
+    def __init__(self, log_abs: Lazy, sign: Lazy | None = None) -> None:
+        self._log_abs, self._sign = log_abs, sign
+        self.nonnegative = self.smooth = sign is None
+
+    @cached_property
+    def log_abs(self) -> Value:
+        return self._log_abs()
+
+    @cached_property
+    def sign(self) -> Value | None:
+        return self._sign and self._sign()
+
+
+class Probability(Leaf):
+    """A distribution function, given the logarithms of its two tails."""
+
+    may_overflow, keeps_digits = False, True
+
+    def __init__(self, lower: Lazy, upper: Lazy) -> None:
+        super().__init__(lower)
+        self._upper = upper
+
+    @property
+    def is_probability(self) -> bool:
+        return True
+
+    @cached_property
+    def complement(self) -> Form:
+        return Probability(self._upper, lambda: self.log)
+
+
+def _symmetric(log_cdf: Callable[[Value], Value], x: Value) -> Probability:
+    return Probability(lambda: log_cdf(x), lambda: log_cdf(negated(x)))
+
+
+def exponential(exponent: Value) -> Form:
+    form = Leaf(lambda: exponent)
+    form.keeps_digits = True
+    return form
+
+
+def logistic(x: Value) -> Probability:
+    return Probability(lambda: negated(call(scalar.softplus, negated(x))), lambda: negated(call(scalar.softplus, x)))
+
+
+def _log_half_erfc(x: Value) -> Value:
+    is_small = call(scalar.gt, x, 0)
+    size = call(scalar.where, is_small, x, negated(x))  # unlike abs, this has a slope at 0
+    scaled, exponent = call(scalar.mul, call(scalar.erfcx, size), 0.5), negated(call(scalar.square, x))
+    rest = negated(call(scalar.mul, scaled, call(scalar.exp, exponent)))
+    return call(scalar.where, is_small, call(scalar.add, _log(scaled), exponent), _log1p(rest))
+
+
+def _log_erfc(x: Value) -> Value:
+    far = call(scalar.sub, _log(call(scalar.erfcx, x)), call(scalar.square, x))
+    return call(scalar.where, call(scalar.lt, x, 0.5), _log1p(negated(call(scalar.erf, x))), far)
+
+
+def _log_abs_erf(x: Value) -> Value:
+    size = call(scalar.absolute, x)
+    near_one = _log1p(negated(call(scalar.erfc, size)))
+    return call(scalar.where, call(scalar.lt, size, 0.5), _log(call(scalar.erf, size)), near_one)
+
+
+def _log_cauchy_cdf(x: Value) -> Value:
+    is_small = call(scalar.lt, x, 0)
+    angle = call(scalar.arctan2, 1, call(scalar.where, is_small, negated(x), x))
+    tail = call(scalar.div, angle, math.pi)
+    return call(scalar.where, is_small, _log(tail), _log1p(negated(tail)))
+
+
+class _ErrorFunction(Leaf):
+    """erf, or erfc. Each is the other's complement, and keeps its digits where that is near 1."""
+
+    may_overflow, keeps_digits = False, True
+
+    def __init__(self, x: Value, is_erfc: bool) -> None:
+        super().__init__(partial(_log_erfc if is_erfc else _log_abs_erf, x), None if is_erfc else lambda: sign_of(x))
+        self._x, self._is_erfc = x, is_erfc
+
+    @cached_property
+    def complement(self) -> Form:
+        rest = _ErrorFunction(self._x, not self._is_erfc)
+        rest.value = call(scalar.erf if self._is_erfc else scalar.erfc, self._x)
+        return rest
+
+
+def _sign_of_gamma(x: Value) -> Value:
+    """NaN at the poles below zero."""
+    phase = call(scalar.mod, x, 2)
+    wave = call(scalar.mul, phase, call(scalar.sub, 1, phase))
+    return call(scalar.where, call(scalar.ge, x, 0), 1, call(scalar.div, wave, call(scalar.absolute, wave)))
+
+
+def _scaled_bessel(scaled: ScalarFunction, *operands: Value) -> Leaf:
+    """I times exp(-|x|), or K times exp(x). With an order, even that can be out of range."""
+
+    def log_abs() -> Value:
+        size, x = call(scalar.absolute, call(scaled, *operands)), operands[-1]
+        if len(operands) == 1:
+            return _log(size)
+        if scaled is special.ive:
+            beyond = call(scalar.sub, call(special.log_iv, *operands), call(scalar.absolute, x))
+        else:
+            beyond = call(scalar.add, call(special.log_kv, *operands), x)
+        is_near = call(scalar.lt, call(scalar.absolute, near := _log(size)), _SAFE_EXPONENT)
+        return call(scalar.where, is_near, near, beyond)
+
+    return Leaf(log_abs, lambda: sign_of(call(scaled, *operands)))
+
+
+def _bessel(scaled: ScalarFunction, *operands: Value) -> Form:
+    return Product(_scaled_bessel(scaled, *operands), exponential(call(scalar.absolute, operands[-1])))
+
+
+def _incomplete(lower: ScalarFunction, upper: ScalarFunction, *operands: Value) -> Form:
+    return Probability(lambda: call(lower, *operands), lambda: call(upper, *operands))
+
+
+def determinant(x: Value) -> Form:
+    def part(index: int) -> Value:
+        result: Value = Determinant(logarithm=True).apply(x.inputs)[index]
+        return result
+
+    return Leaf(partial(part, 1), partial(part, 0))
+
+
+LEAVES: dict[ScalarFunction, Callable[..., Form]] = {
+    scalar.exp: exponential,
+    scalar.exp2: lambda x: exponential(call(scalar.mul, x, math.log(2))),
+    scalar.sigmoid: logistic,
+    scalar.erf: partial(_ErrorFunction, is_erfc=False),
+    scalar.erfc: partial(_ErrorFunction, is_erfc=True),
+    scalar.gamma: lambda x: Leaf(lambda: call(scalar.gammaln, x), lambda: _sign_of_gamma(x)),
+    special.gammainc: partial(_incomplete, special.log_gammainc, special.log_gammaincc),
+    special.gammaincc: partial(_incomplete, special.log_gammaincc, special.log_gammainc),
+    special.betainc: partial(_incomplete, special.log_betainc, special.log_betaincc),
+    special.i0: partial(_bessel, special.i0e),
+    special.i1: partial(_bessel, special.i1e),
+    special.iv: partial(_bessel, special.ive),
+    special.ive: partial(_scaled_bessel, special.ive),
+    special.kve: partial(_scaled_bessel, special.kve),
+}
+
+
+class Shifted(NamedTuple):
+    """`offset + scale * form`."""
+
+    offset: float
+    scale: float
+    form: Form
+
+
+# The functions that are another leaf, shifted and stretched. A sum that undoes that is the leaf, or its complement.
+SHIFTED: dict[ScalarFunction, Callable[[Value], Shifted]] = {
+    scalar.erf: lambda x: Shifted(-1, 2, _symmetric(_log_half_erfc, x).complement),
+    scalar.erfc: lambda x: Shifted(0, 2, _symmetric(_log_half_erfc, x)),
+    scalar.tanh: lambda x: Shifted(-1, 2, logistic(call(scalar.mul, x, number(2, x)))),
+    scalar.arctan: lambda x: Shifted(-math.pi / 2, math.pi, _symmetric(_log_cauchy_cdf, x)),
+    scalar.expm1: lambda x: Shifted(-1, 1, exponential(x)),
+}

@@ -1,0 +1,131 @@
+"""The forms of sums and differences, which take their largest exponent out first. See Note [Logarithms]."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from croton.graph.leaves import shape_of
+from croton.graph.value import Value
+from croton.ops import scalar
+from croton.ops.branch import ifelse
+from croton.ops.checks import AsWritten, GradientMark
+from croton.ops.reductions import reduce
+from croton.ops.transpose import insert_axes
+from croton.ops.views import broadcast
+from croton.passes.logarithms.forms import Form, Scaled, call, like, number, sign_of
+
+
+def _exponent_that_counts(term: Scaled, model: Value) -> Value:
+    """A term with no weight must not set the shift, or the others could underflow."""
+    exponent = number(0, model) if term.exponent is None else term.exponent
+    if term.weight is None:
+        return exponent
+    return call(scalar.where, call(scalar.eq, term.weight, 0), -math.inf, exponent)
+
+
+def _shift_for(largest: Value) -> Value:
+    """Any shift gives the same sum, so no gradient goes through it."""
+    return GradientMark("disconnected")(call(scalar.where, call(scalar.isinf, largest), 0, largest))
+
+
+def _after_shift(term: Scaled, shift: Value) -> Value:
+    exponent = call(scalar.neg, shift) if term.exponent is None else call(scalar.sub, term.exponent, shift)
+    if term.weight is None:
+        return call(scalar.exp, exponent)
+    # Only a term with no weight can be above the shift. It must stay zero, and keep its slope.
+    finite = call(scalar.minimum, exponent, math.floor(math.log(np.finfo(shift.dtype).max)))
+    exponent = call(scalar.where, call(scalar.eq, term.weight, 0), finite, exponent)
+    return call(scalar.mul, term.weight, call(scalar.exp, exponent))
+
+
+class _Shifted(Form):
+    """`total * exp(shift)`."""
+
+    @cached_property
+    def total_and_shift(self) -> tuple[Value, Value]:
+        raise NotImplementedError
+
+    @cached_property
+    def log(self) -> Value:
+        total, shift = self.total_and_shift
+        return call(scalar.add, call(scalar.log, AsWritten()(total)), shift)
+
+    @cached_property
+    def log_abs(self) -> Value:
+        if self.nonnegative:
+            return self.log
+        total, shift = self.total_and_shift
+        return call(scalar.add, call(scalar.log, AsWritten()(call(scalar.absolute, total))), shift)
+
+    @cached_property
+    def sign(self) -> Value | None:
+        return None if self.nonnegative else sign_of(self.total_and_shift[0])
+
+
+class Sum(_Shifted):
+    def __init__(self, terms: Sequence[Form], model: Value) -> None:
+        self.terms, self.model = terms, model
+        self.made_of(*terms)
+
+    @cached_property
+    def total_and_shift(self) -> tuple[Value, Value]:
+        terms = [term.scaled for term in self.terms]
+        exponents = [_exponent_that_counts(term, self.model) for term in terms]
+        shift = _shift_for(functools.reduce(scalar.maximum, exponents))
+        return functools.reduce(scalar.add, [_after_shift(term, shift) for term in terms]), shift
+
+
+class SumAlong(_Shifted):
+    """`sum`."""
+
+    def __init__(self, form: Form, operand: Value, axes: Sequence[int]) -> None:
+        self.form, self.operand, self.axes = form, operand, axes
+        self.made_of(form)
+
+    @cached_property
+    def total_and_shift(self) -> tuple[Value, Value]:
+        x, axes, term = self.operand, self.axes, self.form.scaled
+        exponents = like(_exponent_that_counts(term, x), x)
+        largest, shape = reduce(scalar.maximum, exponents, axes), shape_of(exponents)
+        zeros = broadcast(number(0, x), [n for k, n in enumerate(shape) if k not in axes], largest.broadcastable)
+        for axis in axes:  # an empty axis has a sum, but no maximum
+            largest = ifelse(call(scalar.gt, shape[axis], 0), largest, zeros)
+        shift = _shift_for(largest)
+        return reduce(scalar.add, like(_after_shift(term, insert_axes(shift, axes)), x), axes), shift
+
+
+class OnePlus(Form):
+    """One plus a smooth form."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.made_of(form)
+        self.keeps_digits = True
+
+    @cached_property
+    def log(self) -> Value:
+        return call(scalar.softplus, self.form.log)
+
+
+class Difference(_Shifted):
+    """One smooth form less another."""
+
+    def __init__(self, a: Form, b: Form) -> None:
+        self.a, self.b = a, b
+        self.made_of(a, b)
+        self.nonnegative = self.smooth = False
+
+    @cached_property
+    def total_and_shift(self) -> tuple[Value, Value]:
+        a, b = self.a.log, self.b.log
+        if self.a.is_probability and self.b.is_probability:
+            # p - q is p (1 - q) - q (1 - p), in which whichever tail is nearer keeps its digits.
+            a, b = call(scalar.add, a, self.b.complement.log), call(scalar.add, b, self.a.complement.log)
+        shift = _shift_for(call(scalar.maximum, a, b))
+        above, below = (call(scalar.sub, x, shift) for x in (a, b))
+        return call(scalar.sub, call(scalar.expm1, above), call(scalar.expm1, below)), shift

@@ -23,7 +23,7 @@ from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.slices import sliced
 from croton.ops.views import broadcast_like, full_like
-from croton.tensor.written import alias, mentioning, shortcut
+from croton.tensor.written import own_results, shortcut
 
 __all__ = [
     "DisconnectedInputError",
@@ -89,17 +89,12 @@ def _derivative(build: Callable[P, Any]) -> Callable[P, Any]:
 
     @functools.wraps(build)
     def finished(*given: P.args, **named: P.kwargs) -> Any:
-        mark, new = next_serial(), dict[Variable, None]()
+        mark, sources = next_serial(), [x for argument in (*given, *named.values()) for x in _variables_in(argument)]
         with config.change_flags(compute_test_value="off"):
             built = build(*given, **named)
-            results = list(built) if isinstance(built, list | tuple) else [built]
-            for k, x in enumerate(results):
-                if isinstance(x, Variable):
-                    results[k] = x if x.owner and x.serial > mark and not x.is_shortcut and x not in new else alias(x)
-                    new[results[k]] = None
-        mentioning(list(new), [x for argument in (*given, *named.values()) for x in _variables_in(argument)])
+            results = own_results(built if isinstance(built, list | tuple) else [built], mark, sources)
         if config.compute_test_value != "off":
-            compute_test_values(list(new))
+            compute_test_values(_variables_in(results))
         return _shaped_as(built, results)
 
     return finished
@@ -224,11 +219,10 @@ def grad(
         seeds.append((cost, constant(1, _float_dtype(cost))))
     results = _gradients(seeds, variables, consider_constant, disconnected_inputs, return_disconnected, fixed)
     if add_names and cost is not None and cost.name:
-        for k, (x, result) in enumerate(zip(variables, results)):
-            if x.name and isinstance(result, Variable):
-                is_own = result.owner and result.serial > mark and not result.name and not result.is_shortcut
-                results[k] = result if is_own else alias(result)
-                results[k].name = f"(d{cost.name}/d{x.name})"
+        results = own_results(results, mark, ())
+        for x, result in zip(variables, results):
+            if x.name and isinstance(result, Variable) and not result.name:
+                result.name = f"(d{cost.name}/d{x.name})"
     return _shaped_as(wrt, results)
 
 

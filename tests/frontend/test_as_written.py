@@ -107,7 +107,8 @@ def test_a_shape_can_be_replaced_or_be_an_input():
 RESULTS = """T.ones(()); T.zeros([]); T.alloc(1.0); T.alloc(x); T.ones_like(c); T.fill(c, x); c.astype('int32'); c.size;
 T.stack([1.0, 2.0]); c.shape; table.shape[0]; table.nonzero()[0]; T.isfinite(1); T.add(v); T.largest(v); v.flatten();
 T.tile(v, 1); T.repeat(v, 1); T.diff(v, 0); T.shape_padleft(v, 0); T.specify_shape(x, []); croton.grad(x, x);
-T.nlinalg.matrix_power(table, 1); T.opt.assert_op(x); T.ravel_multi_index([], [])"""
+T.nlinalg.matrix_power(table, 1); T.opt.assert_op(x); croton.OpFromGraph([x], [x])(x);
+ T.ravel_multi_index([], [])"""
 
 
 @pytest.mark.parametrize("source", [source.strip() for source in RESULTS.split(";")])
@@ -149,7 +150,9 @@ def test_a_mention_runs_no_default_update():
 @pytest.mark.parametrize(
     "source",
     ["ifelse(k > 0, [k, x], [k, -x])[0]", "x.shape", "x.size", "T.isfinite(x)", "T.zeros(x[None].shape)",
-     "x[None].shape[1:]", "T.identity_like(x[None, None])", "T.stack([k, x])[None].shape[0]"],
+     "x[None].shape[1:]", "T.identity_like(x[None, None])", "T.stack([k, x])[None].shape[0]",
+     "T.ones(x.shape)", "k.reshape(x.shape)", "T.specify_shape(k, x.shape)",
+     "croton.OpFromGraph([k, x], [k, -x])(k, x)[0]"],
 )  # fmt: skip
 def test_an_input_that_an_expression_names_is_used(source):
     x, k = T.lscalars(2)

@@ -92,6 +92,7 @@ def test_the_functions_that_index_broadcast_too():
     v = T.dvector()
     f = croton.function([m, i, j, v], [T.choose(j, m), T.bincount(i, v), T.repeat(i, j)])
     assert [x.tolist() for x in f(np.eye(3), [0, 2, 2], [2], [0.5])] == [[0, 0, 1], [0.5, 0, 1], [0, 0, 2, 2, 2, 2]]
+    same(T.ravel_multi_index((i, j), (3, 3)).eval({i: [1], j: [0, 2]}), [3, 5])
 
 
 def idioms(stretches):

@@ -17,11 +17,12 @@ from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
-from croton.graph.variables import SharedVariable, Variable
+from croton.graph.variables import SharedVariable, Variable, next_serial
 from croton.ops.checks import Identity
 from croton.ops.views import full_like
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.elementwise import tensor_copy
+from croton.tensor.written import own_results
 
 
 def _is_default(rule: Any) -> bool:
@@ -74,10 +75,12 @@ class OpFromGraph:
 
     def __call__(self, *arguments: TensorLike, return_list: bool = False) -> Any:
         fitted = fitted_inputs(self, arguments, [x.type for x in self.inputs])
+        mark = next_serial()
         results = clone(self.outputs, dict(zip(self.inputs, fitted)))
         if not _is_default(self._rule) or self._pattern is not None:
             routed = _OwnGradient(self).apply([*fitted, *self._shared, *results])
             results = [_Routed()(y, route) for y, route in zip(results, routed)]
+        results = own_results(results, mark, [*fitted, *self._shared])
         return results if return_list or len(results) != 1 else results[0]
 
     def _gradients(self, inputs: list[Tensor], outputs: list[Tensor], adjoints: list[Tensor]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from croton.ops.checks import After, require
 from croton.ops.elementwise import cast
 from croton.ops.transpose import pad_left, transpose
 from croton.tensor.conversion import Tensor, TensorLike, as_operand, as_tensor_variable, integer_scalar
-from croton.tensor.static import sizes_from
+from croton.tensor.static import shaped_by, sizes_from
 from croton.tensor.written import distinct, fixed_value, mentioning, shortcut, unit_pattern
 
 
@@ -37,11 +37,11 @@ def alloc(value: TensorLike, *shape: Any) -> Tensor:
 
 
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
-    return _filled(leaves.constant(0, _or_floatx(dtype)), sizes_from(shape))
+    return shaped_by(_filled(leaves.constant(0, _or_floatx(dtype)), sizes_from(shape)), shape)
 
 
 def ones(shape: Any, dtype: Any = None) -> Tensor:
-    return _filled(leaves.constant(1, _or_floatx(dtype)), sizes_from(shape))
+    return shaped_by(_filled(leaves.constant(1, _or_floatx(dtype)), sizes_from(shape)), shape)
 
 
 def _like(model: TensorLike, number: int, dtype: Any) -> Tensor:

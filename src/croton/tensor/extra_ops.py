@@ -12,7 +12,7 @@ from croton.ops.checks import require
 from croton.ops.elementwise import cast
 from croton.ops.gather import scatter
 from croton.ops.slices import sliced
-from croton.ops.stretch import stretched_against
+from croton.ops.stretch import stretched_against, stretched_together
 from croton.ops.transpose import insert_axes
 from croton.tensor import elementwise, reductions
 from croton.tensor.conversion import (
@@ -102,8 +102,8 @@ def unravel_index(indices: TensorLike, dims: Any, order: str = "C", ndim: int | 
 def ravel_multi_index(multi_index: Sequence[TensorLike], dims: Any, mode: str = "raise", order: str = "C") -> Tensor:
     """An index along each axis, as positions in the flattened array of shape `dims`."""
     positions = views.as_index(0)
-    for item, size in _in_order(list(zip(multi_index, sizes_from(dims, len(multi_index)))), order):
-        index = integer_tensor(item, "The indices")
+    indices = stretched_together([integer_tensor(item, "The indices") for item in multi_index])
+    for index, size in _in_order(list(zip(indices, sizes_from(dims, len(indices)))), order):
         index = _within(index, size) if mode == "raise" else in_range(index, size, mode)
         positions = scalar.add(scalar.mul(positions, size), index)
     return distinct(positions)

@@ -21,7 +21,7 @@ from croton.tensor.conversion import (
     vector_of,
     whole_number,
 )
-from croton.tensor.static import sizes_from
+from croton.tensor.static import shaped_by, sizes_from
 from croton.tensor.written import distinct, fixed_value, mentioning, unit_pattern
 
 
@@ -47,7 +47,7 @@ def reshape(x: TensorLike, newshape: Any, ndim: int | None = None) -> Tensor:
     negative = [int(n) for n in map(fixed_value, sizes) if n is not None and n < 0]
     if negative not in ([], [-1]):
         raise ValueError(f"A new shape may hold one -1 and no other negative entry, but this is {tuple(sizes)}.")
-    return views.reshape(as_tensor_variable(x), sizes, unit_pattern(sizes))
+    return shaped_by(views.reshape(as_tensor_variable(x), sizes, unit_pattern(sizes)), newshape)
 
 
 def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -> Tensor:
@@ -145,4 +145,4 @@ def specify_shape(x: TensorLike, shape: Any) -> Tensor:
     for axis, (actual, stated) in enumerate(zip(shape_of(x), sizes)):
         message = f"Axis {axis} has length {{}}, but specify_shape says {{}}."
         x = require(x, scalar.eq(actual, stated), AssertionError, message, actual, stated)
-    return distinct(views.broadcast(x, sizes, x.broadcastable), x)
+    return shaped_by(distinct(views.broadcast(x, sizes, x.broadcastable), x), shape)

@@ -17,7 +17,7 @@ from croton.ops.slices import Slice, SliceUpdate, key_of, sliced
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate, Iota
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar
-from croton.tensor.written import fixed_value, shortcut
+from croton.tensor.written import fixed_value, mentioning, shortcut
 
 # No shape has more entries, and no shape is worked out in more steps.
 _MOST_ENTRIES = 64
@@ -114,6 +114,12 @@ def sizes_from(shape: Any, ndim: int | None = None) -> list[Tensor]:
     if ndim is not None and len(items) != ndim:
         raise ValueError(f"A shape of {len(items)} entries cannot give {ndim} dimension(s).")
     return [integer_scalar(item, "Each entry of a shape") for item in items]
+
+
+def shaped_by(result: Tensor, shape: Any) -> Tensor:
+    """A new variable that was given a shape, which counts as used even if it has no entries."""
+    mentioning([result], [shape] if isinstance(shape, Variable) and not result.ndim else [])
+    return result
 
 
 def _entries(shape: Tensor, ndim: int | None) -> list[Tensor]:

@@ -48,6 +48,17 @@ def mentioning(results: Sequence[Variable], sources: Iterable[Variable]) -> None
         result.mentions = (*result.mentions, *mentions)
 
 
+def own_results(results: Sequence[Any], mark: int, sources: Iterable[Variable]) -> list[Any]:
+    """The results, each variable among them a different one made after the serial `mark`, that mentions the sources."""
+    own, found = list(results), dict[Variable, None]()
+    for k, x in enumerate(results):
+        if isinstance(x, Variable):
+            own[k] = x if x.owner and x.serial > mark and not x.is_shortcut and x not in found else alias(x)
+            found[own[k]] = None
+    mentioning(list(found), sources)
+    return own
+
+
 def written_inputs(x: Variable) -> Sequence[Variable]:
     return [*x.inputs, *x.mentions] if x.mentions else x.inputs
 

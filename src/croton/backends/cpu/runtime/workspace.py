@@ -101,16 +101,17 @@ def _empty_frames_last_needed_by(descriptor: Value, time: Value) -> None:
 def _define_empty(module: Module) -> None:
     with defining(module, "croton_empty_frame", "void", ["ptr", "ptr"]) as f:
         descriptor, frame = f.parameters
+        # The words change before the memory goes, so that a child forked meanwhile finds a frame that it can use.
+        set_word(frame, F.FAILED_RECORD, 1)
+        set_word(frame, F.MOST_ASKED, 0)
         with f.loop(0, word(descriptor, Descriptor.OWNED_COUNT)) as k:
             buffer = frame.at(word(word(descriptor, Descriptor.OWNED, "ptr"), k), "int64")
             start, capacity = word(buffer, F.POINTER), word(buffer, F.CAPACITY)
+            set_word(buffer, F.POINTER, 0)
+            set_word(buffer, F.CAPACITY, 0)
             if sys.platform == "linux":  # whose `free` keeps the pages of all but the largest blocks
                 with f.when(capacity >= _LEAST_BYTES_TO_UNMAP):
                     page = f.call("getpagesize", "int32", []).to("int64")
                     first, last = (start + page - 1) & -page, (start + capacity) & -page
                     f.call("madvise", "int32", [first.to("ptr"), last - first, f.constant(4, "int32")])  # MADV_DONTNEED
             f.call("free", "void", [start.to("ptr")])
-            set_word(buffer, F.POINTER, 0)
-            set_word(buffer, F.CAPACITY, 0)
-        set_word(frame, F.MOST_ASKED, 0)
-        set_word(frame, F.FAILED_RECORD, 1)

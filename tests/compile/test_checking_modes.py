@@ -136,8 +136,21 @@ def test_debug_mode_allows_rounding_and_stabler_forms():
         (lambda: x * 0, np.nan, 0.0, False),
         (lambda: x * 2, 1.0, np.nan, False),
         (lambda: T.log(1 + T.exp(x)), 800.0, 800.0, True),
+        (lambda: T.log(T.exp(x)), -800.0, -800.0, True),
+        (lambda: T.exp(x) / T.exp(x + 1), -720.0, np.inf, False),
+        (lambda: T.exp(x) / T.exp(x + 1), -720.0, 1 / np.e, True),
+        (lambda: x * 3, 1e300, np.inf, False),
+        (lambda: x * 3, 5e307, np.inf, True),
+        (lambda: T.exp(x) / T.exp(x), 0.3, 1 - 2**-53, False),
+        (lambda: x * 49 / 49, 3.0, 3 + 2**-51, False),
+        (lambda: x / 49 * 49, 1.0, 1.0, True),
+        (lambda: T.sqrt(1 - x / x), 0.3, np.nan, False),
+        (lambda: T.stack([x * 0.1, x / 10]).argmax(), 0.7, 0, True),
+        (lambda: T.stack([x * 0.1, x / 10]).argmax(), 0.7, 1, True),
+        (lambda: T.stack([x * 0.1, x / 10]).argmax(), 0.7, 2**63 - 1, False),
+        (lambda: T.stack([x * 2, x + x]).argmax(), 3.0, 1, False),
     ],
 )
-def test_the_comparison_allows_rounding_but_no_nan_made_or_hidden(expression, value, got, is_allowed):
+def test_the_comparison_allows_rounding_but_keeps_exact_values_and_nans(expression, value, got, is_allowed):
     y = expression()
     assert (difference([np.array(got)], lambda: evaluate([y], {x: np.array(value)}), True) is None) == is_allowed

@@ -12,8 +12,9 @@ from croton.ifelse import ifelse
 from fuzzing.data import argument, constant, state
 from fuzzing.extensions import Streams, Twice, TwiceWithShape
 from fuzzing.oracle import check
+from fuzzing.twins import copied, stretched, twin
 
 __all__ = [
-    "OpFromGraph", "Streams", "T", "Twice", "TwiceWithShape", "argument", "check", "clone", "constant", "croton",
-    "grad", "ifelse", "np", "scan", "state", "until",
+    "OpFromGraph", "Streams", "T", "Twice", "TwiceWithShape", "argument", "check", "clone", "constant", "copied",
+    "croton", "grad", "ifelse", "np", "scan", "state", "stretched", "twin", "until",
 ]  # fmt: skip

@@ -1,7 +1,6 @@
 """The forms with branches, loops, gradients and updates."""
 
-import textwrap
-
+from croton.graph.traverse import toposort
 from fuzzing.draft import MOST_ELEMENTS, elements, need
 from fuzzing.forms import condition, converted, form, grow, same_type, small_integer, write
 
@@ -27,7 +26,7 @@ def _row_of(d, x):
 @form(7)
 def loop(d):
     need(d.depth < 2)
-    longest = 9 if d.depth else 40
+    longest = 9 if d.depth or d.is_small else 40
     sequences, starts, parameters, carries = [], [], [], []
     for _ in range(d.one_of(0, 1, 1, 1, 2)):
         x = d.pick(lambda x: x.ndim and max(x.axes[0]) <= longest)
@@ -51,13 +50,7 @@ def loop(d):
     name = _step_function(d, parameters, carries, plain := max(d.one_of(0, 0, 1, 2), not carries), counted)
     starts += ["None"] * plain
     call = ", ".join([name, f"[{', '.join(sequences)}]", f"[{', '.join(starts)}]", *options, "return_list=True"])
-    results = d.new_name("r")
-    d.lines.append(f"{results} = scan({call})")
-    try:
-        exec(d.lines[-1], d.names)
-    except (TypeError, ValueError):
-        d.lines.pop()
-        need(False)
+    results = d.define("r", f"scan({call})")
     for k in range(len(starts)):
         reading = d.one_of("", "", "", "[-1]", "[-1]", ".sum(0)", "[-2:]", "[::-1]")
         term = d.let(f"{results}[0][{k}]{reading}", may_fail=0.7)
@@ -65,21 +58,16 @@ def loop(d):
 
 
 def _step_function(d, parameters, carries, plain, counted):
-    outer = d.lines, d.terms
     sums = [carry for carry, style in carries if style == "sum"]
-    d.lines, d.terms, d.depth = [], [*d.terms, *(x for x in parameters if x not in sums)], d.depth + 1
-    try:
-        grow(d, d.rng.randint(1, 5))
+    with d.function(*parameters) as step:
+        d.terms += [x for x in parameters if x not in sums]
+        grow(d, d.rng.randint(1, 2 if d.is_small else 5))
         results = [_next_value(d, carry, style) for carry, style in carries]
         results += [str(d.pick(lambda x: x.ndim < 4 and x.size < 30_000, fresh=0)) for _ in range(plain)]
         updates = f", {{{counted}: {_next_value(d, counted, d.one_of('any', 'sum', 'write'))}}}" if counted else ""
         stop = f", until({condition(d)})" * d.chance(0.15)
-        name, body = d.new_name("f"), [*d.lines, f"return [{', '.join(results)}]{updates}{stop}"]
-    finally:
-        (d.lines, d.terms), d.depth = outer, d.depth - 1
-    d.lines.append(f"def {name}({', '.join(map(str, parameters))}):\n" + textwrap.indent("\n".join(body), "    "))
-    exec(d.lines[-1], d.names)
-    return name
+        step.result = f"[{', '.join(results)}]{updates}{stop}"
+    return step.name
 
 
 def _next_value(d, carry, style):
@@ -103,7 +91,8 @@ def cost_of(d, terms):
 
 
 def gradient_of(d, cost, x):
-    return d.let(f"grad({cost}, {x}, disconnected_inputs='ignore')", may_fail=1)
+    need(len(toposort([cost.variable])) < d.most_nodes)
+    return d.let(f"grad({cost}, {x}, disconnected_inputs='ignore')", may_fail=1, valid=True, like=x)
 
 
 @form(1.5)
@@ -130,11 +119,12 @@ def substitution(d):
 @form(0.15)
 def long_chain(d):
     """More work than one kernel takes."""
+    need(not d.is_small)
     x = d.pick(lambda x: x.kind == "f" and x.size < 300)
     y, name = d.partner(x, False), d.new_name("f")
     body = f"for k in range({d.one_of(20, 70)}):\n        h = {d.one_of('T.sin(h)', 'h / 2')} + {y} * k\n    return h"
     d.lines.append(f"def {name}(h):\n    {body}")
-    exec(d.lines[-1], d.names)
+    d.run(d.lines[-1])
     return d.let(f"{name}({x})")
 
 

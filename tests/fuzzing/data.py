@@ -11,6 +11,21 @@ import croton.tensor as T
 
 LAYOUTS = ("strided", "reversed", "fortran", "read-only", "unaligned", "guarded-end", "guarded-start")
 _SPECIAL = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0)
+_FLOAT_FILLS = {
+    "ties": lambda rng, shape, _: rng.choice(rng.normal(size=2), shape),
+    "level": lambda rng, shape, _: rng.choice([0.1, 0.3], shape),
+    # From among the denormals to well above them, and from well below overflow to just below it.
+    "tiny": lambda rng, shape, limits: rng.normal(size=shape) * float(limits.tiny) * 10 ** rng.uniform(-6, 4),
+    "huge": lambda rng, shape, limits: rng.uniform(-1, 1, shape) * (float(limits.max) * 10 ** rng.uniform(-7, 0)),
+    # Their squares and products are at those edges.
+    "roots": lambda rng, shape, limits: rng.normal(size=shape) * float(limits.max) ** rng.uniform(-0.56, 0.52),
+    # So are their exponentials.
+    "wide": lambda rng, shape, limits: rng.uniform(-1, 1, shape) * np.log(limits.max) * rng.choice(_REACHES, shape),
+    "far below": lambda rng, shape, limits: np.log(limits.tiny) - rng.uniform(-2, 12, shape),
+    "some zeros": lambda rng, shape, _: np.where(rng.random(shape) < 0.4, 0, rng.uniform(0.5, 2, shape)),
+    "some infinities": lambda rng, shape, _: np.where(rng.random(shape) < 0.4, np.inf, rng.uniform(0.5, 2, shape)),
+}
+_REACHES = (0.005, 0.06, 0.3, 1.3, 1.3)
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -38,10 +53,14 @@ class Recipe:
         elif kind != "f" and self.fill == "special":
             limits = np.iinfo(self.dtype)
             numbers = rng.choice(np.array([limits.min, limits.max, limits.max // 3, 0, 1, 2], self.dtype), shape)
+        elif kind != "f" and self.fill == "huge":
+            numbers = np.iinfo(self.dtype).max - rng.integers(100, size=shape, dtype=self.dtype)
         elif kind != "f" or self.fill == "whole":
             numbers = rng.integers(1 if self.fill == "positive" else 0 if kind == "u" else -4, 6, shape)
         elif self.fill == "positive":
             numbers = rng.uniform(0.1, 2, shape)
+        elif self.fill in _FLOAT_FILLS:
+            numbers = _FLOAT_FILLS[self.fill](rng, shape, np.finfo(self.dtype))
         elif self.fill == "one-hot":
             numbers = np.arange(shape[-1]) == rng.integers(max(shape[-1], 1), size=(*shape[:-1], 1))
         else:

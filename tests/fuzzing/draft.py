@@ -1,15 +1,20 @@
 """A case as it is being written: each line is tried on the data of every call before it is kept."""
 
+import contextlib
 import math
 import random
 import re
+import textwrap
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
 import fuzzing
+from croton.extending.derivatives import NullTypeGradError
 from croton.graph.evaluate import evaluate
 from croton.graph.types import DTYPES
+from croton.graph.variables import Variable
 from fuzzing.data import LAYOUTS
 
 MOST_ELEMENTS = 250_000
@@ -17,10 +22,20 @@ NAME = re.compile(r"\b[a-z]\d+\b")
 _SMALL = (0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7)
 _AROUND_VECTORS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 67, 127, 129, 257)
 _LARGE = ((70_001, 2, 1), (20_000, 3, 3), (300, 257, 2), (3, 33_000, 2), (65, 64, 33), (4_099, 17, 1), (1, 131_072, 1))
+_ORDINARY = ["normal", "positive"]
+_FILLS = [
+    _ORDINARY, _ORDINARY, [*_ORDINARY, "nan"], [*_ORDINARY, "nan"], [*_ORDINARY, "special", "whole"],
+    [*_ORDINARY, "special", "whole"], ["whole"], ["ties", "whole"], [*_ORDINARY, "tiny", "huge"], ["roots", "wide"],
+]  # fmt: skip
+_MISFITS = (TypeError, ValueError, IndexError, NotImplementedError)
 
 
 class Unfit(Exception):
     """The form that was tried does not suit the operands that it drew."""
+
+
+class Refused(Exception):
+    """Croton would not build a valid line. The transcript, which ends with that line, is the case."""
 
 
 def need(condition):
@@ -54,17 +69,16 @@ def elements(axes):
 
 
 class Draft:
-    def __init__(self, seed):
+    def __init__(self, seed, is_small=False):
         self.rng = rng = random.Random(seed)
-        self.calls = rng.choice([2, 3, 3])
-        self.is_large = rng.random() < 0.06
+        self.calls = 2 if is_small else rng.choice([2, 3, 3])
+        self.is_small, self.is_large = is_small, rng.random() < 0.06 and not is_small
+        self.most_nodes = 120 if is_small else 800  # in a cost that is to be differentiated
         self.is_smooth = rng.random() < 0.3  # float64 and ordinary numbers, so that finite differences apply
         self.dtypes = ["float64"] if self.is_smooth else rng.choice(
             [["float64"], ["float32"], ["float32", "float64"], ["float64", "float32", "int64", "bool"], DTYPES, DTYPES]
         )  # fmt: skip
-        self.fills = ["normal", "positive"] + (
-            [] if self.is_smooth else rng.choice([[], ["nan"], ["special", "whole"]])
-        )
+        self.fills = rng.choice(_FILLS[: 1 if self.is_smooth else None])
         sizes = [[rng.choice(_SMALL if rng.random() < 0.7 else _AROUND_VECTORS) for _ in range(3)] for _ in self.each]
         sizes[0] = [max(size, 2) for size in sizes[0]]
         if self.is_large:
@@ -79,7 +93,7 @@ class Draft:
         self.names = dict(vars(fuzzing))
         self.values = [{} for _ in self.each]
         self.leaves, self.lines, self.terms, self.leaf_terms = {}, [], [], []
-        self.depth, self.count = 0, 0
+        self.depth, self.count, self.transcript = 0, 0, []
 
     each = property(lambda self: range(self.calls))
 
@@ -93,13 +107,59 @@ class Draft:
         self.count += 1
         return f"{letter}{self.count}"
 
+    def float_dtype(self):
+        return self.rng.choice([dtype for dtype in self.dtypes if dtype[0] == "f"])
+
+    def run(self, statement, misfits=()):
+        """Execute a statement. The transcript has them all in a row, those inside functions too."""
+        self.transcript.append(statement)
+        try:
+            exec(statement, self.names)
+        except misfits:
+            self.transcript.pop()
+            raise Unfit from None
+        except Exception as error:
+            raise Refused from error
+
+    def define(self, letter, source, misfits=()):
+        """Add a line that is not a term."""
+        name = self.new_name(letter)
+        self.run(f"{name} = {source}", misfits)
+        self.lines.append(f"{name} = {source}")
+        return name
+
+    @contextlib.contextmanager
+    def function(self, *parameters):
+        """The lines added in the block become a function. The block sets its `result`."""
+        outer, body = (self.lines, self.terms), SimpleNamespace()
+        self.lines, self.terms, self.depth = [], list(self.terms), self.depth + 1
+        try:
+            yield body
+            text = textwrap.indent("\n".join([*self.lines, f"return {body.result}"]), "    ")
+        finally:
+            (self.lines, self.terms), self.depth = outer, self.depth - 1
+        body.name = self.new_name("f")
+        self.lines.append(f"def {body.name}({', '.join(map(str, parameters))}):\n{text}")
+        self.run(self.lines[-1])
+
+    def names_behind(self, source, lines=None):
+        """The names that an expression needs. The first name in a line is the one that it defines."""
+        names = set(NAME.findall(source))
+        for line in reversed(lines or self.lines):
+            if NAME.search(line)[0] in names:
+                names.update(NAME.findall(line))
+        for name, (*_, options) in reversed(self.leaves.items()):
+            if name in names and "alias" in options:
+                names.add(str(options["alias"]))
+        return names
+
     def random_axes(self, ndim):
         axes = tuple(self.rng.choice(self.lengths) for _ in range(ndim))
         need(elements(axes) <= MOST_ELEMENTS)
         return axes
 
-    def leaf(self, axes, dtype=None, units=(), maker=None, **options):
-        """A new argument, shared variable or constant."""
+    def leaf(self, axes, dtype=None, units=(), maker=None, bare=False, **options):
+        """A new argument, shared variable or constant. Unless it must be `bare`, its sizes may be specified."""
         need(elements(axes) <= MOST_ELEMENTS)
         dtype, is_fixed = dtype or self.rng.choice(self.dtypes), all(len(set(axis)) == 1 for axis in axes)
         makers = self.makers + ["constant"] * (1 + 2 * bool(axes)) * (is_fixed and not options)
@@ -114,19 +174,20 @@ class Draft:
         if maker == "argument" and twins and "below" not in options and self.chance(0.15):
             options["alias"] = self.rng.choice(twins)
         self.leaves[name] = (maker, dtype, shapes, options)
-        variable = self.names[name] = eval(leaf_source(*self.leaves[name]), self.names)
+        self.run(f"{name} = {leaf_source(*self.leaves[name])}")
+        variable = self.names[name]
         for call in self.each if maker != "constant" else ():
             self.values[call][variable] = (variable.recipe.alias or variable).recipe.value(call)
         self.leaf_terms.append(Term(name, variable, axes))
-        if self.is_static and maker == "argument" and is_fixed and axes and self.chance(0.8):
+        if self.is_static and maker == "argument" and is_fixed and axes and not bare and self.chance(0.8):
             return self.let(f"T.specify_shape({name}, {shapes[0]})")
         return self.leaf_terms[-1]
 
     def stand_in(self, source, failing=frozenset()):
         """A parameter of a loop's step, with the values of an expression (or zeros where that has none)."""
-        like = eval(source, self.names)
-        name, variable = self.new_name("p"), like.type()
-        self.names[name] = variable
+        name = self.new_name("p")
+        self.run(f"{name} = (like := {source}).type()")
+        like, variable = self.names["like"], self.names[name]
         for values in self.values:
             try:
                 values[variable] = evaluate([like], values)[0]
@@ -134,26 +195,27 @@ class Draft:
                 values[variable] = np.zeros([1] * like.ndim, like.dtype)
         return Term(name, variable, tuple(zip(*(values[variable].shape for values in self.values))), failing)
 
-    def let(self, source, may_fail=0.04):
-        """Add a line. It may raise in some of the calls, if chance or its operands allow."""
-        try:
-            variable = fuzzing.T.as_tensor_variable(eval(source, self.names))
-        except (TypeError, ValueError, IndexError, NotImplementedError):
-            raise Unfit from None
+    def let(self, source, may_fail=0.04, valid=False, like=None):
+        """Add a line. It may raise in some of the calls, if chance or its operands allow.
+
+        Croton must build a line that is known to be `valid`. One with the lengths of `like` need not be tried.
+        """
+        name = self.new_name("v")
+        self.run(f"{name} = {source}", (NotImplementedError, NullTypeGradError) if valid else _MISFITS)
+        need(isinstance(variable := self.names[name], Variable))
         need(variable.ndim <= 4)
-        known = {x.name: x for x in self.terms}
-        allowed = set().union(*(known[name].failing for name in NAME.findall(source) if name in known))
-        shapes, failing = [], set()
-        for call, values in enumerate(self.values):
+        read = NAME.findall(source)
+        allowed = set().union(*(x.failing for x in self.terms if x.name in read))
+        shapes, failing = [], set(allowed if like else ())
+        for call, values in enumerate(() if like else self.values):
             try:
-                shapes.append(evaluate([variable], values)[0].shape)
+                shapes.append(evaluate([getattr(variable, "twin", variable)], values)[0].shape)
             except (ValueError, IndexError, ZeroDivisionError, AssertionError):
                 shapes.append((1,) * variable.ndim)
                 failing.add(call)
         need(len(failing) < self.calls and (failing <= allowed or self.chance(may_fail)))
-        term = Term(self.new_name("v"), variable, tuple(zip(*shapes)), frozenset(failing))
+        term = Term(name, variable, like.axes if like else tuple(zip(*shapes)), frozenset(failing))
         need(term.size <= MOST_ELEMENTS)
-        self.names[term.name] = variable
         self.lines.append(f"{term} = {source}")
         self.terms.append(term)
         return term

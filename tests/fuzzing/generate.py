@@ -2,26 +2,62 @@
 
 import contextlib
 
-from fuzzing import control, forms, library
-from fuzzing.draft import NAME, Draft, Unfit, leaf_source
+from fuzzing import control, copies, forms, library, selection, tails
+from fuzzing.draft import NAME, Draft, Refused, Unfit, leaf_source
 
 _THEMES = [
     [], [], [], [control.branch], [control.branch, control.loop], [control.loop, control.gradient],
     [control.loop, forms.product, forms.write], [forms.index, forms.write], [forms.reduction, forms.dimshuffle],
     [forms.reshape, forms.repeat_or_tile, forms.dimshuffle, forms.join], [control.loop, control.substitution],
-    [library.library_function],
+    [library.library_function], [control.loop, selection.selection, control.gradient],
+]  # fmt: skip
+# A case that starts with one of these adds little more, so that its results show what the form did.
+_OPENINGS = [
+    *[selection.selecting_loop, selection.quotient, copies.substitution_against_its_twin] * 4,
+    *[copies.copied_loop, selection.selection] * 2, copies.stretching, selection.integer_statistic, selection.long_sum,
 ]  # fmt: skip
 HEADER = "from fuzzing import *\n"
 
 
-def generate(seed):
-    d = Draft(seed)
+def generate(seed, small=False, opening=None):
+    """`small` cases have few lines, short loops and no large arrays. `opening` is a form to start with."""
+    d = Draft(seed, small)
+    try:
+        is_tail = opening is tails.logarithm if opening else d.chance(0.15)
+        return _script(d, _tail_case(d) if is_tail else _general_case(d, opening))
+    except Refused:
+        final = f"check([{NAME.search(d.transcript[-1])[0]}])"
+        used = d.names_behind(final, d.transcript)
+        return "\n".join([HEADER, *(line for line in d.transcript if NAME.search(line)[0] in used), final, ""])
+
+
+def _script(d, arguments):
+    used = d.names_behind(arguments)
+    lines = [*(f"{name} = {leaf_source(*leaf)}" for name, leaf in d.leaves.items()), *d.lines]
+    return "\n".join([HEADER, *(line for line in lines if NAME.search(line)[0] in used), f"check({arguments})", ""])
+
+
+def _tail_case(d):
+    while True:
+        with contextlib.suppress(Unfit):
+            return tails.logarithm(d) if d.chance(0.87) else tails.fixed_elements(d)
+        d.leaf_terms.clear()
+
+
+def _general_case(d, opening):
     # Each case favours a few forms, which makes the deep combinations of those likely.
     d.taste = {form: d.one_of(0.2, 1, 1, 1, 4) for form in forms.FORMS}
     for form in d.rng.choice(_THEMES):
         d.taste[form] = 7
+    opening = opening or (d.chance(0.3) and d.rng.choice(_OPENINGS))
+    for _ in range(5 if opening else 0):
+        with contextlib.suppress(Unfit):
+            opening(d)
+            forms.grow(d, d.one_of(0, 0, 0, 1, 2))
+            break
+        d.terms.clear()
     while not d.terms:
-        forms.grow(d, d.one_of(1, 2, 2, 3, 3, 4, 5, 6, 8, 12, 20))
+        forms.grow(d, d.one_of(1, 2, 2, 3, 3, *[4, 5, 6, 8, 12, 20] * (not d.is_small)))
     read = set(NAME.findall("\n".join(line.partition("=")[2] for line in d.lines)))
     outputs = [x for x in d.terms if x.name not in read][-4:]
     outputs += d.rng.sample(d.terms, d.chance(0.3))
@@ -29,11 +65,11 @@ def generate(seed):
     with contextlib.suppress(Unfit):
         for _ in range(d.one_of(1, 1, 2) if d.is_smooth else d.one_of(0, 0, 0, 1, 1, 2)):
             cost = control.cost_of(d, [triple[2] for triple in slopes] or outputs)
-            used = _names_behind(d, str(cost))
+            used = d.names_behind(str(cost))
             leaves = [x for x in d.leaf_terms if x.name in used and x.kind == "f" and x.name[0] != "c"]
             slopes = [(cost, x, control.gradient_of(d, cost, x)) for x in d.rng.sample(leaves, min(len(leaves), 3))]
             outputs = [cost, *outputs[: d.one_of(0, 0, 1)]]
-    for _ in range(d.one_of(0, 0, 0, 1, 2, 3)):
+    for _ in range(d.one_of(0, 0, 0, 1, *[2, 3] * (not d.is_small))):
         with contextlib.suppress(Unfit):
             variable, new = control.update(d)
             updates[variable] = new
@@ -49,24 +85,9 @@ def generate(seed):
     odds = {"threads": 0.05 + d.is_large, "cached": 0.05, "pickled": 0.05, "plan": 0.3, "rules": 0.3, "tight": 0.35}
     extras = [name for name, probability in odds.items() if d.chance(probability)]
     options += [f"extras={extras}"] * bool(extras)
-    final = f"check({', '.join(options)})"
     if d.chance(0.4):
-        _add_mismatched_call(d, _names_behind(d, final))
-    used = _names_behind(d, final)
-    lines = [*(f"{name} = {leaf_source(*leaf)}" for name, leaf in d.leaves.items()), *d.lines]
-    return "\n".join([HEADER, *(line for line in lines if NAME.search(line)[0] in used), final, ""])
-
-
-def _names_behind(d, source):
-    """The names that an expression needs. The first name in a line is the one that it defines."""
-    names = set(NAME.findall(source))
-    for line in reversed(d.lines):
-        if NAME.search(line)[0] in names:
-            names.update(NAME.findall(line))
-    for name, (*_, options) in reversed(d.leaves.items()):
-        if name in names and "alias" in options:
-            names.add(str(options["alias"]))
-    return names
+        _add_mismatched_call(d, d.names_behind(" ".join(options)))
+    return ", ".join(options)
 
 
 def _add_mismatched_call(d, used):

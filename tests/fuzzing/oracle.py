@@ -12,7 +12,7 @@ import numpy as np
 
 import croton
 from croton.backends.cpu.frame import CAPACITY, POINTER
-from croton.compile.checking.rounding import outcome_of
+from croton.compile.checking.rounding import difference, differs, outcome_of
 from croton.compile.checking.stages import first_disagreement
 from croton.compile.runners import NativeRunner
 from croton.graph.evaluate import evaluate, watched_by
@@ -26,6 +26,7 @@ from croton.passes.driver import UnsettledWarning
 from fuzzing.data import laid_out
 from fuzzing.plans import verify_plan
 from fuzzing.rules import rule_checker
+from fuzzing.truth import Undecided, true_slope, unjustified
 
 ERRORS = (ValueError, IndexError, ZeroDivisionError, AssertionError)
 # With these, a small case takes the paths that only large data or long programs otherwise reach.
@@ -56,7 +57,8 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
 
     `slopes` has (cost, leaf, gradient) triples to try against finite differences. `extras` may name "threads" (one
     thread and two give the same bits), "cached", "pickled", "plan" (verify the buffer plan), "rules" (check each
-    rewrite alone) and "tight" (see `LIMITS`).
+    rewrite alone), "tight" (see `LIMITS`), "true" (mpmath judges the results and the slopes) and "finite" (no gradient
+    may be NaN).
     """
     with contextlib.ExitStack() as stack:
         for name, limit in LIMITS.items() if "tight" in extras else ():
@@ -75,27 +77,33 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
 @contextlib.contextmanager
 def _guessed_shapes():
     """Notes each empty array whose shape is not determined. After one, the reference is no judge of shapes."""
-    guesses, empty_histories, reshape = [], loop._empty_histories, Reshape.evaluate
+    guesses, reshape = [], Reshape.evaluate
+    empty_histories, smallest_shapes = loop._empty_histories, loop._smallest_shapes
 
     def after_no_step(parts, *rest):
         guesses.extend(size for out in parts.outs if isinstance(out, Node) for size in out.shape if size.free)
-        with mock.patch.object(loop, "_smallest_shapes", mock.Mock(wraps=loop._smallest_shapes)) as failed:
-            histories = empty_histories(parts, *rest)
-        guesses.extend(failed.call_args_list)
-        return histories
+        return empty_histories(parts, *rest)
+
+    def after_a_failed_step(parts):
+        guesses.append(parts)
+        return smallest_shapes(parts)
 
     def reshaped(op, x, *sizes):
         guesses.extend([op] * (-1 in sizes and 0 in sizes))
         return reshape(op, x, *sizes)
 
-    with mock.patch.object(loop, "_empty_histories", after_no_step), mock.patch.object(Reshape, "evaluate", reshaped):
+    with (
+        mock.patch.multiple(loop, _empty_histories=after_no_step, _smallest_shapes=after_a_failed_step),
+        mock.patch.object(Reshape, "evaluate", reshaped),
+    ):
         yield guesses
 
 
 def _check(outputs, updates, slopes, mode, extras):
     outputs = [*outputs, *(gradient for _, _, gradient in slopes)]
     roots = [*outputs, *itertools.chain(*updates), *(x for cost, leaf, _ in slopes for x in (cost, leaf))]
-    leaves = [x for x in toposort(roots) if hasattr(x, "recipe")]
+    twins = [(x, x.twin) for x in toposort(roots) if hasattr(x, "twin")]
+    leaves = [x for x in toposort([*roots, *(plain for _, plain in twins)]) if hasattr(x, "recipe")]
     inputs = [x for x in leaves if not isinstance(x, SharedVariable)]
     with croton.config.change_flags(cache_megabytes=64 * ("cached" in extras)):
         for _ in range(1 + ("cached" in extras)):
@@ -103,7 +111,7 @@ def _check(outputs, updates, slopes, mode, extras):
     if "plan" in extras and (problem := verify_plan(f._build.program())):
         raise Fault("buffer plan", problem)
     if "pickled" in extras and not updates:
-        f, inputs, leaves, slopes = pickle.loads(pickle.dumps((f, inputs, leaves, slopes)))
+        f, inputs, leaves, slopes, twins = pickle.loads(pickle.dumps((f, inputs, leaves, slopes, twins)))
     earlier, first_wrong_rule = [], rule_checker(f._build) if "rules" in extras else lambda _: None
     for call in range(max((len(x.recipe.shapes) for x in leaves), default=1)):
         values = {x: x.recipe.value(call) for x in leaves}
@@ -119,16 +127,51 @@ def _check(outputs, updates, slopes, mode, extras):
             if found := first_wrong_rule([values[x] for x in f._build.signature.inputs]):
                 raise Fault(f"rule {found[0]}", f"in call {call}.{turn}, its result {found[1]}")
             got = _checked_call(f, inputs, arrays, values, f"call {call}.{turn}", "threads" in extras)
+            for x, plain in twins if turn == 0 else ():
+                _check_twin(x, plain, values)
             if not isinstance(got, Exception):
-                for (cost, leaf, _), gradient in zip(slopes, got[len(outputs) - len(slopes) :]):
-                    _check_slope(cost, leaf, gradient, values)
+                gradients = got[len(outputs) - len(slopes) :]
+                if "true" in extras:
+                    _check_truth(outputs[: len(outputs) - len(slopes)], got, slopes, gradients, values)
+                for (cost, leaf, _), gradient in zip(slopes, gradients) if "true" not in extras else ():
+                    _check_slope(cost, leaf, gradient, values, "finite" in extras)
                 earlier += [(result, result.copy()) for result in got[: len(outputs)]]
     if not all(_identical(result, copy) for result, copy in earlier):
         raise Fault("result changed by a later call")
 
 
+def _check_twin(x, plain, values):
+    def reference():
+        return evaluate([plain], dict(values))
+
+    if isinstance(outcome_of(reference), Exception):
+        return
+    if found := difference(outcome_of(lambda: evaluate([x], dict(values))), reference, rewritten=True):
+        raise Fault("twin" if found.result is not None else "twin's error", f"it {found.text}")
+
+
+def _check_truth(outputs, got, slopes, gradients, values):
+    with contextlib.suppress(Undecided):
+        for y, result in zip(outputs, got):
+            if y.dtype[0] == "f" and (text := unjustified(y, result, values)):
+                raise Fault("further from the truth", f"it {text}")
+        for slope, gradient in zip(slopes, gradients):
+            if gradient.size:
+                _check_true_slope(*slope, gradient, values)
+
+
+def _check_true_slope(cost, leaf, slope, gradient, values):
+    at = np.unravel_index(np.argmax(np.nan_to_num(abs(gradient), nan=0, posinf=0)), gradient.shape)
+    true = true_slope(cost, leaf, at, values)
+    # Terms of about 1 may cancel. Beyond that, the gradient's own graph says how much rounding can move it.
+    if abs(gradient[at] - true) > np.finfo(leaf.dtype).eps ** 0.5 * (abs(true) + 0.01) and difference(
+        [true], lambda: [np.asarray(evaluate([slope], dict(values))[0][at], leaf.dtype)], rewritten=True
+    ):
+        raise Fault("gradient", f"it is {gradient[at]} at {at}, where the true slope is {true}")
+
+
 def _identical(a, b):
-    return np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
+    return a.shape == b.shape and not differs(a, b).any()
 
 
 def _poison_workspace(f):
@@ -197,16 +240,18 @@ def _refuse_rough(value, result, values):
     return result
 
 
-def _check_slope(cost, leaf, gradient, values):
+def _check_slope(cost, leaf, gradient, values, must_be_finite):
     if gradient.shape != values[leaf].shape:
         if isinstance(outcome_of(lambda: evaluate([cost], dict(values))), Exception):
             return  # the arguments do not fit, in work that turned out to be dead
         raise Fault("gradient's shape", f"{gradient.shape} for {values[leaf].shape}")
+    if must_be_finite and not np.isfinite(gradient).all():
+        raise Fault("gradient is not finite", f"it is {gradient}")
     direction = np.random.default_rng(0).normal(size=gradient.shape)
 
     claimed = float((gradient * direction).sum())
 
-    def at(step, watcher=_refuse_rough):
+    def at(step, watcher=None if must_be_finite else _refuse_rough):
         with watched_by(watcher):
             return float(evaluate([cost], values | {leaf: np.asarray(values[leaf] + step * direction)})[0])
 

@@ -1,11 +1,19 @@
-"""Faults to plant in a worker process, one for each stage of the compiler, to show that the fuzzer finds them."""
+"""Faults to plant in a worker process, in every stage of the compiler, to show that the fuzzer finds them."""
 
 import itertools
 
+import croton
+from croton.compile import build
 from croton.ops import scalar
+from croton.ops.elementwise import function_of
+from croton.ops.reductions import Reduce
+from croton.passes import pipeline
+from croton.passes.driver import conform
 from croton.passes.simplify import RULES
+from croton.passes.walk import transform, updated
 from croton.schedule import buffers, indexing, kernels
 from croton.schedule.expressions import ONE
+from fuzzing import copies, selection, tails
 
 
 def rule_that_swaps_a_difference():
@@ -44,6 +52,54 @@ def loops_one_too_long():
     indexing.Indexer.__init__ = start
 
 
+def _pass_that_applies(rule, first):
+    """Add a pass to the start or the end of the pipeline. `rule` sees each node once."""
+
+    def planted(graph):
+        def visit(node, new):
+            current = updated(node, new)[0]
+            changed = rule(current)
+            return None if changed is None else [conform(changed, current)]
+
+        return transform(graph, visit)
+
+    build.PIPELINE = pipeline.PIPELINE = (planted, *pipeline.PIPELINE) if first else (*pipeline.PIPELINE, planted)
+
+
+def reciprocal_for_a_quotient():
+    def rule(node):
+        is_by_scalar = function_of(node) is scalar.div and node.ndim and not node.inputs[1].ndim
+        return scalar.mul(node.inputs[0], scalar.div(1, node.inputs[1])) if is_by_scalar else None
+
+    _pass_that_applies(rule, first=False)
+
+
+def maximum_of_a_copy_that_rounds_differently():
+    """It is wrong in the last digit only, so nothing shows it but a comparison with the elements."""
+
+    def rule(node):
+        if node.free and type(node.op) is Reduce and node.op.function is scalar.maximum and node.dtype[0] == "f":
+            return node.op(scalar.mul(scalar.mul(node.inputs[0], 0.1), 10))
+        return None
+
+    _pass_that_applies(rule, first=False)
+
+
+def copy_that_keeps_the_old_value():
+    croton.clone = lambda output, replace: output
+
+
+def stable_form_that_is_wrong_in_the_tail():
+    """The plain formula has overflowed where this differs, so only the true value can tell."""
+
+    def rule(node):
+        if function_of(node) is scalar.log and function_of(node.inputs[0]) is scalar.exp:
+            return scalar.minimum(node.inputs[0].inputs[0], 710 if node.dtype == "float64" else 89)
+        return None
+
+    _pass_that_applies(rule, first=True)
+
+
 # For each, the kind of finding that it must cause, and what a case must say to have a chance of showing it.
 PLANTED = {
     rule_that_swaps_a_difference: ("values from simplify", r"= v\d+ - \w+\n"),
@@ -53,4 +109,12 @@ PLANTED = {
     size_check_left_out: ("hidden error from native code", ""),
     live_ranges_too_short: ("buffer plan", r"(?s)scan.*plan"),
     loops_one_too_long: ("crash", "guarded-end"),
+}
+
+# These show only in one family of graphs. For each, how its finding begins, and the form that opens such a graph.
+NARROW = {
+    reciprocal_for_a_quotient: ("values", selection.quotient),
+    maximum_of_a_copy_that_rounds_differently: ("values", selection.selecting_loop),
+    copy_that_keeps_the_old_value: ("twin", copies.copied_loop),
+    stable_form_that_is_wrong_in_the_tail: ("further from the truth", tails.logarithm),
 }

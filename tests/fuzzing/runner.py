@@ -70,12 +70,13 @@ def _serve(connection, flags, prepare):
     # The C library now fills fresh and freed memory with a pattern, so that reading either gives wrong numbers.
     ctypes.CDLL(None).mallopt(_PERTURB, 0xAB)
     gc.freeze()
+    gc.set_threshold(200_000)  # a case's objects live until it ends, so looking at them sooner is in vain
     with croton.config.change_flags(flags):
         if prepare:
             prepare()
         while request := connection.recv():
             try:
-                connection.send(request[0](request[1]))
+                connection.send(request[0](*request[1]))
             except Exception as error:
                 connection.send(Finding(f"{type(error).__name__} in {request[0].__name__}", traceback.format_exc(-6)))
 
@@ -104,14 +105,14 @@ class Runner:
             self._connection.close()
         self._process = None
 
-    def _ask(self, function, argument):
+    def _ask(self, function, *arguments):
         if not self._process:
             self._connection, theirs = self._context.Pipe()
             self._process = self._context.Process(target=_serve, args=(theirs, self._flags, self._prepare), daemon=True)
             self._process.start()
             theirs.close()
         try:
-            self._connection.send((function, argument))
+            self._connection.send((function, arguments))
             if self._connection.poll(self._patience):
                 return self._connection.recv()
             finding = Finding("hang", f"{function.__name__} gave no answer in {self._patience} s")
@@ -125,9 +126,9 @@ class Runner:
     def run(self, source):
         return self._ask(run_case, source)
 
-    def run_seed(self, seed):
+    def run_seed(self, seed, small=False):
         """The case for a seed, and what is wrong with it."""
-        source = self._ask(generate, seed)
+        source = self._ask(generate, seed, small)
         return ("", source) if isinstance(source, Finding) else (source, self.run(source))
 
     def shrunk(self, source, finding, seconds=30):

@@ -43,6 +43,14 @@ def test_a_planted_fault_is_found(plant):
         assert any(finding and finding.kind == kind for finding in findings)
 
 
+@pytest.mark.parametrize("plant", planted.NARROW, ids=lambda plant: plant.__name__)
+def test_a_planted_fault_is_found_in_its_family(runner, plant):
+    kind, opening = planted.NARROW[plant]
+    with Runner(prepare=plant) as faulty:
+        found = ((source, faulty.run(source)) for source in (generate(seed, True, opening) for seed in range(200)))
+        assert any(finding and finding.kind.startswith(kind) and not runner.run(source) for source, finding in found)
+
+
 def test_a_failure_shrinks_to_a_few_lines():
     with Runner(prepare=planted.size_check_left_out) as runner:
         cases = map(runner.run_seed, range(200))

@@ -20,6 +20,7 @@ from croton.passes.loop_prune import prune_loops
 from croton.passes.walk import transform, updated, with_outputs
 
 NATIVE = "native code"
+_QUICK_TRIALS = 5
 
 
 class Disagreement(NamedTuple):
@@ -37,23 +38,25 @@ def first_disagreement(build: Build, inputs: Sequence[Array], got: Outcome) -> D
     def run(graph: Graph) -> list[Array]:
         return evaluate(graph.outputs, dict(zip(graph.inputs, inputs)))
 
-    if not difference(got, as_written, rewritten=False):
+    if not difference(got, as_written, rewritten=False, trials=_QUICK_TRIALS):
         return None
     with Interner():
         graph = build.nodes()[0]
-        before: Callable[[], list[Array]] = as_written
-        if isinstance(outcome_of(before), Exception) and not isinstance(got, Exception):
+        written: Callable[[], list[Array]] = as_written
+        if not isinstance(got, Exception) and isinstance(outcome_of(as_written), Exception):
             # Work that only a shape, an unread result or a step that never runs asked for is dead, errors and all.
-            before = partial(run, prune_loops(_with_lazy_loops(prune_loops(graph))))
-            if not difference(got, before, rewritten=True):
+            written = partial(run, prune_loops(_with_lazy_loops(prune_loops(graph))))
+            if not difference(got, written, rewritten=True):
                 return None
+        # What the user wrote is the judge. An optimised graph that is sensitive to rounding would excuse itself.
+        overall, before = difference(got, written, rewritten=True), written
         for run_pass in pipeline.MINIMAL if build.mode == "FAST_COMPILE" else pipeline.PIPELINE:
             graph = run_pass(graph)
-            if found := difference(outcome_of(partial(run, graph)), before, rewritten=True):
-                is_harmless = not difference(got, as_written, rewritten=True)
-                return None if is_harmless else Disagreement(run_pass.__name__, found)
+            if overall and (found := difference(outcome_of(partial(run, graph)), before, rewritten=True)):
+                return Disagreement(run_pass.__name__, found)
             before = partial(run, graph)
-        found = difference(got, before, rewritten=False)
+        # Code generation has less freedom than the passes have.
+        found = overall or (difference(got, before, rewritten=False) and difference(got, written, rewritten=False))
     return found and Disagreement(NATIVE, found)
 
 

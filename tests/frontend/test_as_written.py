@@ -92,6 +92,11 @@ def test_a_formula_spelt_with_a_constant_one_has_its_stable_gradient():
     assert slope.eval({x: 900}) == croton.clone(slope, {x: y}).eval({y: 900}) == 1
 
 
+def test_a_scalar_of_ones_can_be_an_input_of_a_stable_gradient():
+    x, one = T.dscalar(), T.ones(())
+    assert croton.grad(T.log(one + T.exp(x)), x).eval({x: 0, one: 3}) == 0.25
+
+
 def test_a_shape_can_be_replaced_or_be_an_input():
     m = T.dmatrix()
     shape = m.shape

@@ -41,9 +41,9 @@ def test_none_stands_for_an_option_left_out():
 
 def test_plain_arithmetic_gives_arrays_for_arrays():
     values = np.array([-2.0, 3.0])
-    results = [T.nnet.relu(values), T.nnet.relu(values, 0.5), T.power(values, 2), T.stacklists(values)]
-    assert [x.tolist() for x in results] == [[0, 3], [-1, 3], [4, 9], [-2, 3]]
-    assert T.nnet.relu(values, T.constant(0.5)).eval().tolist() == [-1, 3]
+    results = [T.nnet.relu(values), T.power(values, 2), T.stacklists(values)]
+    assert [x.tolist() for x in results] == [[0, 3], [4, 9], [-2, 3]]
+    assert T.nnet.relu(values, 0.5).eval().tolist() == [-1, 3]
     assert T.power(2, T.constant(values)).eval().tolist() == [0.25, 8]
 
 

@@ -14,7 +14,7 @@ from croton.ops import scalar, views
 from croton.ops.checks import After, require
 from croton.ops.elementwise import cast
 from croton.ops.transpose import pad_left, transpose
-from croton.tensor.conversion import Tensor, TensorLike, as_operand, as_tensor_variable, integer_scalar
+from croton.tensor.conversion import Tensor, TensorLike, as_operand, as_tensor_variable, constant, integer_scalar
 from croton.tensor.static import shaped_by, sizes_from
 from croton.tensor.written import distinct, fixed_value, mentioning, shortcut, unit_pattern
 
@@ -36,12 +36,19 @@ def alloc(value: TensorLike, *shape: Any) -> Tensor:
     return _filled(as_tensor_variable(value), sizes_from(shape))
 
 
+def _full(shape: Any, number: int, dtype: Any) -> Tensor:
+    sizes = sizes_from(shape)
+    # With no axes the result stands for the constant itself, which the user then holds.
+    value = leaves.constant(number, _or_floatx(dtype)) if sizes else constant(number, dtype=_or_floatx(dtype))
+    return shaped_by(_filled(value, sizes), shape)
+
+
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
-    return shaped_by(_filled(leaves.constant(0, _or_floatx(dtype)), sizes_from(shape)), shape)
+    return _full(shape, 0, dtype)
 
 
 def ones(shape: Any, dtype: Any = None) -> Tensor:
-    return shaped_by(_filled(leaves.constant(1, _or_floatx(dtype)), sizes_from(shape)), shape)
+    return _full(shape, 1, dtype)
 
 
 def _like(model: TensorLike, number: int, dtype: Any) -> Tensor:

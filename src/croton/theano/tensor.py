@@ -61,10 +61,10 @@ def _is_symbolic(*values: Any) -> bool:
 
 
 def relu(x: TensorLike, alpha: TensorLike = 0) -> Any:
-    """`nnet.relu`, which for numbers and arrays gives numbers and arrays."""
-    if _is_symbolic(x, alpha):
+    """`nnet.relu`, which without a slope gives numbers and arrays for numbers and arrays."""
+    if _is_symbolic(x, alpha) or np.ndim(alpha) or alpha != 0:
         return nnet.relu(x, alpha)
-    return 0.5 * (1 + alpha) * x + 0.5 * (1 - alpha) * abs(1.0 * x)
+    return np.maximum(1.0 * x, 0)
 
 
 def power(x: TensorLike, y: TensorLike) -> Any:

@@ -19,8 +19,9 @@ from croton.graph.traverse import toposort
 from croton.graph.value import is_float
 from croton.graph.variables import Variable, next_serial
 from croton.ops.checks import GradientMark, GradientScale
-from croton.ops.elementwise import cast
+from croton.ops.elementwise import cast, function_of
 from croton.ops.loop import LoopParts, new_scope
+from croton.ops.scalar import neg
 from croton.ops.slices import sliced
 from croton.ops.views import broadcast_like, full_like
 from croton.tensor.written import own_results, shortcut
@@ -133,12 +134,12 @@ def _for_disconnected(x: Variable, kind: str) -> Any:
 
 
 def _held_constants(roots: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
-    """The user's constants behind the roots, with their casts and views: those that are 1 or -1, and the others."""
+    """The user's constants behind the roots, with their casts, views and negatives: those that are 1 or -1, and the others."""
     is_one: dict[Variable, bool] = {}
     for x in toposort(roots, lambda x: x.mentions[:1] if x.is_shortcut else connected_inputs(x)):
         if x.known is not None and literal_value(x) is None:
             is_one[x] = x.known.size == 1 and abs(x.known.item()) == 1
-        elif getattr(x.op, "is_wrapper", False) and x.inputs[0] in is_one:
+        elif (getattr(x.op, "is_wrapper", False) or function_of(x) is neg) and x.inputs[0] in is_one:
             is_one[x] = is_one[x.inputs[0]]
     return [x for x in is_one if is_one[x]], [x for x in is_one if not is_one[x]]
 

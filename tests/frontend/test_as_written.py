@@ -92,6 +92,15 @@ def test_a_formula_spelt_with_a_constant_one_has_its_stable_gradient():
     assert slope.eval({x: 900}) == croton.clone(slope, {x: y}).eval({y: 900}) == 1
 
 
+@pytest.mark.parametrize(
+    "source", ["-c * -T.exp(x) + 3", "(x * T.exp(x)) ** c + 9", "T.exp(x) ** -c", "c - T.nnet.sigmoid(x) * 2"]
+)
+def test_the_gradient_of_a_logarithm_follows_a_replaced_constant(source):
+    x, c, k = T.dvector(), T.constant(2.0, dtype="float64"), T.dscalar()
+    slopes = [croton.grad(T.log(eval(source, NAMES | {"x": x, "c": z})).sum(), x) for z in (c, k)]
+    same(*croton.function([x, k], slopes, givens={c: k})([0.3, -1], 5))
+
+
 def test_a_scalar_of_ones_can_be_an_input_of_a_stable_gradient():
     x, one = T.dscalar(), T.ones(())
     assert croton.grad(T.log(one + T.exp(x)), x).eval({x: 0, one: 3}) == 0.25

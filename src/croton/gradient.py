@@ -134,7 +134,7 @@ def _for_disconnected(x: Variable, kind: str) -> Any:
 
 
 def _held_constants(roots: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
-    """The user's constants behind the roots, with their casts, views and negatives: those that are 1 or -1, and the others."""
+    """The user's constants behind the roots, with their casts, views and negatives: the 1s and -1s, and the rest."""
     is_one: dict[Variable, bool] = {}
     for x in toposort(roots, lambda x: x.mentions[:1] if x.is_shortcut else connected_inputs(x)):
         if x.known is not None and literal_value(x) is None:

@@ -101,6 +101,12 @@ def test_the_gradient_of_a_logarithm_follows_a_replaced_constant(source):
     same(*croton.function([x, k], slopes, givens={c: k})([0.3, -1], 5))
 
 
+def test_a_result_that_changes_nothing_hides_no_stable_form():
+    v = T.dvector()
+    shares = [1 / (1 + T.exp(v).flatten()), 1 / (1 + T.exp(v)).flatten(), T.log(1 - T.nnet.sigmoid(-v).flatten())]
+    same(croton.function([v], [croton.grad(share.sum(), v) for share in shares])([900]), [[0], [0], [0]])
+
+
 def test_a_scalar_of_ones_can_be_an_input_of_a_stable_gradient():
     x, one = T.dscalar(), T.ones(())
     assert croton.grad(T.log(one + T.exp(x)), x).eval({x: 0, one: 3}) == 0.25

@@ -77,6 +77,8 @@ def affine(x: Value, opaque: Container[Value] = ()) -> Affine:
 def _parts(term: Term, opaque: Container[Value]) -> list[Term]:
     coefficient, x = term
     function = function_of(x)
+    if type(x.op) is Transpose and x.op.order == tuple(range(x.inputs[0].ndim)):  # as `flatten` makes of a vector
+        return [Term(coefficient, x.inputs[0])]
     if function is neg:
         return [Term(-coefficient, x.inputs[0])]
     if function is add or function is sub:

@@ -75,6 +75,13 @@ def of_an_inner_value():
     return pytensor.grad((copy * v + pt.log(power) * power + padded * s * v).sum(), [copy, power, padded, v, s])
 
 
+def of_a_factored_product():
+    factor = pt.tril(m)
+    factor.tag.lower_triangular = True
+    product = factor @ (transposed := factor.T)
+    return pytensor.grad(pt.sin(pt.linalg.cholesky(product)).sum(), [product, transposed])
+
+
 def with_a_constant_part():
     power = pt.exp(v)
     return pytensor.grad((pt.sin(power * v) * w).sum(), [v, w], consider_constant=[power])
@@ -110,6 +117,7 @@ def truncated(steps):
 
 AS_PYTENSOR = {
     "inner values": of_an_inner_value,
+    "factored product": of_a_factored_product,
     "consider_constant": with_a_constant_part,
     "known_grads": with_a_known_gradient,
     "replaced by a constant": lambda: graph_replace(slopes(pt.exp(v) * s), {v: pt.constant(VALUES[1])}, strict=False),

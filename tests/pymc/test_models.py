@@ -102,6 +102,29 @@ def test_a_component_that_is_impossible_leaves_the_others_their_gradient():
     assert ours(0.3)[1] == pytest.approx((ours(0.3 + 1e-6)[0] - ours(0.3 - 1e-6)[0]) / 2e-6)
 
 
+@pytest.mark.parametrize("form", ["lower", "upper", "walk"])
+def test_a_given_cholesky_factor_keeps_its_digits(form):
+    with pm.Model() as model:
+        a, b, c = (pm.Flat(name) for name in "abc")
+        factor = pt.stack([pt.stack([a, c]), pt.stack([1.0, b])])
+        if form == "walk":
+            start = pm.MvNormal.dist(np.zeros(2), np.eye(2))
+            pm.MvGaussianRandomWalk("y", np.zeros(2), chol=factor, init_dist=start, observed=[[0.0, 0.0], [2.0, 1.0]])
+        else:
+            chol = factor if form == "lower" else pt.stack([pt.stack([a, 1.0]), pt.stack([c, b])])
+            pm.MvNormal("y", np.zeros(2), chol=chol, lower=form == "lower", observed=[2.0, 1.0])
+    constant = -np.log(2 * np.pi) * (1 + (form == "walk"))
+    routes = both_routes(model, [model.logp()])[:2]
+    for route in routes:
+        for a, b in ((2.0, 1e-10), (2.0, -1e-10), (-2.0, 1.0)):
+            expected = constant - np.log(abs(a * b)) - (1 + ((1 - 2 / a) / b) ** 2) / 2
+            assert route(a, b, 0.0)[0] == pytest.approx(expected, rel=1e-12)
+        assert route(2.0, 0.0, 0.0)[0] == route(0.0, 1.0, 0.0)[0] == route(2.0, np.nan, 0.0)[0] == -np.inf
+        # This one is not triangular, though PyMC marks it so.
+        assert route(2.0, 3.0, 1.0)[0] == pytest.approx(constant - np.log(5) - 0.5)
+    assert flat(routes[0](2.0, -1e-10, 0.0))[2] == pytest.approx(1e10)
+
+
 def test_a_gradient_given_in_pytensors_terms_is_the_one_used():
     x = pt.dscalar()
     override = "pullback" if hasattr(OpFromGraph, "pullback") else "lop_overrides"

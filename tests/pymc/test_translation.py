@@ -10,6 +10,7 @@ pytest.importorskip("nutpie", reason="needs the extra [pymc]")
 
 import pytensor
 import pytensor.tensor as pt
+import pytensor.tensor.signal
 import scipy.sparse
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply
@@ -155,6 +156,37 @@ def test_other_ops_run_through_perform(python_calls):
 def test_an_op_on_constants_runs_once_while_compiling(python_calls):
     compare([Doubled()(pt.arange(2.0) + 1) * v])
     assert python_calls == []
+
+
+def test_operations_on_named_axes(python_calls):
+    import pytensor.xtensor as px
+
+    x, y = px.as_xtensor(m, dims=("a", "b")), px.as_xtensor(m + v, dims=("b", "a"))
+    n, i = k[0], px.as_xtensor(k, dims=("i",))
+    slices = [x[1:], x.isel(b=slice(n, None, -1)), x.isel(a=i, b=slice(n)), x[:n].set(s), x.diff("b"), x.tail(a=n)]
+    products = [x.dot(y), x.dot(y, "a"), x.dot(y.rename(b="c")), x.dot(y.rename(a="c"), ...)]
+    others = [x.stack({"z": ("b", "a")}), px.concat([x, y], "b"), x.expand_dims(z=n), (x - y).cumsum("b").max("a")]
+    compare([z.values for z in (*slices, *products, *others)])
+    assert python_calls == []
+
+
+class Declaring(Doubled):
+    def __init__(self, factor):
+        self.factor = factor
+
+    __props__ = ("factor",)
+
+    def infer_shape(self, *arguments):
+        return [(self.factor * arguments[-1][0][0],)]
+
+
+def test_a_declared_shape_runs_nothing_and_is_checked(python_calls):
+    y = Declaring(2)(v)
+    compare([y.shape, pt.ones_like(y[1:] + 1), Declaring(2)(y).size])
+    assert python_calls == []
+    compare([y, pt.signal.convolve1d(m, v[:2])])
+    with pytest.raises(ValueError, match="Declaring"):
+        Declaring(3)(v).eval({v: [1.0]})
 
 
 def test_a_subclass_that_computes_something_else_is_not_taken_for_its_parent():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -74,43 +75,69 @@ class Density:
             self.inputs.append(TensorType("float64", own.broadcastable)(variable.name))
             values[variable] = cast(with_sizes(self.inputs[-1], shape), own.dtype)
         self._translator = Translator(values, "-inf" if model.check_bounds else "ignore")
+        self._owners = model.free_RVs + model.observed_RVs + model.potentials
+        self._origins: dict[str, Origin] = {}
 
     def _for(self, owner: Any, variable: Any) -> Tensor:
         """A translation, whose work counts for one of the model's variables where no earlier one needed it."""
         translator = self._translator
         translator.default_origin = user_line(owner) or translator.default_origin
         translator.relabel = _for_variable(owner.name)
-        return cast(translator.translate([variable])[0], "float64")
+        return translator.translate([variable])[0]
+
+    @functools.cached_property
+    def _their_terms(self) -> dict[str, Any]:
+        with _untraced():
+            return {owner.name: term for owner, term in zip(self._owners, self.model.logp(sum=False), strict=True)}
+
+    @functools.cached_property
+    def terms(self) -> dict[str, Tensor]:
+        """The log-density of each of the model's variables and potentials."""
+        terms, translator = {}, self._translator
+        for owner, theirs in zip(self._owners, self._their_terms.values()):
+            with _untraced():
+                ours = self._for(owner, theirs)
+            self._origins[owner.name] = translator.relabel(translator.default_origin)
+            with attributed_to(self._origins[owner.name]):
+                terms[owner.name] = reduce(scalar.add, cast(ours, "float64"), range(ours.ndim))
+        return terms
+
+    def _total(self, names: Sequence[str]) -> Tensor:
+        total = self.terms[names[0]]
+        for name in names[1:]:
+            with attributed_to(self._origins[name]):
+                total = scalar.add(total, self.terms[name])
+        return total
+
+    def gradient(self, names: Sequence[str]) -> list[Tensor]:
+        """That of some terms' sum, for each continuous variable. It is arbitrary where the sum is -inf."""
+        model, translator, total = self.model, self._translator, self._total(names)
+        continuous, theirs = model.continuous_value_vars, [self._their_terms[name] for name in names]
+        wanted = [x for x, variable in zip(self.inputs, model.value_vars) if variable in continuous]
+        with _untraced(), attributed_to(translator.default_origin):
+            if behind_nodes(theirs, set(translator.foreign)).isdisjoint(continuous):
+                with contextlib.suppress(NotImplementedError):
+                    slopes = grad(without_tests(total, _inside_support), wanted, disconnected_inputs="ignore")
+                    return [cast(slope, "float64") for slope in slopes]
+            # There is an Op whose derivative only PyTensor knows.
+            cost = rewrite_pregrad(model.logp([model[name] for name in names]))
+            slopes = pytensor.grad(cost, continuous, disconnected_inputs="ignore")
+            slopes = translator.inner(model.value_vars, translator.translate(model.value_vars), slopes)
+            return [cast(slope, "float64") for slope in slopes]
 
     def value_and_gradient(self) -> list[Tensor]:
-        """The log-density, then its gradient for each continuous variable, which is arbitrary where that is -inf."""
-        model, total = self.model, None
-        with _untraced():
-            terms = model.logp(sum=False)
-            for owner, term in zip(model.free_RVs + model.observed_RVs + model.potentials, terms, strict=True):
-                ours = self._for(owner, term)
-                with attributed_to(self._translator.relabel(self._translator.default_origin)):
-                    ours = reduce(scalar.add, ours, range(ours.ndim))
-                    total = ours if total is None else scalar.add(total, ours)
-            continuous = model.continuous_value_vars
-            wanted = [x for x, variable in zip(self.inputs, model.value_vars) if variable in continuous]
-            try:
-                if not behind_nodes(terms, set(self._translator.foreign)).isdisjoint(continuous):
-                    raise NotImplementedError
-                with attributed_to(self._translator.default_origin):
-                    slopes = grad(without_tests(total, _inside_support), wanted, disconnected_inputs="ignore")
-            except NotImplementedError:  # an Op whose derivative only PyTensor knows
-                theirs = pytensor.grad(rewrite_pregrad(model.logp()), continuous, disconnected_inputs="ignore")
-                slopes = self._translator.inner(model.value_vars, self._translator.translate(model.value_vars), theirs)
-        return [total, *(cast(slope, "float64") for slope in slopes)]
+        """The log-density, then its gradient."""
+        return [self._total(list(self.terms)), *self.gradient(list(self.terms))]
 
-    def recorded(self, var_names: Sequence[str] | None) -> dict[str, Tensor]:
-        """What a draw holds: the value variables, and the variables and deterministics that are computed from them."""
-        model, found = self.model, {x.name: own for x, own in zip(self.model.value_vars, self.inputs)}
-        owners = [x for x in model.unobserved_RVs if x.name not in found and (var_names is None or x.name in var_names)]
+    def recorded(self, names: Sequence[str]) -> dict[str, Tensor]:
+        """Some of the value variables, and of the variables and deterministics that are computed from them."""
+        model = self.model
+        found = {x.name: self._translator.values[x] for x in model.value_vars}
+        owners = [x for x in model.unobserved_RVs if x.name in names and x.name not in found]
         with _untraced():
             variables = model.replace_rvs_by_values(owners) if owners else []
-            return found | {owner.name: self._for(owner, x) for owner, x in zip(owners, variables)}
+            found |= {owner.name: self._for(owner, x) for owner, x in zip(owners, variables)}
+        return {name: found[name] for name in names}
 
 
 def _inside_support(x: Tensor) -> Tensor | None:

@@ -8,8 +8,9 @@ one call, and the graph carries its position there as an int64 scalar, which pas
 from __future__ import annotations
 
 import copy
+import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -136,13 +137,14 @@ class _Thunk:
 
 @dataclass(frozen=True)
 class Perform(External):
-    """One of PyTensor's Ops, called back. Its operands are those not in `held`, then any sizes of the last result."""
+    """One of PyTensor's Ops, called back. Its operands are those not in `held`, then `promised` results' sizes."""
 
     op: Any
     input_types: tuple[Any, ...]
     held: tuple[Held | None, ...]
     node: Any = field(compare=False, repr=False)
     thunk: _Thunk = field(compare=False, repr=False)
+    promised: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return str(self.op)
@@ -160,8 +162,9 @@ class Perform(External):
             [None if size is None else leaves.constant(int(size), "int64") for size in static_shape(x)]
             for x in self.node.outputs
         ]
-        if promised := inputs[self.held.count(None) :]:
-            shapes[-1] = [fixed or as_size(size) for fixed, size in zip(shapes[-1], promised)]
+        sizes = iter(inputs[self.held.count(None) :])
+        for k in self.promised:
+            shapes[k] = [fixed or as_size(size) for fixed, size in zip(shapes[k], sizes)]
         return [Sizes(shape) for shape in shapes]
 
     def compute(self, *arrays: Array) -> Sequence[Any]:
@@ -169,7 +172,11 @@ class Perform(External):
         values = [held.value if held else _decoded(x, next(given)) for x, held in zip(self.node.inputs, self.held)]
         for positions in self.op.destroy_map.values():
             values[positions[0]] = copy.deepcopy(values[positions[0]])
-        return list(map(_encoded, self.node.outputs, self.thunk(values)))
+        results = self.thunk(values)
+        for shape in [np.shape(results[k]) for k in self.promised]:
+            if (declared := tuple(map(int, itertools.islice(given, len(shape))))) != shape:
+                raise ValueError(f"{self} gave a result of shape {shape}, but its infer_shape declares {declared}.")
+        return list(map(_encoded, self.node.outputs, results))
 
     def derivatives(
         self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
@@ -218,12 +225,13 @@ def as_constant(variable: Any, value: Any) -> Any:
     return leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
 
 
-def performed(node: Any, operands: Sequence[Any], last_sizes: Sequence[Tensor] | None = None) -> list[Any]:
+def performed(node: Any, operands: Sequence[Any], sizes: Mapping[int, Sequence[Tensor]]) -> list[Any]:
+    """A node's results by its own implementation. `sizes` has those that some of them are promised to have."""
     if (results := _performed_once(node, operands)) is not None:
         return results
     held = tuple(x if isinstance(x, Held) else None for x in operands)
-    op = Perform(node.op, tuple(x.type for x in node.inputs), held, node, _Thunk(node))
-    return list(op.apply([*(x for x in operands if not isinstance(x, Held)), *(last_sizes or ())]))
+    op = Perform(node.op, tuple(x.type for x in node.inputs), held, node, _Thunk(node), tuple(sizes))
+    return list(op.apply([*(x for x in operands if not isinstance(x, Held)), *itertools.chain(*sizes.values())]))
 
 
 def python_ops(outputs: Iterable[Tensor]) -> list[Perform]:

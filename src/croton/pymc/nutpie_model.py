@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pytensor.gradient import NullTypeGradError
 
 from croton.backends.cpu.ir import Cell, Value
@@ -18,8 +20,12 @@ from croton.backends.cpu.pointer import CFunction, Target
 from croton.compile import function
 from croton.compile.pointer import c_function
 from croton.graph.types import Array
+from croton.ops.elementwise import cast
 from croton.pymc.density import Density
-from croton.pymc.foreign import one_call, python_ops
+from croton.pymc.foreign import is_numeric, one_call, python_ops
+from croton.pymc.results import as_floats, from_floats, transformed_names
+from croton.pymc.starts import are_finite, check_start, first_usable
+from croton.tensor.conversion import Tensor
 
 # nutpie's statuses. It treats each as a divergence.
 _FAILED, _GRADIENT_NOT_FINITE, _DENSITY_NOT_FINITE = 1, 3, 4
@@ -39,28 +45,68 @@ def _flat(arrays: Sequence[Array]) -> Array:
 
 
 class NutpieModel:
-    """`start` gives a starting point for a seed, and `point` is one."""
+    """`start` gives a starting point for a seed, and `names` are the variables that a draw holds.
+
+    nutpie is told the model's names and labels only if `is_labelled`, as when it is to write them to a store.
+    """
 
     def __init__(
-        self, model: Any, start: Callable[[Any], list[Array]], point: list[Array], var_names: Sequence[str] | None
+        self, model: Any, start: Callable[[Any], list[Array]], seed: int, names: Sequence[str], is_labelled: bool
     ) -> None:
-        density, self._model, self._start = Density(model, point), model, start
+        density, self._model, self._jittered = Density(model, start(seed)), model, start
         try:
             outputs = density.value_and_gradient()
         except (NotImplementedError, NullTypeGradError) as error:
             raise Unsuitable("the log-density has no gradient") from error
-        recorded = density.recorded(var_names)
-        in_python = python_ops([*outputs, *recorded.values()])
+        if odd := [x.name for x in model.deterministics if x.name in names and not is_numeric(x)]:
+            raise Unsuitable(f"it cannot record {odd[0]}, which is not an array of real numbers")
+        columns = self._lay_out(density.recorded(names), is_labelled)
+        in_python = python_ops([*outputs, *columns.values()])
         if any(hasattr(op.op, "rng_fn") for op in in_python):
             raise Unsuitable("the model draws random numbers as it is evaluated")
         self._shapes, self._size = density.shapes, sum(map(math.prod, density.shapes))
         self._carries_objects = any(op.carries_objects for op in in_python)
         options: dict[str, Any] = {"on_unused_input": "ignore", "device": "cpu", "mode": "FAST_RUN", "profile": False}
         self.logp = function(density.inputs, outputs, name="logp", **options)
-        self._expand = function(density.inputs, list(recorded.values()), name="draw", **options)
-        # A first call from Python raises the errors that nutpie would only count as divergences.
-        self._call(self.logp, _flat(point))
-        self._recorded = {name: x.shape for name, x in zip(recorded, self._call(self._expand, _flat(point)))}
+        self._expand = function(density.inputs, list(columns.values()), name="draw", **options)
+        # First calls from Python raise the errors that nutpie would only count as divergences.
+        self._point = first_usable(start, seed, self._is_usable)
+        if self._point is None:
+            check_start(density, first_usable(start, seed, self._is_finite) or start(seed))
+            raise Unsuitable("it cannot start where an element of the gradient is 0")
+        self.first_draw = dict(zip(columns, self._call(self._expand, _flat(self._point))))
+        self._recorded = {name: x.shape for name, x in self.first_draw.items()}
+
+    def _lay_out(self, recorded: dict[str, Tensor], is_labelled: bool) -> dict[str, Tensor]:
+        """The columns that nutpie records, by its names for them."""
+        columns: dict[str, Tensor] = {}
+        self._is_labelled, self._sources = is_labelled, dict[str, tuple[list[str], str]]()
+        for k, (name, x) in enumerate(recorded.items()):
+            own = {name: cast(x, "float64")} if is_labelled else {f"v{k}_{j}": y for j, y in enumerate(as_floats(x))}
+            self._sources[name] = list(own), x.dtype
+            columns |= own
+        return columns
+
+    def variables(self, columns: Mapping[Any, Any]) -> dict[str, Array]:
+        """Those of the model's variables that are in some of nutpie's columns."""
+        return {
+            name: from_floats([np.asarray(columns[key]) for key in keys], dtype)
+            for name, (keys, dtype) in self._sources.items()
+            if keys[0] in columns
+        }
+
+    def _is_finite(self, point: list[Array]) -> bool:
+        return are_finite(point) and are_finite(self._call(self.logp, _flat(point)))
+
+    def _is_usable(self, point: list[Array]) -> bool:
+        results = self._call(self.logp, _flat(point)) if are_finite(point) else []
+        return bool(results) and are_finite(results) and all(slope.all() for slope in results[1:])
+
+    def _start(self, seed: Any) -> Array:
+        """A chain's own start, or failing that the one that is known to do."""
+        with contextlib.suppress(Exception):
+            return _flat(first_usable(self._jittered, seed, self._is_usable) or self._point)
+        return _flat(self._point)
 
     def _call(self, compiled: Any, flat: Array) -> list[Array]:
         ends = accumulate(map(math.prod, self._shapes[:-1]))
@@ -85,12 +131,11 @@ class NutpieModel:
 
     def _labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The dims of each recorded variable, and the coordinates of each dim."""
-        import pandas as pd
-
         model = self._model
         coords = {
             name: pd.RangeIndex(int(model.dim_lengths[name].eval())) if labels is None else pd.Index(labels)
             for name, labels in model.coords.items()
+            if self._is_labelled
         }
         coords["unconstrained_parameter"] = pd.Index(
             "_".join([x.name, ".".join(map(str, place))]) if place else x.name
@@ -100,12 +145,12 @@ class NutpieModel:
         dims = {
             name: tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(names))
             for name, names in model.named_vars_to_dims.items()
-            if name in self._recorded
+            if self._is_labelled and name in self._recorded
         }
         return dims, coords
 
     def _transformed_names(self) -> list[str]:
-        return [x.name for x in self._model.value_vars if x.name != self._model.values_to_rvs[x].name]
+        return transformed_names(self._model) if self._is_labelled else []
 
     def _through_pointers(self) -> Any:
         from nutpie.compile_pymc import CompiledPyMCModel
@@ -115,7 +160,7 @@ class NutpieModel:
         fields = {
             "compiled_logp_func": c_function(self.logp, "int64", ["int64", *["ptr"] * 4], self._write_logp),
             "compiled_expand_func": c_function(self._expand, "int64", ["int64"] * 2 + ["ptr"] * 3, self._write_expand),
-            "initial_point_func": lambda seed: _flat(self._start(seed)),
+            "initial_point_func": self._start,
             "shared_data": {},
             "user_data": np.zeros(1),
             "n_expanded": ends[-1],
@@ -183,6 +228,6 @@ class NutpieModel:
             list(self._recorded),
             coords=coords,
             dims=dims,
-            make_initial_point_fn=lambda seed: _flat(self._start(seed)),
+            make_initial_point_fn=self._start,
             **({"reparameterized_names": self._transformed_names()} if "reparameterized_names" in takes else {}),
         )

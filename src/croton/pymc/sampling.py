@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,8 @@ from croton.backends.cpu.runtime.link import usable_cores
 from croton.pymc.density import starting_points
 from croton.pymc.linker import MODE
 from croton.pymc.nutpie_model import NutpieModel, Unsuitable
+from croton.pymc.results import data_groups, label_draws, labelled, posterior_names, set_group, transformed_names
+from croton.pymc.starts import check_starts
 
 _log = logging.getLogger("pymc")
 # Arguments that only PyMC's own samplers honour, with the values that ask for nothing.
@@ -54,7 +57,21 @@ def sample(draws: int = 1000, *, model: Any = None, **options: Any) -> Any:
                 raise ValueError(f"nutpie cannot sample this, since {reason}.") from reason
             if not options.get("quiet"):
                 _log.info(f"Croton is using PyMC's own samplers, not nutpie, since {reason}.")
+        if options.get("step") is None:
+            _check_gradients(model, options.get("initvals"), options.get("init", "auto"))
         return pm.sample(draws, nuts_sampler="pymc", **options)
+
+
+def _check_gradients(model: Any, initvals: Any, init: str) -> None:
+    """PyMC checks only the density at a start. Where the gradient is not finite, its NUTS stands still."""
+    jitter = not model.discrete_value_vars and init not in ("adapt_diag", "adapt_full")
+    for own in initvals if isinstance(initvals, Sequence) else [initvals]:
+        try:
+            check_starts(model, starting_points(model, own, jitter))
+        except SamplingError as error:
+            if not model.discrete_value_vars:
+                raise
+            _log.warning(str(error))  # a change in a discrete variable may mend it
 
 
 def _check_suitable(model: Any, options: Mapping[str, Any]) -> None:
@@ -96,14 +113,21 @@ def _with_nutpie(
         raise ValueError(f"target_accept must be between 0 and 1, not {settings['target_accept']}.")
     if unknown := extras.keys() - {"include_transformed", "log_likelihood"}:
         raise ValueError(f"idata_kwargs may hold include_transformed and log_likelihood, but not {sorted(unknown)}.")
-    if unknown := set(var_names or ()) - {x.name for x in (*model.unobserved_RVs, *model.value_vars)}:
-        raise ValueError(f"var_names has {sorted(unknown)}, which the model does not.")
+    names = posterior_names(model, var_names, bool(extras.get("include_transformed")))
+    needed = [x.name for x in model.free_RVs if extras.get("log_likelihood") and x.name not in names]
+    if extras.get("include_transformed"):
+        settings["store_unconstrained"] = True
+    # Newer versions of nutpie then give the transformed variables a group.
+    has_group = "store_unconstrained" in inspect.signature(nutpie.sample).parameters
+    apart = transformed_names(model) if has_group and settings.get("store_unconstrained") else []
     cores = cores or min(4, usable_cores())
     chains, tune = chains or max(2, cores), 1000 if tune is None else max(tune, 1)
     seed = int(get_random_generator(random_seed).integers(2**30))
 
     start = starting_points(model, initvals, jitter=True)
-    compiled = NutpieModel(model, start, start(seed), var_names).compiled()
+    recorded = list(dict.fromkeys([*names, *needed, *apart])) or [model.value_vars[0].name]
+    ours = NutpieModel(model, start, seed, recorded, is_labelled=settings.get("zarr_store") is not None)
+    compiled, data = ours.compiled(), data_groups(model, ours.variables(ours.first_draw))
     if not quiet:
         _log.info(f"NUTS[nutpie, Croton]: {model.free_RVs}")
     began, running = time.perf_counter(), min(cores, chains)
@@ -112,37 +136,24 @@ def _with_nutpie(
     with threadpool_limits(blas_threads, "blas"):
         result = nutpie.sample(
             compiled, draws=draws, tune=tune, chains=chains, cores=running, seed=seed,
-            save_warmup=not discard_tuned_samples, progress_bar=bool(progressbar) and not quiet,
-            **({"store_unconstrained": True} if extras.get("include_transformed") else {}), **settings,
+            save_warmup=not discard_tuned_samples, progress_bar=bool(progressbar) and not quiet, **settings,
         )  # fmt: skip
-    _complete(result, model, {"sampling_time": time.perf_counter() - began, "tuning_steps": tune})
-    if not extras.get("include_transformed"):
-        _drop_transformed(result, model)
+    seconds = time.perf_counter() - began
+    label_draws(result, model, ours.variables, [*names, *needed], apart)
+    if hasattr(conversion, "patch_nutpie_idata") and "inference_library_settings" in result.sample_stats.attrs:
+        conversion.patch_nutpie_idata(result, model, sampling_time=seconds)
+    result.posterior.attrs.update(sampling_time=seconds, tuning_steps=tune)
+    for name, group in data.items():
+        set_group(result, name, group)
     if wanted := extras.get("log_likelihood"):
         pm.compute_log_likelihood(result, var_names=None if wanted is True else wanted, progressbar=False)
+    for name in ("posterior", "warmup_posterior"):
+        if needed and name in result:
+            kept = {key: result[name][key].values for key in names}
+            set_group(result, name, labelled(model, kept).assign_attrs(result[name].attrs))
     if not quiet:
         _report_problems(result, model, compute_convergence_checks)
     return result
-
-
-def _complete(result: Any, model: Any, attributes: dict[str, Any]) -> None:
-    """Add the groups and attributes that PyMC adds to nutpie's result."""
-    if hasattr(conversion, "patch_nutpie_idata"):
-        conversion.patch_nutpie_idata(result, model, sampling_time=attributes["sampling_time"])
-        return
-    coords, dims = conversion.coords_and_dims_for_inferencedata(model)
-    for group, find in (("constant_data", conversion.find_constants), ("observed_data", conversion.find_observations)):
-        if arrays := find(model):
-            result.add_groups({group: conversion.dict_to_dataset(arrays, coords=coords, dims=dims, default_dims=[])})
-    result.posterior.attrs.update(attributes)
-
-
-def _drop_transformed(result: Any, model: Any) -> None:
-    """Older versions of nutpie leave these in the posterior."""
-    transformed = {x.name for x in model.value_vars} - {x.name for x in model.free_RVs}
-    for group in (getattr(result, name, None) for name in ("posterior", "warmup_posterior")):
-        for name in transformed.intersection(() if group is None else group.data_vars):
-            del group[name]  # type: ignore[union-attr]
 
 
 def _report_problems(result: Any, model: Any, thorough: bool) -> None:

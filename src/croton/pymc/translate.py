@@ -15,6 +15,7 @@ from croton.graph.origins import Origin, attributed_to, current_origin, is_libra
 from croton.graph.traverse import toposort
 from croton.ops import views
 from croton.pymc.adjoints import is_smooth
+from croton.pymc.declared import declared_shapes, detached
 from croton.pymc.foreign import as_constant, conformed, is_numeric, performed
 from croton.pymc.takeover import with_own_gradients
 from croton.tensor.conversion import Tensor
@@ -53,7 +54,9 @@ def known_name(kind: type, names: Any) -> str | None:
 
 @functools.cache
 def _rule_for_class(kind: type) -> Rule | None:
-    return _RULES.get(known_name(kind, _RULES) or "")
+    # An Op on named axes may have the name of a plain one, as Dot does.
+    has_named_axes = any(ancestor.__name__ == "XOp" for ancestor in kind.__mro__)
+    return _RULES.get(known_name(kind, ["XOp"] if has_named_axes else _RULES) or "")
 
 
 def rule_for(op: Any) -> Rule | None:
@@ -143,13 +146,13 @@ class Translator:
         results = made if isinstance(made, list | tuple) else [made]
         return [conformed(result, output) for result, output in zip(results, node.outputs, strict=True)]
 
-    def _promised_sizes(self, node: Any, operands: Sequence[Any]) -> list[Tensor] | None:
-        """A random variable's shape, so that asking for it draws nothing."""
-        if not hasattr(node.op, "rng_fn") or None not in node.outputs[1].type.shape:
-            return None
-        shape = node.op._infer_shape(node.inputs[1], node.inputs[2:])
-        sizes = [shape[axis] for axis in range(node.outputs[1].type.ndim)]
-        return [views.as_index(size) for size in self._for_graph(node.inputs, operands).translate(sizes)]
+    def _promised_sizes(self, node: Any, operands: Sequence[Any]) -> dict[int, list[Tensor]]:
+        """The sizes that an Op declares for its results, so that asking for them runs and draws nothing."""
+        alone = (
+            node if hasattr(node.op, "rng_fn") else detached(node)
+        )  # a draw's size shows its length by how it is made
+        inner = self._for_graph(alone.inputs, operands)
+        return {k: list(map(views.as_index, inner.translate(shape))) for k, shape in declared_shapes(alone).items()}
 
 
 def _fixed(leaf: Any) -> Any:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.rewriting.utils import rewrite_graph
 
 from croton.graph import leaves
@@ -18,6 +17,7 @@ from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, Scope, new_scope
 from croton.ops.slices import WHOLE, SliceUpdate, sliced
 from croton.ops.transpose import insert_axes
+from croton.pymc.declared import detached
 from croton.pymc.foreign import Held
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor
@@ -65,11 +65,17 @@ def _inline(t: Translator, node: Any, *operands: Any) -> list[Any]:
 @rule("XOp", takes_objects=True)
 def _with_named_axes(t: Translator, node: Any, *operands: Any) -> list[Any]:
     """PyTensor's own rewrites turn an Op on named axes into plain ones."""
-    inputs = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
-    lowered = rewrite_graph(
-        Apply(node.op, inputs, [x.type() for x in node.outputs]).outputs, include=("lower_xtensor",)
-    )
-    return t.inner(inputs, operands, lowered)
+    alone = detached(node)
+    values = dict(zip(alone.inputs, operands))
+    for k, x in enumerate(node.inputs):
+        if x.owner and type(x.owner.op).__name__ == "MakeSlice":  # the rewrites need its bounds
+            bounds = detached(x.owner)
+            values.update(zip(bounds.inputs, t.translate(x.owner.inputs)))
+            alone.inputs[k] = bounds.outputs[0]
+    lowered = rewrite_graph(alone.outputs, include=("lower_xtensor",))
+    if any(x.owner is alone for x in lowered):
+        raise NotImplementedError(f"PyTensor cannot turn {node.op} into operations on plain arrays.")
+    return t.inner(list(values), list(values.values()), lowered)
 
 
 @rule("IfElse", takes_objects=True)

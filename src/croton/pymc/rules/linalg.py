@@ -11,7 +11,9 @@ from croton.ops import views
 from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.transpose import pad_left, transpose
-from croton.pymc.translate import Rule, Translator, Unsupported, rule, rule_for
+from croton.pymc.foreign import static_shape
+from croton.pymc.rules.factors import given_factor, mended
+from croton.pymc.translate import Rule, Translator, Unsupported, rule, rule_for, with_sizes
 from croton.tensor import nlinalg, slinalg
 from croton.tensor.conversion import Tensor
 
@@ -43,7 +45,9 @@ def _product(t: Translator, node: Any, a: Tensor, b: Tensor) -> Tensor:
 @rule("Cholesky")
 @_stacked
 def _cholesky(t: Translator, node: Any, a: Tensor) -> Tensor:
-    return slinalg.cholesky(_floats(node, a)[0], lower=_core(node).lower, on_error="nan")
+    lower, given = _core(node).lower, given_factor(t, node.inputs[0])
+    found = slinalg.cholesky(_floats(node, a)[0], lower=lower, on_error="nan")
+    return found if given is None else with_sizes(mended(given, lower, found), static_shape(node.outputs[0]))
 
 
 @rule("SolveTriangular")

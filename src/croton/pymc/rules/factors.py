@@ -1,0 +1,74 @@
+"""The Cholesky factor of a product that was made from one. To factor it again would lose half of its digits."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot
+
+from croton import tensor as T
+from croton.graph.leaves import shape_of
+from croton.ops import scalar
+from croton.ops.branch import ifelse
+from croton.ops.checks import GradientMark
+from croton.ops.elementwise import cast
+from croton.ops.linalg import above_diagonal, swapped
+from croton.ops.reductions import reduce
+from croton.ops.transpose import insert_axes
+from croton.pymc.translate import Translator
+from croton.tensor.conversion import Tensor
+
+
+def _last_axes(x: Any) -> tuple[Any, ...] | None:
+    """If `x` rearranges another array, which of that one's axes come last, counted from its end."""
+    if x.owner is None or not isinstance(x.owner.op, DimShuffle):
+        return None
+    return tuple(axis if axis == "x" else axis - x.owner.inputs[0].type.ndim for axis in x.owner.op.new_order[-2:])
+
+
+def _is_marked(x: Any, fact: str) -> bool:
+    stated = getattr(x.owner.op, "assumptions", ()) if x.owner else ()
+    return getattr(x.tag, fact, False) or any(key.name == fact and state.name == "TRUE" for key, state in stated)
+
+
+def _is_transpose(x: Any, of: Any) -> bool:
+    order = (*range(of.type.ndim - 2), of.type.ndim - 1, of.type.ndim - 2)
+    return _last_axes(x) is not None and x.owner.inputs[0] is of and tuple(x.owner.op.new_order) == order
+
+
+def _is_named(t: Translator, x: Any) -> bool:
+    """Whether a gradient is wanted with respect to `x`, so that it must not be bypassed."""
+    return bool(t.values[x].op == GradientMark("same"))
+
+
+def given_factor(t: Translator, product: Any) -> Tensor | None:
+    """L, if one of PyTensor's variables is `L @ L.T` for an L that is marked as lower triangular."""
+    if product.owner is None or _is_named(t, product):
+        return None
+    if _last_axes(product) == (-2, -1):
+        factor = given_factor(t, product.owner.inputs[0])
+        return None if factor is None else t.apply(product.owner, [factor])[0]
+    if type(getattr(product.owner.op, "core_op", product.owner.op)) is not Dot:
+        return None
+    left, right = product.owner.inputs
+    if not _is_marked(left, "lower_triangular") and not _is_marked(right, "upper_triangular"):
+        return None
+    if _is_transpose(right, left) and not _is_named(t, right):
+        return t.translate([left])[0]
+    return swapped(t.values[right]) if _is_transpose(left, right) and not _is_named(t, left) else None
+
+
+def mended(factor: Tensor, lower: bool, otherwise: Tensor) -> Tensor:
+    """The factor with a positive diagonal, or NaN if it is singular. PyMC marks what users give, triangular or not."""
+    factor, axes = cast(factor, otherwise.dtype), [factor.ndim - 2, factor.ndim - 1]
+    diagonal = insert_axes(T.diagonal(factor, 0, *axes), axes[:1])
+    is_regular = reduce(scalar.and_, scalar.and_(T.isfinite(factor), scalar.ne(diagonal, 0)), axes)
+    signs = scalar.where(insert_axes(is_regular, axes), scalar.sign(GradientMark("zero")(diagonal)), math.nan)
+    result = cast(scalar.mul(factor, signs), otherwise.dtype)
+    is_lower = reduce(
+        scalar.and_, scalar.or_(scalar.le(above_diagonal(factor), 0), scalar.eq(factor, 0)), range(factor.ndim)
+    )
+    is_square = scalar.eq(*shape_of(factor)[-2:])
+    return ifelse(scalar.and_(is_lower, is_square), result if lower else swapped(result), otherwise)

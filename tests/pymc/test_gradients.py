@@ -159,6 +159,7 @@ def test_a_gradient_means_what_it_does_in_pytensor(name):
 STABLE = {
     "plain": lambda: pytensor.grad(softplus(s), s),
     "replaced": lambda: graph_replace(pytensor.grad(softplus(w).sum(), w), {w: pt.stack([s, s])})[0],
+    "through a diagonal": lambda: pytensor.grad(pt.diagonal(softplus(s) * np.ones((2, 2)))[0], s),
     "in a scan's step": lambda: scan(lambda x: pytensor.grad(softplus(x), x), [s[None]])[0],
     "of a scan": lambda: pytensor.grad(scan(lambda x, total: total + softplus(x), [s[None]], [0 * s])[-1], s),
     "after a python op": lambda: pytensor.grad(softplus(Cube()(s) / 800**2), s) / 3,

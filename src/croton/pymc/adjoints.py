@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant
 from pytensor.scalar.basic import Second
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.type import TensorType, discrete_dtypes, float_dtypes
 
 from croton.graph.traverse import toposort
@@ -139,4 +141,16 @@ class _Numbering(dict[Any, int]):
             return (x.type, x.data.shape, x.data.tobytes()) if isinstance(x.data, np.ndarray) else (x.signature(),)
         if x.owner is None or x in self._given:
             return (x,)
-        return (x.owner.op, x.index, *[self[y] for y in x.owner.inputs])
+        return (self._op_key(x.owner.op), x.index, *[self[y] for y in x.owner.inputs])
+
+    def _op_key(self, op: Any) -> Any:
+        """Older versions make a new OpFromGraph for each use, which equals no other."""
+        if type(op) is Blockwise:
+            return (op.signature, self._op_key(op.core_op))
+        if not isinstance(op, OpFromGraph):
+            return op
+        inner = _Numbering(())
+        inner._numbers = numbers = self._numbers
+        inner.update({x: numbers.setdefault((k, x.type), len(numbers)) for k, x in enumerate(op.inner_inputs)})
+        inner.add(op.inner_outputs)
+        return tuple(inner[x] for x in op.inner_outputs)

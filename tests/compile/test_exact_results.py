@@ -21,6 +21,21 @@ def test_an_exact_quotient_stays_exact(dtype):
     np.testing.assert_array_equal(croton.function([m], m / 49)(whole * 49), whole)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_row_divided_by_one_number_has_the_bits_of_a_division(dtype):
+    m, v, info = T.matrix(dtype=dtype), T.vector(dtype=dtype), np.finfo(dtype)
+    edges = np.array([0, 1, 2, 3, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal * 5, 1 - info.epsneg])
+    spread = np.exp(rng.uniform(-1, 1, 300) * np.log(info.max))
+    numbers = np.concatenate([edges, -edges, spread, rng.normal(size=300)]).astype(dtype)
+    got = croton.function([m, v], m / v[:, None])(np.tile(numbers, (len(numbers), 1)), numbers)
+    with np.errstate(all="ignore"):
+        want = numbers / numbers[:, None]
+    np.testing.assert_allclose(got, want, rtol=info.eps, atol=info.smallest_subnormal)
+    is_ordinary = np.abs(want) > info.tiny / info.eps
+    assert np.mean(got[is_ordinary] != want[is_ordinary]) < 1e-4
+    assert np.array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
 SELECTING = {
     "product": lambda row, state: 0.9 * state * row,
     "multiply-add": lambda row, state: state * row + 0.3 * row,

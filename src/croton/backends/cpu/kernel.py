@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 from croton.backends.cpu.chunks import must_poll, own_range
+from croton.backends.cpu.division import Reciprocal
 from croton.backends.cpu.frame import StepWriter
 from croton.backends.cpu.ir import Cell, Value
 from croton.backends.cpu.tiling import choose_tile
@@ -20,6 +21,7 @@ from croton.schedule.program import Kernel, Sink
 
 # A float32 sum goes over to float64 once each lane has added this many terms.
 _TERMS_PER_LANE = 64
+_LONG_ROW = 48  # elements, from which a divisor is worth inverting
 _ROWS_BETWEEN_POLLS, _ELEMENTS_BETWEEN_POLLS = 64, 1 << 22
 
 Bound: TypeAlias = Value | int
@@ -61,6 +63,13 @@ class _Nest:
         self.tile = choose_tile(self.function.machine, kernel, self.expressions[self.innermost], self.held)
         self.totals: dict[Sum, Cell] = {}
         self.polls = False
+        is_long = (kernel.loops[-1].length.number or _LONG_ROW) >= _LONG_ROW and self.function.machine.has_fma
+        quotients = [e for e in self.expressions[self.innermost] if e.kind == "call" and e.detail == "div"]
+        self.divisors = {e.args[1] for e in quotients if is_long}
+
+    def _compute_outside(self, values: Scalars, depth: int) -> None:
+        values.compute(self.expressions[depth])
+        values.reciprocals.update({e: Reciprocal.of(values[e]) for e in self.expressions[depth] if e in self.divisors})
 
     def _depth(self, expr: Expr) -> int:
         return max([self.depth_of.get(index, 0) for index in expr.loops], default=0)
@@ -71,7 +80,7 @@ class _Nest:
 
     def write(self) -> None:
         values = Scalars(self.writer, fixed_integers=True, inline=should_inline(self.expressions[self.innermost]))
-        values.compute(self.expressions[0])
+        self._compute_outside(values, 0)
         for place in [e.detail for e in self.kernel.expressions() if e.kind == "load"]:
             values.pointer(place)
         for sink in self.kernel.sinks:
@@ -109,7 +118,7 @@ class _Nest:
             position = is_real.select(position, first.like(stop) - 1)
         values = outer.copy()
         values.values.update({expr: position for expr in self.expressions[depth] if expr.kind == "index"})
-        values.compute(self.expressions[depth])
+        self._compute_outside(values, depth)
         return Row(values, is_real)
 
     def _identity(self, sink: Sink, dtype: str | None, lanes: int) -> Value:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from croton.backends.cpu import scalars
+from croton.backends.cpu.division import Reciprocal
 from croton.backends.cpu.frame import StepWriter
 from croton.backends.cpu.ir import Value
 from croton.backends.description import Site, cost_of
@@ -51,10 +52,11 @@ class Scalars:
         self.values: dict[Expr, Value] = {}
         self.pointers: dict[Place, Value] = {}
         self.lines: dict[Expr, Line] = {}
+        self.reciprocals: dict[Expr, Reciprocal] = {}  # of the divisors that the innermost loop does not change
 
     def copy(self) -> Scalars:
         twin = Scalars(self.writer, self.fixed_integers, self.inline)
-        twin.values, twin.pointers = dict(self.values), self.pointers
+        twin.values, twin.pointers, twin.reciprocals = dict(self.values), self.pointers, dict(self.reciprocals)
         return twin
 
     def __getitem__(self, expr: Expr) -> Value:

@@ -30,6 +30,7 @@ class Vectors(Scalars):
     def __init__(self, outer: Scalars, lanes: Lanes) -> None:
         super().__init__(outer.writer, outer.fixed_integers, outer.inline)
         self.values, self.pointers, self.lines = dict(outer.values), outer.pointers, outer.lines
+        self.reciprocals = outer.reciprocals
         self.first, self.lanes, self.left, self.mask = lanes
 
     def __getitem__(self, expr: Expr) -> Value:
@@ -48,6 +49,8 @@ class Vectors(Scalars):
         for expr in expressions:
             if expr.kind == "load":
                 self.values[expr] = self._load(expr)
+            elif expr.kind == "call" and expr.detail == "div" and expr.args[1] in self.reciprocals:
+                self.values[expr] = self.reciprocals[expr.args[1]].times(self[expr.args[0]].splat(self.lanes))
             elif expr.kind not in ("affine", "index"):
                 self.values[expr] = self.call(expr).splat(self.lanes)
 

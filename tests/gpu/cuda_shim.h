@@ -12,6 +12,8 @@
 static struct { unsigned x; } threadIdx, blockIdx;
 
 template <class To, class From> static To bits(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
+#define __fmul_rn(a, b) ((a) * (b))
+#define __dmul_rn(a, b) ((a) * (b))
 #define __float_as_int bits<int, float>
 #define __int_as_float bits<float, int>
 #define __double_as_longlong bits<long long, double>

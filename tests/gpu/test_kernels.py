@@ -133,3 +133,11 @@ def test_random_graphs(seed, fast_device):
 @pytest.mark.parametrize("seed", range(13, 19))
 def test_more_random_graphs(seed, quick_device):
     check_random_graph(seed, quick_device)
+
+
+def test_launches_that_share_a_term_agree_on_its_largest(device):
+    def formula(x, y):
+        terms = x * y + 0.3 * x
+        return [terms.argmax(0), terms.argmax(1)]
+
+    compare(formula, [[normal(40, 30), normal(30, 40).T.copy()]], device)

@@ -27,6 +27,7 @@ typedef char i8; typedef long i64; typedef ulong u64;
 #define BITS_f64(x) as_long(x)
 #define FROM_BITS_f32(x) as_float((i32)(x))
 #define FROM_BITS_f64(x) as_double((i64)(x))
+#define UNFUSED_PRODUCT(a, b) ((a) * (b))
 #define SWAP32(p, seen, next) atomic_cmpxchg((volatile GLOBAL u32*)(p), seen, next)
 #define SWAP64(p, seen, next) atom_cmpxchg((volatile GLOBAL u64*)(p), seen, next)
 """
@@ -44,6 +45,7 @@ typedef double f64; typedef signed char i8; typedef long long i64; typedef unsig
 #define BITS_f64(x) __double_as_longlong(x)
 #define FROM_BITS_f32(x) __int_as_float((i32)(x))
 #define FROM_BITS_f64(x) __longlong_as_double((i64)(x))
+#define UNFUSED_PRODUCT(a, b) (sizeof(a) == 4 ? __fmul_rn(a, b) : __dmul_rn(a, b))
 #define SWAP32(p, seen, next) atomicCAS((u32*)(p), seen, next)
 #define SWAP64(p, seen, next) atomicCAS((u64*)(p), seen, next)
 """

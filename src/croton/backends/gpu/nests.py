@@ -93,10 +93,12 @@ def prepare_nest(source: Source, kernel: Kernel, stage: int = 0) -> Action:
             actions.append(find_winners)
     # Sums along different axes each take a launch, which computes their terms again. The stores go with the last.
     widest = [kept for kept in sums if not any(kept < other for other in sums)] or [every]
+    # Their copies of a term must then round alike, or the largest would equal none of the stored ones.
+    may_fuse = len(widest) == 1 or not any(sink.combiner in ("maximum", "minimum") for sink in kernel.sinks)
     for kept in widest:
         totals = [sink for narrower in list(sums) if narrower <= kept for sink in sums.pop(narrower)]
         own = replace(kernel, sinks=stores) if kept is widest[-1] else replace(kernel, sinks=[], checks=[])
-        actions.append(_Launch(source, own, kept, totals, atomic, guards, stage).run)
+        actions.append(_Launch(source, own, kept, totals, atomic, guards, stage, may_fuse).run)
     return in_turn(actions)
 
 
@@ -130,7 +132,9 @@ class _Launch:
         atomic: set[Sink],
         guards: Mapping[Sink, Expr],
         stage: int,
+        may_fuse: bool,
     ) -> None:
+        self.may_fuse = may_fuse
         self.kernel, self.totals, self.atomic, self.guards = kernel, totals, atomic, guards
         self.kept = [loop for loop in kernel.loops if loop.index in kept]
         self.summed = [loop for loop in kernel.loops if loop.index not in kept]
@@ -202,7 +206,7 @@ class _Launch:
             out.add(guard + out.store(sink, out.names[sink.value], sink in self.atomic))
 
     def _print_map(self, source: Source) -> Entry:
-        out = Printer(source, ["rows"])
+        out = Printer(source, ["rows"], self.may_fuse)
         out.add("const i64 row = BLOCK * GROUP + THREAD;", "if (row >= rows || pack[0]) return;")
         out.compute(self._sizes())
         self._unflatten(out, "row", self.kept)
@@ -211,7 +215,7 @@ class _Launch:
         return out.finish("map")
 
     def _print_sum(self, source: Source) -> Entry:
-        out = Printer(source, ["rows", "terms", "shift", "parts"])
+        out = Printer(source, ["rows", "terms", "shift", "parts"], self.may_fuse)
         out.add(
             f"SHARED i64 tree[{min(len(self.totals), _TOTALS_AT_ONCE)} * GROUP];",
             "const i32 lanes = 1 << shift, across = GROUP >> shift;",

@@ -70,8 +70,8 @@ class Source:
 class Printer:
     """Writes one kernel. `extras` name the words that each launch supplies."""
 
-    def __init__(self, source: Source, extras: Sequence[str] = ()) -> None:
-        self.source, self.entry, self.extras = source, Entry(), extras
+    def __init__(self, source: Source, extras: Sequence[str] = (), may_fuse: bool = True) -> None:
+        self.source, self.entry, self.extras, self.may_fuse = source, Entry(), extras, may_fuse
         self.lines: list[str] = []
         self.names: dict[Expr, str] = {}
         self.indices: dict[int, str] = {}
@@ -165,7 +165,9 @@ class Printer:
         if expr.origins is not None:
             bad, error, message = scalars.FAILURES[expr.detail]
             self._check(bad.format(*operands), Site(error, message, expr.origins), operands)
-        return f"{self.function(expr.detail, [arg.dtype for arg in expr.args], expr.dtype)}({', '.join(operands)})"
+        is_unfused = not self.may_fuse and expr.detail in ("mul", "sqr") and expr.dtype[0] == "f"
+        name = f"unfused_{expr.detail}" if is_unfused else expr.detail
+        return f"{self.function(name, [arg.dtype for arg in expr.args], expr.dtype)}({', '.join(operands)})"
 
     def _check(self, bad: str, site: Site, details: Sequence[str]) -> None:
         """A thread that fails touches no more memory, and later kernels see the status and do nothing."""

@@ -27,6 +27,8 @@ _FLOAT = {
     "mul": "a * b",
     "div": "a / b",
     "sqr": "a * a",
+    "unfused_mul": "UNFUSED_PRODUCT(a, b)",
+    "unfused_sqr": "UNFUSED_PRODUCT(a, a)",
     "neg": "-a",
     "abs": "fabs(a)",
     "sign": "a > 0 ? 1.0 : a < 0 ? -1.0 : a == 0 ? 0.0 : a",

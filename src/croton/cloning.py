@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from croton.autodiff.derivation import Derivation
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.traverse import rebuild, toposort
 from croton.graph.variables import Apply, Variable
 from croton.ops.elementwise import cast
+from croton.ops.loop import Loop, LoopParts
 from croton.ops.views import with_pattern
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, constant
-from croton.tensor.written import fixed_value, written_inputs
+from croton.tensor.written import derivation_of, derived, fixed_value, set_derivation, written_inputs
 
 
 def clone(
@@ -38,34 +41,75 @@ def clone(
 
 
 def _copies(
-    outputs: Sequence[Variable], replacements: dict[Variable, Variable], share_inputs: bool
+    outputs: Sequence[Variable],
+    replacements: Mapping[Variable, Variable],
+    share_inputs: bool = True,
+    replay: bool = False,
 ) -> dict[Variable, Variable]:
-    """The new variable for each that changes. See Note [As written]."""
+    """The new variable for each that changes. See Note [As written]. A `replay` does again what a clone has done."""
+    inner = [] if replay else [x for x in replacements if x.owner is not None or x.known is not None]
+    derived_again = functools.cache(lambda derivation: _derived_again(derivation, inner))
 
-    def takes_long_way(x: Variable) -> bool:
-        return x.is_shortcut and any(bypassed in replacements for bypassed in x.mentions[1:])
+    @functools.cache
+    def long_way(x: Variable) -> Variable | None:
+        if inner and (found := derivation_of(x)) and (gradients := derived_again(found[0])):
+            return gradients[found[1]]
+        return x.mentions[0] if x.is_shortcut and any(y in replacements for y in x.mentions[1:]) else None
+
+    def is_derived_again(x: Variable) -> bool:
+        return derivation_of(x) is not None and long_way(x) is not None
 
     def children(x: Variable) -> Sequence[Variable]:
-        return () if x in replacements else x.mentions[:1] if takes_long_way(x) else written_inputs(x)
+        return () if x in replacements else written_inputs(x) if (way := long_way(x)) is None else [way]
 
     copies = dict(replacements)
     rebuilt: dict[Apply, Sequence[Variable]] = {}
+    after = functools.cache(lambda derivation: derivation.after(copies))
     for old in toposort(outputs, children):
         if old in replacements:
             continue
         if old.owner is None:
             if not share_inputs and old.known is None:
                 copies[old] = old.clone()
-        elif takes_long_way(old):
-            copies[old] = copies.get(old.mentions[0], old.mentions[0])
-        elif any(x in copies for x in children(old)):
+        elif (way := long_way(old)) is not None:
+            copies[old] = copies.get(way, way)
+        elif any(copies.get(x, x) is not x for x in children(old)):
             if old.owner not in rebuilt:
-                rebuilt[old.owner] = rebuild(old, [copies.get(x, x) for x in old.inputs])
+                inputs = [copies.get(x, x) for x in old.inputs]
+                is_stale = (
+                    type(old.op) is Loop
+                    and inner
+                    and any(map(is_derived_again, LoopParts.of(old).scope.body(old.inputs)))
+                )
+                rebuilt[old.owner] = rebuild(old, _without_unread(old.op, inputs) if is_stale else inputs)
             new = copies[old] = rebuilt[old.owner][old.index]
             vars(new.tag).update(vars(old.tag))
             if old.mentions:
                 new.mentions, new.is_shortcut = tuple([copies.get(x, x) for x in old.mentions]), old.is_shortcut
+            if found := derivation_of(old):
+                set_derivation(new, after(found[0]), found[1])
     return copies
+
+
+def _without_unread(loop: Loop, inputs: list[Variable]) -> list[Variable]:
+    """A loop's inputs, less the invariants that only a gradient's old form read."""
+    parts = loop.parts(inputs)
+    read = set(toposort(parts.roots))
+    return inputs[: len(inputs) - len(parts.invariants)] + [x for x in parts.invariants if x in read]
+
+
+def _derived_again(derivation: Derivation, replaced: Sequence[Variable]) -> list[Variable | None]:
+    """A sweep's gradients, built so that they go around none of some variables. Empty if the old ones will do."""
+    more = derivation.originals(replaced).difference(derivation.wrt, derivation.named)
+    more.intersection_update(toposort(derivation.roots, written_inputs) if more else ())
+    if not more:
+        return []
+    # The cost may hold gradients itself.
+    gradients = derived(derivation.naming(more, _copies(derivation.variables, {x: x for x in more})))
+    for done in derivation.copies:
+        copies = _copies([x for x in gradients if x is not None], done, replay=True)
+        gradients = [x and copies.get(x, x) for x in gradients]
+    return gradients
 
 
 def _replacement(old: Variable, value: TensorLike, strict: bool) -> Tensor:

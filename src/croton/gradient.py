@@ -7,24 +7,23 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec
 
-from croton.autodiff.paths import Paths, connected_inputs, unconditional_inputs
-from croton.autodiff.reverse import sweep
+from croton.autodiff.derivation import Derivation
+from croton.autodiff.paths import Paths, unconditional_inputs
 from croton.autodiff.verify import GradientError, verify_grad
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.evaluate import compute_test_values
-from croton.graph.leaves import constant, literal_value, shape_of
+from croton.graph.leaves import constant, shape_of
 from croton.graph.op import Op
 from croton.graph.traverse import toposort
 from croton.graph.value import is_float
 from croton.graph.variables import Variable, next_serial
 from croton.ops.checks import GradientMark, GradientScale
-from croton.ops.elementwise import cast, function_of
+from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
-from croton.ops.scalar import neg
 from croton.ops.slices import sliced
 from croton.ops.views import broadcast_like, full_like
-from croton.tensor.written import own_results, shortcut
+from croton.tensor.written import derived, own_results
 
 __all__ = [
     "DisconnectedInputError",
@@ -133,26 +132,6 @@ def _for_disconnected(x: Variable, kind: str) -> Any:
     return None if kind.lower() == "none" else _Disconnected()
 
 
-def _held_constants(roots: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
-    """The user's constants behind the roots, with their casts, views and negatives: the 1s and -1s, and the rest."""
-    is_one: dict[Variable, bool] = {}
-    for x in toposort(roots, lambda x: x.mentions[:1] if x.is_shortcut else connected_inputs(x)):
-        if x.known is not None and literal_value(x) is None:
-            is_one[x] = x.known.size == 1 and abs(x.known.item()) == 1
-        elif (getattr(x.op, "is_wrapper", False) or function_of(x) is neg) and x.inputs[0] in is_one:
-            is_one[x] = is_one[x.inputs[0]]
-    return [x for x in is_one if is_one[x]], [x for x in is_one if not is_one[x]]
-
-
-class _LongWays(Paths):
-    """Takes no shortcut, so that an earlier gradient's constants count too. See Note [As written]."""
-
-    def children(self, x: Variable) -> Sequence[Variable]:
-        if x.is_shortcut and x not in self.constants:
-            return (self.forms.setdefault(x, x.mentions[0]),)
-        return super().children(x)
-
-
 def _gradients(
     seeds: Sequence[tuple[Variable, Variable]],
     wrt: Sequence[Variable],
@@ -165,17 +144,11 @@ def _gradients(
     _one_of("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
     if isinstance(consider_constant, Variable):
         raise TypeError("consider_constant must be a list of variables, not a variable.")
-    roots = [x for x, _ in seeds]
     constants = _variables(list(consider_constant or ()), "consider_constant")
-    # A constant that the user may replace is opaque to the stable forms, except a 1, which most of them are spelt with.
-    ones, others = _held_constants(roots)
-    paths = Paths([*wrt, *roots, *others], constants)
-    found: dict[Variable, Any] = sweep(paths, seeds, wrt, fixed=fixed)
-    if ones and (paths.forms or any(x.is_shortcut for x in toposort(roots) if is_float(x))):
-        general = sweep(_LongWays([*paths.named, *ones], constants), seeds, wrt, fixed=fixed)
-        found |= {x: shortcut(found.get(x) or _for_disconnected(x, "zero"), general[x], *ones) for x in general}
+    derivation = Derivation(tuple(seeds), tuple(wrt), tuple(constants), tuple(fixed))
+    found: dict[Variable, Any] = {x: g for x, g in zip(wrt, derived(derivation)) if g is not None}
     missing = [x for x in wrt if x not in found]
-    connected = paths.reachable(roots) if missing else set()
+    connected = derivation.paths().reachable(derivation.roots) if missing else set()
     for x in missing:
         if x not in connected:
             problem = f"The cost does not depend on the elements of {label(x)}, so it has no gradient."
@@ -204,8 +177,7 @@ def grad(
     whether to "raise", "warn" or "ignore", and `return_disconnected` whether to give "zero", "None" or "Disconnected".
     A derivative that does not exist raises at once, whatever `null_gradients` says.
 
-    A formula with a stable form, such as `log(1 + exp(x))`, is differentiated in that form. The gradient then does not
-    use the formula's inner variables, unless this call names them.
+    A formula with a stable form, such as `log(1 + exp(x))`, is differentiated in that form.
     """
     _one_of("null_gradients", null_gradients, "raise", "return")
     variables, known, mark = _variables(wrt, "wrt"), dict(known_grads or {}), next_serial()

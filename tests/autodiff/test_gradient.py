@@ -1,5 +1,6 @@
 """The public functions of croton.gradient."""
 
+import mpmath
 import numpy as np
 import pytest
 from autodiff.derivative_checks import loop, random_arrays, run, total, variable
@@ -167,3 +168,15 @@ def test_a_gradient_takes_the_dtype_of_each_result_that_it_passes():
 def test_a_branch_depends_on_its_condition():
     x = T.dscalar()
     assert grad(croton.ifelse.ifelse(x > 0, 1.0, 2.0), x).eval({x: 1}) == 0
+
+
+def test_slopes_far_from_the_origin():
+    x = T.dvector()
+    points = [1.0, 29.9, 30.1, 1e3, 1e9]
+    with mpmath.workdps(60):
+        want = [
+            float(2 * p * mpmath.erfc(p) * mpmath.exp(mpmath.mpf(p) ** 2) - 2 / mpmath.sqrt(mpmath.pi)) for p in points
+        ]
+    np.testing.assert_allclose(run(grad(T.erfcx(x).sum(), x), {x: points}), want, rtol=1e-11)
+    slope = grad(T.arctan2(x, T.constant([1e200, 1e-200])).sum(), x)
+    np.testing.assert_allclose(run(slope, {x: [1e200, 1e-200]}), [0.5e-200, 0.5e200])

@@ -128,6 +128,9 @@ def unjustified(y, got, values):
     if plain.shape != got.shape or not (differs(got, plain) & ~is_close(got, plain)).any():
         return None
     true = _rounded(true_value(y, values), y.dtype)
+    with mp.extraprec(200), _rough.extraprec(200):
+        if not np.allclose(_rounded(true_value(y, values), y.dtype), true, equal_nan=True):
+            raise Undecided  # terms cancel exactly, and even the long numbers hold only their rounding
     # A sum of logarithms rounds against its largest term, and x * x is the logarithm of erfc(x).
     largest = max((abs(x).max(initial=0, where=np.isfinite(x)) for x in values.values()), default=0)
     eps = max(np.finfo(x.dtype).eps for x in toposort([y]) if x.dtype[0] == "f" and (x is y or function_of(x)))

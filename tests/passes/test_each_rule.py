@@ -32,9 +32,10 @@ CASES = {
     "double_inversion": "~~(x > y); ~~i",
     "double_negation": "-(-x); -(-i)",
     "even_function": "abs(-x); T.sqr(abs(x)); abs(abs(i))",
-    "factor_out_of_sum": "(s * x).sum(); (-A / u).sum(0); (3 * A * B).sum(1); (s * A).reshape([k, n]).sum(0)",
+    "factor_out_of_sum": "(s * x).sum(); (-A * u).sum(0); (3 * A * B).sum(1); (s * A).reshape([k, n]).sum(0)",
     "factor_outwards": "(3 * x) * y",
     "fold": "x.sum() + T.exp(T.arange(4.0)).sum(); x[:1].sum() * T.dot(np.eye(3), np.arange(3.0))",
+    "fold_costly": "s * T.sin(T.outer(np.arange(30.0), np.arange(20.0)))",
     "gather_on_a_grid": "x[[0, 0, 1, 1, 2, 2]]; A[:, [0, 1, 0, 1]]",
     "index_that_counts": "x[T.arange(k)]; T.inc_subtensor(x[T.arange(k)], u); T.set_subtensor(A[:, T.arange(n)], s)",
     "join_factors": "2 * (s * x); x[:, None] * (3 * A)",
@@ -44,6 +45,7 @@ CASES = {
         "T.log(T.exp(A).sum(1, keepdims=True)); T.log((B * T.exp(A)).sum(0)); T.log(y * T.exp(x) / s); T.log(x**y); "
         "T.log(T.nnet.sigmoid(x) - T.nnet.sigmoid(y)); T.log(A.prod(1)); T.log(T.switch(x > 0, T.exp(y), x))"
     ),
+    "logarithm_between_tails": "T.log1mexp(T.log(T.nnet.sigmoid(x)) - T.log(T.nnet.sigmoid(y)))",
     "logarithm_of_complement": "T.log1mexp(T.log(T.nnet.sigmoid(x))); T.log1mexp(T.log1mexp(x)[::-1])",
     "logarithm_of_one_plus": "T.log1p(T.exp(x)); T.log1p(-T.exp(x)); T.log1p(-T.nnet.sigmoid(u)[i]); T.log1p(T.erf(x))",
     "logarithm_to_a_base": "T.log2(T.exp(x)); T.log10(T.erfc(x))",

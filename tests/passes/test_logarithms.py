@@ -69,6 +69,13 @@ FORMULAS = {
     "log(1 - where(x > 0.1, sigmoid(x), 0.25))": FAR,
     "log1mexp(log(sigmoid(x)))": FAR,
     "log1mexp(log1mexp(-x))": ABOVE,
+    "log1mexp(log(1 - exp(-x) / 2))": ABOVE,
+    "log1mexp(log(erfc(exp(x))))": [-800, -40, 0, 1],
+    "log1mexp(3 * log1p(-sigmoid(x)))": [-800, -40, 0, 3],
+    "log1mexp(log(sigmoid(x)) - log(sigmoid(x + 1)))": FAR,
+    "log(1 - exp(-exp(x)))": [-800, -40, 0, 3],
+    "log(log1p(exp(x)))": FAR,
+    "log(1 - 2 * atan(x) / pi)": [0.5, 1e17, 1e200],
     "log1mexp(where(x < 0, log(erfc(-x) / 2), log1p(-erfc(x) / 2)))": NORMAL,
 }
 x = T.dvector("x")
@@ -94,7 +101,7 @@ def test_value_and_slope(source):
     want = exact(source, points)
     value, slope = croton.function([x], [y, croton.grad(y.sum(), x)])(points)
     np.testing.assert_allclose(value, want[0], rtol=1e-10, atol=1e-300)
-    np.testing.assert_allclose(slope, want[1], rtol=1e-9, atol=1e-50)
+    np.testing.assert_allclose(slope, want[1], rtol=1e-9, atol=1e-16 if ") - log(" in source else 1e-50)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -131,6 +138,13 @@ def test_views_hide_nothing(first, second):
     np.testing.assert_allclose(slope, [-np.sum(logits == p) * np.exp(-np.logaddexp(0, -p)) for p in points])
 
 
+def test_a_written_value_keeps_its_logarithm():
+    z = T.dvector()
+    y = T.log(T.set_subtensor(T.exp(x)[1:], T.nnet.sigmoid(z)))
+    got = croton.function([x, z], [y, croton.grad(y.sum(), z)])([900, 0, 0], [-800])
+    assert np.hstack(got).tolist() == [900, -800, -800, 2]
+
+
 def test_ordered_categories():
     cuts, labels = np.array([-1.0, 1.0]), np.array([0, 1, 2, 1, 1])
     below = T.nnet.sigmoid(cuts - x[:, None])
@@ -152,6 +166,19 @@ def test_a_weight_of_zero_has_its_slope_and_sets_no_shift():
     assert np.isnan(f([-2, 1], [900, 900])[0]) and f([], [])[0] == -np.inf
 
 
+@pytest.mark.parametrize("offset", [-900, 0, 900])
+def test_dots_and_running_sums(offset):
+    m, weights = T.dmatrix(), np.array([[0.5, 0, -0.1], [0.2, 0.3, 0.5]])
+    sums = [T.dot(weights, T.exp(x)), T.dot(T.exp(x), weights[1]), T.dot(T.exp(m), weights.T), T.exp(m).cumsum(1)]
+    sums += [(weights * T.exp(x)).sum(1), T.dot(weights, (2 * T.exp(m)).T)]
+    outputs = [y for total in sums for y in (T.log(total), *croton.grad(T.log(total).sum(), [x, m], None, "ignore"))]
+    points = np.array([0.0, 1, -1]), np.array([[1.0, 2, 0], [0, -3, 1]])
+    got = croton.function([x, m], outputs)(*(p + offset for p in points))
+    for k, want in enumerate(croton.function([x, m], outputs, "REFERENCE")(*points)):
+        np.testing.assert_allclose(got[k], want + offset * (k % 3 == 0), rtol=1e-11, atol=1e-15)
+    assert T.log(sums[0]).eval({x: [-400, 500, -400]})[0] == pytest.approx(np.log(0.4) - 400)
+
+
 def test_products_and_determinants():
     m = T.dmatrix()
     y = T.log(x.prod())
@@ -162,6 +189,12 @@ def test_products_and_determinants():
     f = croton.function([m], [y, T.log(abs(T.nlinalg.det(m)) * 2), croton.grad(y, m).trace()])
     np.testing.assert_allclose(f(np.eye(200) * 1e-3), [-600 * np.log(10), np.log(2) - 600 * np.log(10), 2e5])
     assert np.isnan(f(-np.eye(3))[0])
+
+
+@pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE"])
+def test_constants_are_not_worked_out_before_their_logarithms(mode):
+    outputs = [T.log(T.exp(800.0)), T.log(1 - T.nnet.sigmoid(np.array([50.0, 900])))[1]]
+    assert croton.function([], outputs, mode)() == [800, -900]
 
 
 def test_a_long_chain_needs_no_recursion():
@@ -189,6 +222,12 @@ def test_a_long_chain_needs_no_recursion():
 def test_plain_code_pays_nothing(source):
     y = built(source)
     assert names(Optimised([x], y, [stabilise]).nodes) == names(Optimised([x], y, []).nodes)
+
+
+def test_a_widened_operand_has_its_logarithm_taken_wide():
+    w = T.fvector()
+    y = T.log(0.3 * T.switch(w > 0, 0.5, T.nnet.sigmoid(w)))
+    np.testing.assert_allclose(y.eval({w: [1, -200]}), [np.log(0.15), np.log(0.3) - 200], rtol=1e-15)
 
 
 def test_a_gradient_takes_the_dtype_of_the_formula_as_written():

@@ -133,9 +133,13 @@ def test_a_shared_product_is_not_taken_apart():
     assert Optimised([s, v, w], [shared * w, shared]).count("mul") == 2
 
 
-def test_a_shared_divisor_leaves_a_sum():
-    f = Optimised([m, v], (m / v).sum(0)).check(np.ones((3, 8)), SPECIAL).check(np.ones((0, 8)), SPECIAL)
-    assert [node.ndim for node in f.find("div")] == [1]
+def test_a_divisor_or_a_tiny_factor_stays_in_a_sum():
+    Optimised([v, s], [(v / s).sum(), (v * 1e-307).sum()]).check(np.full(100, 1e307), 1e307)
+
+
+def test_a_gradient_inverts_a_shared_divisor_once():
+    f = Optimised([m, v], croton.grad(T.sin(m / v).sum(), [m, v])).check(np.ones((3, 2)), [3, 7])
+    assert sorted(node.ndim for node in f.find("div")) == [1, 2]
 
 
 @pytest.mark.parametrize("step", [T.floor, T.ceil, lambda q: q.astype("int64"), lambda q: q >= 1, lambda q: q % 1])

@@ -15,6 +15,7 @@ No mask is made where it could change nothing: if constants hold no such value, 
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import math
@@ -23,7 +24,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from croton.graph.evaluate import evaluate
 from croton.graph.leaves import Size
+from croton.graph.traverse import toposort
+from croton.graph.types import Array
 from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops import scalar, special
@@ -73,27 +77,9 @@ _HARM: dict[ScalarFunction, At] = {
 }
 
 
-def _harm(y: Variable, x: Variable) -> At:
-    """Where the derivative of `y` by its child `x` does harm."""
-    function = function_of(y)
-    if function is None or x not in y.inputs:
-        return At.BOTH if isinstance(y.op, Loop | External) else At.NOWHERE
-    if x is not y.inputs[-1] and function in (scalar.div, scalar.power):
-        is_polynomial = function is scalar.div or (number_in(y.inputs[1]) or 0) >= 1
-        return At.NOWHERE if is_polynomial else At.BOTH
-    return _HARM.get(function, At.BOTH)
-
-
 def _is_at(x: Variable, value: float) -> Variable:
     result: Variable = scalar.isinf(x) if value == INF else scalar.eq(x, value)
     return result
-
-
-def _data_may_be(x: Variable, value: float) -> bool:
-    if (data := constant_of(x)) is not None:
-        return bool(np.any(np.isinf(data) if value == INF else data == value))
-    source = x.inputs[0] if function_of(x) is CAST else x
-    return type(source.op) is not Size and (value != INF or is_float(source))
 
 
 class Absorbed(NamedTuple):
@@ -106,17 +92,25 @@ class Absorbed(NamedTuple):
 class FixedElements:
     """For one reverse sweep. `order` has each variable after its `children`, and `active` has the parameters.
 
-    What becomes of the variables in `leaving` is not known.
+    What becomes of the variables in `leaving` is not known, and a constant in `named` may be given any value.
     """
 
     def __init__(
-        self, order: Sequence[Variable], children: Children, active: Container[Variable], leaving: Collection[Variable]
+        self,
+        order: Sequence[Variable],
+        children: Children,
+        active: Container[Variable],
+        leaving: Collection[Variable],
+        named: Container[Variable],
     ) -> None:
-        self._active = active
+        self._active, self._named = active, named
         self._fixed: dict[Variable, At] = {}  # the parameters that the data may fix
+        self._data: dict[Variable, bool] = {}
+        self._is_constant: dict[Variable, bool] = {}
+        self._values: dict[Variable, Array] = {}
         self._after_a_pole: set[Variable] = set()
         self._harm_ahead = dict.fromkeys(leaving, At.BOTH)
-        edges = [(y, x, _harm(y, x)) for y in order if y in active for x in children(y) if x in active]
+        edges = [(y, x, self._harm(y, x)) for y in order if y in active for x in children(y) if x in active]
         for y, x, harm in edges:
             if At.FINITE in harm or x in self._after_a_pole:
                 self._after_a_pole.add(y)
@@ -128,20 +122,74 @@ class FixedElements:
                 ahead = self._harm_ahead.get(y, At.NOWHERE) & self._fixed.get(y, At.NOWHERE)
                 self._harm_ahead[x] = self._harm_ahead.get(x, At.NOWHERE) | ahead | harm
 
+    def _harm(self, y: Variable, x: Variable) -> At:
+        """Where the derivative of `y` by its child `x` does harm."""
+        function = function_of(y)
+        if function is None or x not in y.inputs:
+            return At.BOTH if isinstance(y.op, Loop | External) else At.NOWHERE
+        if x is not y.inputs[-1] and function in (scalar.div, scalar.power):
+            is_polynomial = function is scalar.div or (number_in(y.inputs[1], self._named) or 0) >= 1
+            return At.NOWHERE if is_polynomial else At.BOTH
+        return _HARM.get(function, At.BOTH)
+
+    def _is_data(self, x: Variable) -> bool:
+        """Not a parameter, nor one that no gradient reaches, such as a comparison of one or the shift of a softmax."""
+
+        def operands(y: Variable) -> Sequence[Variable]:
+            return () if y in self._data or y in self._active or type(y.op) is Size else y.inputs
+
+        for y in toposort([x], operands):
+            if y not in self._data:
+                self._data[y] = y not in self._active and all(self._data[z] for z in operands(y))
+        return self._data[x]
+
+    def _value_of(self, x: Variable) -> Array | None:
+        """The elements of data that are made from constants alone."""
+        if (data := constant_of(x, self._named)) is not None:
+            return data
+        for y in toposort([x], lambda y: () if y in self._is_constant else y.inputs):
+            if y not in self._is_constant:
+                is_foldable = y.known is not None or (y.op is not None and y.op.foldable)
+                self._is_constant[y] = (
+                    is_foldable and y not in self._named and all(map(self._is_constant.get, y.inputs))
+                )
+        if self._is_constant[x]:
+            with contextlib.suppress(ArithmeticError, ValueError, IndexError, AssertionError, MemoryError):
+                return evaluate([x], self._values)[0]
+        return None
+
+    def _data_may_be(self, x: Variable, value: float) -> bool:
+        if not self._is_data(x):
+            return False
+        if (data := self._value_of(x)) is not None:
+            return bool(np.any(np.isinf(data) if value == INF else data == value))
+        source = x.inputs[0] if function_of(x) is CAST else x
+        return type(source.op) is not Size and (value != INF or is_float(source))
+
+    def _is_minus_infinity(self, x: Variable) -> bool:
+        return (data := self._value_of(x)) is not None and bool(np.all(data == -INF))
+
     def _at(self, x: Variable) -> At:
         if x in self._active:
             return self._fixed.get(x, At.NOWHERE)
-        return At.BOTH if _data_may_be(x, INF) else At.FINITE
+        return At.BOTH if self._data_may_be(x, INF) else At.FINITE if self._is_data(x) else At.NOWHERE
 
     def _where_fixed(self, y: Variable, children: Sequence[Variable]) -> At:
         function, positions = function_of(y), moved_positions(y)
         if children[0] not in y.inputs or isinstance(y.op, Identity) or type(y.op) is Reduce:
             return At.NOWHERE if type(y.op) is Loop else self._at(children[0])  # a stable form, or one operand
         if positions or function is None:
-            return functools.reduce(At.__or__, [self._at(y.inputs[k]) for k in positions], At.NOWHERE)
+            sides = [y.inputs[k] for k in positions]
+            if function is scalar.where:
+                # Only data can pick a fixed side. One of -inf marks the impossible, whose exp has no slope to spoil.
+                is_fixed = self._is_data(y.inputs[0])
+                sides = [x for x in sides if x in self._active or (is_fixed and not self._is_minus_infinity(x))]
+            return functools.reduce(At.__or__, map(self._at, sides), At.NOWHERE)
         at = functools.reduce(At.__or__, [result for _, _, result in self._absorbing(y)], At.NOWHERE)
         if all(operands := [self._at(x) for x in y.inputs]):
-            may_be_infinite = any(At.INFINITE in own or At.FINITE in _harm(y, x) for x, own in zip(y.inputs, operands))
+            may_be_infinite = any(
+                At.INFINITE in own or At.FINITE in self._harm(y, x) for x, own in zip(y.inputs, operands)
+            )
             at |= At.BOTH if may_be_infinite else At.FINITE
         return at & At.FINITE if function in _PERIODIC else at
 
@@ -150,7 +198,7 @@ class FixedElements:
         for x, values in zip(y.inputs, _ABSORBING.get(function, ()) if function else ()):
             for value, result in values.items():
                 if x not in self._active:
-                    is_possible = _data_may_be(x, value)
+                    is_possible = self._data_may_be(x, value)
                 else:
                     is_possible = (At.INFINITE if value == INF else At.FINITE) in self._at(x)
                 if is_possible:

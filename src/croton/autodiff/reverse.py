@@ -79,7 +79,7 @@ class _Sweep:
         # A loop's state is left out: masks there would slow every step of the recurrence.
         states = {x for x, value in seeds if type(value.op) is Carry}
         leaving = [x for x, value in seeds if value.known is None and x not in states]
-        self.fixed_elements = FixedElements(order, self.children, self.active, leaving)
+        self.fixed_elements = FixedElements(order, self.children, self.active, leaving, self.paths.named)
         for x, value in seeds:
             self.terms.setdefault(x, {}).setdefault(self.always, []).append(Adjoint(value))
         found = {}

@@ -74,6 +74,7 @@ class Variable(Value):
         """A new leaf with this variable's type and attributes. A shared variable's clone shares its storage."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, owner=None, index=None, free=NO_SCOPES, mentions=(), is_shortcut=False)
+        twin.__dict__.pop("_derivation", None)
         twin.tag, twin.serial = copy.copy(self.tag), next(_serials)
         return twin
 

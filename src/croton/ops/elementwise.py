@@ -20,6 +20,7 @@ from croton.ops.transpose import pad_left, with_batch_axis
 
 Kind = Literal["arithmetic", "division", "floating", "comparison", "bitwise", "select"]
 TABLE: dict[str, ScalarFunction] = {}
+COSTLY = 20  # the cost of exp and its kin
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,9 @@ class Map(Op):
     def fold(self, *inputs: Node) -> Node | None:
         if any(x.ndim for x in inputs):
             return None
-        if all(x.known is not None for x in inputs):
+        # A costly function of a constant waits for the passes, which may need no value of it: log(exp(800.0)).
+        is_costly = self.function.cost >= COSTLY and self.dtype[0] == "f"
+        if all(x.known is not None for x in inputs) and not is_costly:
             try:
                 with np.errstate(all="ignore"):
                     folded: Node = constant(self.evaluate(*[x.known for x in inputs]))  # type: ignore[arg-type]

@@ -88,7 +88,7 @@ def _by_dividend(g: Any, y: Any, a: Any, b: Any) -> Any:
 
 def _by_divisor(g: Any, y: Any, a: Any, b: Any) -> Any:
     """A shared divisor goes last, so that it can leave the sum. Any other shares its division with the dividend's."""
-    return neg(div(mul(g, y), b) if _is_stretched(b, y) else mul(div(g, b), y))
+    return neg(mul(mul(g, y), div(1, b)) if _is_stretched(b, y) else mul(div(g, b), y))
 
 
 def _by_base(g: Any, y: Any, a: Any, b: Any) -> Any:
@@ -191,19 +191,29 @@ arctan = _floating("arctan", np.arctan, lambda g, y, x: div(g, add(square(x), 1)
 arcsinh = _floating("arcsinh", np.arcsinh, lambda g, y, x: div(g, cosh(y)), 100)
 arccosh = _floating("arccosh", np.arccosh, lambda g, y, x: div(g, sinh(y)), 100)
 arctanh = _floating("arctanh", np.arctanh, lambda g, y, x: div(g, mul(sub(1, x), add(x, 1))), 100)
-arctan2 = Row(
-    "arctan2",
-    "floating",
-    np.arctan2,
-    (
-        lambda g, y, a, b: div(mul(g, b), add(square(a), square(b))),
-        lambda g, y, a, b: neg(div(mul(g, a), add(square(a), square(b)))),
-    ),
-    150,
-)
+
+
+def _angle_slope(g: Any, side: Any, a: Any, b: Any) -> Any:
+    """g * side / (a**2 + b**2), with no square that could overflow or underflow."""
+    size = maximum(absolute(a), absolute(b))
+    return div(mul(div(g, size), div(side, size)), add(square(div(a, size)), square(div(b, size))))
+
+
+def _erfcx_slope(g: Any, y: Any, x: Any) -> Any:
+    """Far out the two terms cancel, and the asymptotic series takes over."""
+    is_far = gt(x, 30)
+    u = div(0.5, square(where(is_far, x, 30)))
+    series = 1
+    for odd in (13, 11, 9, 7, 5, 3):
+        series = sub(1, mul(mul(u, odd), series))
+    return mul(g, where(is_far, mul(mul(u, series), -2 / _ROOT_PI), sub(mul(add(x, x), y), 2 / _ROOT_PI)))
+
+
+_ANGLE_SLOPES = (lambda g, y, a, b: _angle_slope(g, b, a, b), lambda g, y, a, b: neg(_angle_slope(g, a, a, b)))
+arctan2 = Row("arctan2", "floating", np.arctan2, _ANGLE_SLOPES, 150)
 erf = _floating("erf", scipy_form("erf"), lambda g, y, x: mul(g, mul(exp(neg(square(x))), 2 / _ROOT_PI)), 40)
 erfc = _floating("erfc", scipy_form("erfc"), lambda g, y, x: mul(g, mul(exp(neg(square(x))), -2 / _ROOT_PI)), 60)
-erfcx = _floating("erfcx", scipy_form("erfcx"), lambda g, y, x: mul(g, sub(mul(add(x, x), y), 2 / _ROOT_PI)), 60)
+erfcx = _floating("erfcx", scipy_form("erfcx"), _erfcx_slope, 60)
 erfinv = _floating("erfinv", scipy_form("erfinv"), lambda g, y, x: mul(g, mul(exp(square(y)), _ROOT_PI / 2)), 300)
 erfcinv = _floating("erfcinv", scipy_form("erfcinv"), lambda g, y, x: mul(g, mul(exp(square(y)), -_ROOT_PI / 2)), 300)
 gamma: Row = _floating("gamma", scipy_form("gamma"), lambda g, y, x: mul(g, mul(y, psi(x))), 300)

@@ -31,30 +31,26 @@ class Affine(NamedTuple):
     terms: list[Term]
 
 
-def constant_of(x: Value) -> Array | None:
+def constant_of(x: Value, opaque: Container[Value] = ()) -> Array | None:
     """The elements of a constant that may have been cast, stretched or given more axes."""
     dtypes: list[str] = []
-    while x.known is None and len(dtypes) < _DEEPEST:
+    while x.known is None and x not in opaque and len(dtypes) < _DEEPEST:
         if type(x.op) not in (Transpose, Broadcast) and function_of(x) is not CAST:
             return None
         dtypes.append(x.dtype)
         x = x.inputs[0]
-    data = x.known
+    data = None if x in opaque else x.known
     with np.errstate(all="ignore"):
         for dtype in reversed(dtypes):
             data = None if data is None else data.astype(dtype, copy=False)
     return data
 
 
-def number_in(x: Value) -> float | None:
+def number_in(x: Value, opaque: Container[Value] = ()) -> float | None:
     """The one finite number that fills a constant."""
-    if function_of(x) is neg and (data := constant_of(x.inputs[0])) is not None:
-        sign = -1
-    elif (data := constant_of(x)) is not None:
-        sign = 1
-    else:
-        return None
-    return sign * float(data.item()) if data.size == 1 and np.isfinite(data).all() else None
+    sign, x = (-1, x.inputs[0]) if function_of(x) is neg and x not in opaque else (1, x)
+    data = constant_of(x, opaque)
+    return sign * float(data.item()) if data is not None and data.size == 1 and np.isfinite(data).all() else None
 
 
 def affine(x: Value, opaque: Container[Value] = ()) -> Affine:
@@ -64,7 +60,7 @@ def affine(x: Value, opaque: Container[Value] = ()) -> Affine:
         term = pending.pop()
         if term.value in opaque:
             terms.append(term)
-        elif (number := number_in(term.value)) is not None:
+        elif (number := number_in(term.value, opaque)) is not None:
             offset += term.coefficient * number
         elif budget and (parts := _parts(term, opaque)):
             pending += reversed(parts)
@@ -84,7 +80,7 @@ def _parts(term: Term, opaque: Container[Value]) -> list[Term]:
     if function is add or function is sub:
         return [Term(coefficient, x.inputs[0]), Term(coefficient if function is add else -coefficient, x.inputs[1])]
     for rest, factor in (x.inputs, x.inputs[::-1]) if function is mul else [x.inputs] if function is div else ():
-        if factor not in opaque and (number := number_in(factor)):
+        if number := number_in(factor, opaque):
             scaled = coefficient * number if function is mul else coefficient / number
             return [Term(scaled, rest)] if 1e-30 < abs(scaled) < 1e30 else []
     return []

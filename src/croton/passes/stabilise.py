@@ -20,16 +20,15 @@ from croton.ops.elementwise import ScalarFunction, function_of
 from croton.ops.scalar import add, div, exp, log, log1mexp, log1p, mul, neg, sigmoid, softplus, sub, where
 from croton.passes.affine import affine, cancels, number_in
 from croton.passes.driver import Rules, first_match
-from croton.passes.logarithms import leaves
-from croton.passes.logarithms.forms import Form, OneMinus, call, like, nan_if_negative
-from croton.passes.logarithms.reading import Reader, moved_positions
+from croton.passes.logarithms.complements import log_complement, log_share_between
+from croton.passes.logarithms.forms import call, like
+from croton.passes.logarithms.reading import Reader
 from croton.passes.walk import transform
 
 # The rules whose unstable side also has an unstable derivative.
 GRADIENT_RULES = Rules()
 _VALUE_RULES = Rules()
 _READER: ContextVar[Reader] = ContextVar("reader")
-_DEEPEST = 6  # views and selections between a logarithm and its complement
 
 
 def stable_form(x: Value, reader: Reader) -> Value | None:
@@ -75,9 +74,9 @@ def log_one_plus(x: Value) -> Value | None:
     if function_of(total) not in (add, sub) or total in opaque:
         return None
     (a, b), sign = total.inputs, 1 if function_of(total) is add else -1
-    if number_in(a) == 1 and a not in opaque:
+    if number_in(a, opaque) == 1:
         return call(log1p, _times(sign, b))
-    return call(log1p, a) if number_in(b) == sign and b not in opaque else None
+    return call(log1p, a) if number_in(b, opaque) == sign else None
 
 
 @GRADIENT_RULES(log)
@@ -101,43 +100,13 @@ def logarithm_to_a_base(x: Value) -> Value | None:
 
 
 @GRADIENT_RULES(log1mexp)
+def logarithm_between_tails(x: Value) -> Value | None:
+    return log_share_between(x.inputs[0], _READER.get())
+
+
+@GRADIENT_RULES(log1mexp)
 def logarithm_of_complement(x: Value) -> Value | None:
-    """log1mexp(log(p)) is log(1 - p), which has digits where log(p) has been rounded to 0."""
-    return _log_complement(x.inputs[0], _DEEPEST)
-
-
-def _log_complement(x: Value, depth: int) -> Value | None:
-    if not depth or x in _READER.get().opaque:
-        return None
-    if (form := _exponentiated(x)) is not None:
-        if not form.keeps_digits or isinstance(rest := form.complement, OneMinus) or not rest.gains:
-            return None
-        return rest.log if form.sign is None else nan_if_negative(rest.log, form.sign, form.log_abs)
-    sides = {k: _log_complement(x.inputs[k], depth - 1) for k in moved_positions(x)}
-    if all(side is None for side in sides.values()):
-        return None
-    inputs = list(x.inputs)
-    for k, side in sides.items():
-        inputs[k] = call(log1mexp, AsWritten()(inputs[k])) if side is None else like(side, inputs[k])
-    moved: Value = x.op(*inputs)
-    return moved
-
-
-def _exponentiated(x: Value) -> Form | None:
-    """The form that x is the logarithm of."""
-    reader, (offset, terms) = _READER.get(), affine(x, _READER.get().opaque)
-    if offset or len(terms) != 1:
-        return None
-    ((coefficient, x),) = terms
-    if coefficient == -1 and (y := _argument(x, softplus)) is not None:
-        return leaves.logistic(call(neg, y))
-    if coefficient != 1:
-        return None
-    if (y := _argument(x, log)) is not None:
-        return reader.form(y)
-    if (y := _argument(x, log1mexp)) is not None:
-        return OneMinus(leaves.exponential(y))
-    return None if (y := _argument(x, log1p)) is None else reader.one_plus(y)
+    return log_complement(x.inputs[0], _READER.get())
 
 
 @GRADIENT_RULES(where)
@@ -146,7 +115,7 @@ def one_softplus_for_both_sides(x: Value) -> Value | None:
     condition, *sides = x.inputs
     if any(function_of(side) not in (log, log1p) or side in _READER.get().opaque for side in sides):
         return None
-    forms = [stable_form(side, _READER.get()) for side in sides]
+    forms = [logarithm(side) if function_of(side) is log else logarithm_of_one_plus(side) for side in sides]
     a, b = (_argument(_argument(form, neg), softplus) for form in forms)
     return None if a is None or b is None else call(neg, call(softplus, call(where, condition, a, b)))
 

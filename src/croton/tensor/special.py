@@ -1,4 +1,4 @@
-"""Bessel and incomplete gamma functions. None has a derivative with respect to its order or shape."""
+"""Bessel and incomplete gamma functions. Only `jv` has no derivative with respect to its order."""
 
 from __future__ import annotations
 

@@ -4,7 +4,8 @@ Note [As written]
 A variable's `mentions` are those that its expression named but its value does not need. They count as used, and `clone`
 carries them along. A shortcut, such as a size in place of `x.shape[0]`, mentions the long way first and then all that
 it bypasses; `clone` goes back to the long way if one of those is replaced. A value that no operand can carry, such as
-an axis, is pinned, and `clone` refuses to change it.
+an axis, is pinned, and `clone` refuses to change it. A gradient's long way is made only when it is needed, from its
+`Derivation`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from croton.autodiff.derivation import Derivation
 from croton.config import config
 from croton.graph.leaves import Size
 from croton.graph.traverse import toposort
@@ -57,6 +59,26 @@ def own_results(results: Sequence[Any], mark: int, sources: Iterable[Variable]) 
             found[own[k]] = None
     mentioning(list(found), sources)
     return own
+
+
+def derivation_of(x: Variable) -> tuple[Derivation, int] | None:
+    """The sweep that made a gradient, and its position among that one's."""
+    found: tuple[Derivation, int] | None = vars(x).get("_derivation")
+    return found
+
+
+def set_derivation(x: Variable, derivation: Derivation, position: int) -> None:
+    vars(x)["_derivation"] = derivation, position
+
+
+def derived(derivation: Derivation) -> list[Variable | None]:
+    """A sweep's adjoints, as variables that can be derived again."""
+    results = [None if adjoint is None else alias(adjoint) for adjoint in derivation.adjoints()]
+    for position, result in enumerate(results):
+        if result is not None:
+            set_derivation(result, derivation, position)
+    mentioning([result for result in results if result is not None], derivation.roots)
+    return results
 
 
 def written_inputs(x: Variable) -> Sequence[Variable]:

@@ -9,7 +9,7 @@ that gains nothing is never used, so plain code stays as it is.
     log(1 - 0.5 * (1 + erf(x))[i])
 
 is read as one minus a gather of a probability. The complement of a gather is a gather of the complement, and that
-probability's complement is erfc(x) / 2, which has its own logarithm. So the result is `log_half_erfc(x)[i]`.
+probability's complement is erfc(x) / 2, which has its own logarithm. The result is a gather of that.
 
 Forms read only what variables and nodes have in common, so `grad` differentiates the same ones that the pass uses.
 """

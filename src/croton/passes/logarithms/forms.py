@@ -13,17 +13,18 @@ from croton.graph.leaves import constant
 from croton.graph.nodes import Node
 from croton.graph.value import Value
 from croton.ops import scalar
-from croton.ops.checks import AsWritten, GradientMark
-from croton.ops.elementwise import CAST, ScalarFunction, cast, function_of
+from croton.ops.checks import AsWritten
+from croton.ops.elementwise import ScalarFunction, cast
 from croton.ops.reductions import reduce
 from croton.ops.transpose import pad_left
 from croton.ops.views import broadcast_like
-from croton.passes.affine import constant_of, number_in
+from croton.passes.affine import constant_of
 from croton.passes.driver import conform
 
 Lazy: TypeAlias = Callable[[], Value]
 _SMALL_POWER = 8  # powers up to this overflow only where their base is extreme
 _MOST_SCALES = 8
+TINY = 1e-30  # its square is lost beside it, and float32 holds it
 
 
 def call(function: ScalarFunction, *operands: Value | float) -> Value:
@@ -244,8 +245,10 @@ class Product(Form):
 
 
 class Power(Form):
-    def __init__(self, base: Form, exponent: Value) -> None:
-        self.base, self.exponent, self.fixed = base, exponent, number_in(exponent) or None
+    """`fixed` is the exponent's value, if it is one constant."""
+
+    def __init__(self, base: Form, exponent: Value, fixed: float | None) -> None:
+        self.base, self.exponent, self.fixed = base, exponent, fixed or None
         self.made_of(base)
         self.gains |= self.fixed is None or abs(self.fixed) > _SMALL_POWER
         self.may_overflow |= self.fixed is None or self.fixed < 0 or not base.gains
@@ -284,6 +287,26 @@ class Absolute(Form):
         return self.form.log_abs
 
 
+class LikeOperandNearZero(Form):
+    """A function such as log1p, which underflows just where its operand does, and equals it there."""
+
+    def __init__(self, value: Value, operand: Form) -> None:
+        self.value, self.operand = value, operand
+        self.made_of(operand)
+        self.smooth = self.may_overflow = False
+
+    @cached_property
+    def log_abs(self) -> Value:
+        size = call(scalar.absolute, self.value)
+        return call(
+            scalar.where, call(scalar.lt, size, TINY), self.operand.log_abs, call(scalar.log, AsWritten()(size))
+        )
+
+    @cached_property
+    def sign(self) -> Value | None:
+        return self.operand.sign
+
+
 class ProductAlong(Form):
     """`prod`."""
 
@@ -315,8 +338,6 @@ class Moved(Form):
         inputs = list(self.x.inputs)
         for position, form in self.operands.items():
             inputs[position] = like(part(form), inputs[position])
-        if function_of(self.x) is CAST:
-            inputs[0] = GradientMark("same")(inputs[0])  # as an operation's result, it keeps its gradient's dtype
         result: Value = self.x.op(*inputs)
         return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from croton.graph.value import Value
@@ -12,7 +12,7 @@ from croton.ops import scalar, special
 from croton.ops.checks import AsWritten
 from croton.ops.elementwise import ScalarFunction
 from croton.ops.linalg import Determinant
-from croton.passes.logarithms.forms import Form, Lazy, Product, call, number, sign_of
+from croton.passes.logarithms.forms import TINY, Form, Lazy, Product, call, number, sign_of
 
 _SAFE_EXPONENT = 80  # of e, in float32 too
 
@@ -65,8 +65,13 @@ class Probability(Leaf):
         return Probability(self._upper, lambda: self.log)
 
 
-def _symmetric(log_cdf: Callable[[Value], Value], x: Value) -> Probability:
-    return Probability(lambda: log_cdf(x), lambda: log_cdf(negated(x)))
+def _symmetric(tails: Callable[[Value], tuple[Value, Value]], x: Value) -> Probability:
+    """A distribution function that is symmetric about 0. `tails` gives the logs of the smaller and the larger."""
+    is_below = call(scalar.lt, x, 0)
+    both = cache(lambda: tails(call(scalar.where, is_below, negated(x), x)))  # unlike abs, this has a slope at 0
+    return Probability(
+        lambda: call(scalar.where, is_below, *both()), lambda: call(scalar.where, is_below, *both()[::-1])
+    )
 
 
 def exponential(exponent: Value) -> Form:
@@ -79,12 +84,11 @@ def logistic(x: Value) -> Probability:
     return Probability(lambda: negated(call(scalar.softplus, negated(x))), lambda: negated(call(scalar.softplus, x)))
 
 
-def _log_half_erfc(x: Value) -> Value:
-    is_small = call(scalar.gt, x, 0)
-    size = call(scalar.where, is_small, x, negated(x))  # unlike abs, this has a slope at 0
-    scaled, exponent = call(scalar.mul, call(scalar.erfcx, size), 0.5), negated(call(scalar.square, x))
-    rest = negated(call(scalar.mul, scaled, call(scalar.exp, exponent)))
-    return call(scalar.where, is_small, call(scalar.add, _log(scaled), exponent), _log1p(rest))
+def _tails_of_erf(size: Value) -> tuple[Value, Value]:
+    scaled, exponent = call(scalar.mul, call(scalar.erfcx, size), 0.5), negated(call(scalar.square, size))
+    return call(scalar.add, _log(scaled), exponent), _log1p(
+        negated(call(scalar.mul, scaled, call(scalar.exp, exponent)))
+    )
 
 
 def _log_erfc(x: Value) -> Value:
@@ -95,14 +99,14 @@ def _log_erfc(x: Value) -> Value:
 def _log_abs_erf(x: Value) -> Value:
     size = call(scalar.absolute, x)
     near_one = _log1p(negated(call(scalar.erfc, size)))
-    return call(scalar.where, call(scalar.lt, size, 0.5), _log(call(scalar.erf, size)), near_one)
+    near_zero = call(scalar.add, call(scalar.log, size), math.log(2 / math.sqrt(math.pi)))
+    below = call(scalar.where, call(scalar.lt, size, TINY), near_zero, _log(call(scalar.erf, size)))
+    return call(scalar.where, call(scalar.lt, size, 0.5), below, near_one)
 
 
-def _log_cauchy_cdf(x: Value) -> Value:
-    is_small = call(scalar.lt, x, 0)
-    angle = call(scalar.arctan2, 1, call(scalar.where, is_small, negated(x), x))
-    tail = call(scalar.div, angle, math.pi)
-    return call(scalar.where, is_small, _log(tail), _log1p(negated(tail)))
+def _tails_of_arctan(size: Value) -> tuple[Value, Value]:
+    tail = call(scalar.div, call(scalar.arctan2, 1, size), math.pi)
+    return _log(tail), _log1p(negated(tail))
 
 
 class _ErrorFunction(Leaf):
@@ -189,9 +193,9 @@ class Shifted(NamedTuple):
 
 # The functions that are another leaf, shifted and stretched. A sum that undoes that is the leaf, or its complement.
 SHIFTED: dict[ScalarFunction, Callable[[Value], Shifted]] = {
-    scalar.erf: lambda x: Shifted(-1, 2, _symmetric(_log_half_erfc, x).complement),
-    scalar.erfc: lambda x: Shifted(0, 2, _symmetric(_log_half_erfc, x)),
+    scalar.erf: lambda x: Shifted(-1, 2, _symmetric(_tails_of_erf, x)),
+    scalar.erfc: lambda x: Shifted(0, 2, _symmetric(_tails_of_erf, x).complement),
     scalar.tanh: lambda x: Shifted(-1, 2, logistic(call(scalar.mul, x, number(2, x)))),
-    scalar.arctan: lambda x: Shifted(-math.pi / 2, math.pi, _symmetric(_log_cauchy_cdf, x)),
+    scalar.arctan: lambda x: Shifted(-math.pi / 2, math.pi, _symmetric(_tails_of_arctan, x)),
     scalar.expm1: lambda x: Shifted(-1, 1, exponential(x)),
 }

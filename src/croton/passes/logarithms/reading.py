@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
+import numpy as np
+
 from croton.graph.traverse import toposort
 from croton.graph.value import Value, is_float
-from croton.ops import scalar
+from croton.ops import scalar, special
 from croton.ops.branch import IfElse
 from croton.ops.checks import After, GradientMark, Identity
-from croton.ops.elementwise import CAST, function_of
+from croton.ops.elementwise import CAST, cast, function_of
 from croton.ops.gather import Gather, Scatter
 from croton.ops.linalg import Determinant
-from croton.ops.reductions import Reduce
+from croton.ops.reductions import CumulativeSum, Dot, Reduce
 from croton.ops.slices import Slice, SliceUpdate
+from croton.ops.stretch import Stretch
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate, Reshape
-from croton.passes.affine import Affine, Term, affine, cancels, constant_of
+from croton.passes.affine import Affine, Term, affine, cancels, constant_of, number_in
 from croton.passes.logarithms import leaves
 from croton.passes.logarithms.forms import (
     Absolute,
     Constant,
     Form,
+    LikeOperandNearZero,
     Moved,
     Plain,
     Postponed,
@@ -31,19 +35,19 @@ from croton.passes.logarithms.forms import (
     number,
 )
 from croton.passes.logarithms.leaves import Shifted
-from croton.passes.logarithms.sums import Difference, OnePlus, Sum, SumAlong
+from croton.passes.logarithms.sums import Difference, Linear, OnePlus, Sum, SumAlong
 
 _TALLEST = 24  # forms, one inside another, that are built by recursion
 _DEEPEST = 6  # views that hide a shift
 _ARITHMETIC = (scalar.add, scalar.sub, scalar.neg, scalar.mul, scalar.div)
+_VIEWS = (Transpose, Broadcast, Reshape, Slice, Gather, Stretch, After)
 _POWERS = {scalar.square: 2.0, scalar.sqrt: 0.5}
-_NEVER_NEGATIVE = (scalar.softplus, scalar.erfcx, scalar.cosh)
 
 
 def moved_positions(x: Value) -> Sequence[int]:
     """The operands whose elements an Op only moves or picks. Any function of those can be taken before the Op."""
     kind, function = type(x.op), function_of(x)
-    if kind in (Transpose, Broadcast, Reshape, Slice, Gather, After) or (function is CAST and is_float(x.inputs[0])):
+    if kind in _VIEWS or (function is CAST and is_float(x.inputs[0])):
         return (0,)
     if kind is IfElse or function is scalar.where:
         return (1, 2)
@@ -94,10 +98,12 @@ class Reader:
         return self._of_sum(Affine(offset + 1, terms), y)
 
     def _operands(self, x: Value) -> Sequence[Value]:
-        if x in self.opaque or constant_of(x) is not None:
+        if x in self.opaque or constant_of(x, self.opaque) is not None:
             return ()
         function = function_of(x)
-        if function in _ARITHMETIC or function in _POWERS or function is scalar.absolute:
+        if function in _ARITHMETIC or function in _POWERS or function in (scalar.absolute, scalar.log1p):
+            return x.inputs
+        if type(x.op) in (Dot, CumulativeSum):
             return x.inputs
         if function is scalar.power or _is_reduction(x, scalar.add, scalar.mul):
             return x.inputs[:1]
@@ -110,19 +116,23 @@ class Reader:
     def _read(self, x: Value) -> Form:
         if x in self.opaque:
             return Plain(x)
-        if constant_of(x) is not None:
+        if constant_of(x, self.opaque) is not None:
             return Constant(x)
         form = self._case(x, [self._operand(operand) for operand in self._operands(x)])
         return form if form.gains or form.smooth else Plain(x, form.nonnegative)
 
     def _case(self, x: Value, operands: Sequence[Form]) -> Form:
         function = function_of(x)
+        if function is special.betainc and (p := self._taken_from_one(x.inputs[2])) is not None:
+            return leaves.LEAVES[function](x.inputs[1], x.inputs[0], p).complement  # a small p keeps its digits
         if function in leaves.LEAVES:
             leaf = leaves.LEAVES[function](*x.inputs)
             leaf.may_overflow &= not _is_shifted(x)
             return leaf
         if x.op == Determinant():
             return leaves.determinant(x)
+        if function is CAST and x.dtype == "float64" and operands and operands[0].gains:
+            return self.form(self._widened(x.inputs[0]))
         if positions := moved_positions(x):
             return Moved(x, dict(zip(positions, operands)))
         if function is scalar.div and (logit := self.logit(x)) is not None:
@@ -133,14 +143,21 @@ class Reader:
             halves = [leaves.exponential(y) for y in (x.inputs[0], leaves.negated(x.inputs[0]))]
             return _times(0.5, Sum(halves, x), x)
         if function is scalar.power or function in _POWERS:
-            return Power(operands[0], number(_POWERS[function], x) if function in _POWERS else x.inputs[1])
+            exponent = number(_POWERS[function], x) if function in _POWERS else x.inputs[1]
+            return Power(operands[0], exponent, number_in(exponent, self.opaque))
+        if function is scalar.log1p or function is scalar.softplus:
+            return LikeOperandNearZero(x, operands[0] if operands else leaves.exponential(x.inputs[0]))
         if function is scalar.absolute:
             return Absolute(operands[0])
         if _is_reduction(x, scalar.mul):
             return ProductAlong(operands[0], x.inputs[0], x.op.axes)
         if _is_reduction(x, scalar.add):
             return self._of_total(x, operands[0])
-        return Plain(x, function in _NEVER_NEGATIVE or (function is CAST and x.inputs[0].dtype[0] in "bu"))
+        if type(x.op) is CumulativeSum:
+            return _of_linear(x, operands, [[x.op.axis]])
+        if type(x.op) is Dot and not _only_selects(*operands):
+            return _of_linear(x, operands, [[x.ndim - 1], [x.ndim - 2]])
+        return Plain(x, function is scalar.erfcx or (function is CAST and x.inputs[0].dtype[0] in "bu"))
 
     def _of_arithmetic(self, x: Value, operands: Sequence[Form]) -> Form:
         function, normal = function_of(x), affine(x, self.opaque)
@@ -158,8 +175,30 @@ class Reader:
             total = Plain(x, nonnegative=True)
             total.smooth = True
             return total
-        varies = any(scale.ndim and not scale.broadcastable[axis] for scale in terms.scales for axis in axes)
-        return SumAlong(terms, operand, axes) if varies else Plain(x, terms.nonnegative)
+        if _varies(terms, axes) and any(_rank(scale) == _rank(operand) for scale in terms.scales):
+            return SumAlong(terms, operand, axes)
+        return _of_linear(x, [terms], [axes])
+
+    def _widened(self, x: Value) -> Value:
+        """A float32 formula done again in float64, so that its logarithm has the digits of the wider type."""
+
+        def operands(y: Value) -> Sequence[Value]:
+            is_read = y in self._forms and self._forms[y].gains and function_of(y) is not CAST
+            return [z for z in y.inputs if z.dtype == "float32"] if is_read else ()
+
+        wide: dict[Value, Value] = {}
+        for y in toposort([x], operands):
+            if operands(y):
+                wide[y] = (function_of(y) or y.op)(*[wide.get(z, z) for z in y.inputs])
+            elif function_of(y) is CAST and y.inputs[0].dtype == "float64" and y not in self.opaque:
+                wide[y] = y.inputs[0]
+            else:  # as an operation's result, a parameter keeps its gradient's dtype
+                wide[y] = cast(y if constant_of(y, self.opaque) is not None else GradientMark("same")(y), "float64")
+        return wide[x]
+
+    def _taken_from_one(self, x: Value) -> Value | None:
+        offset, terms = affine(x, self.opaque)
+        return terms[0].value if offset == 1 and [term.coefficient for term in terms] == [-1] else None
 
     def logit(self, x: Value) -> Value | None:
         """z where a quotient is `sigmoid(z)`, spelt `1 / (1 + exp(-z))` or `exp(z) / (1 + exp(z))`."""
@@ -228,6 +267,25 @@ def _times(coefficient: float, form: Form, x: Value) -> Form:
     return form if coefficient == 1 else Product(Constant(number(coefficient, x)), form)
 
 
+def _only_selects(a: Form, b: Form) -> bool:
+    """Whether a product is with a constant one-hot matrix. It sums nothing, and a later pass makes it an index."""
+    matrices = [(form.data, axis) for form, axis in ((a, -1), (b, -2)) if isinstance(form, Constant)]
+    return any(data.ndim > 1 and np.all(np.count_nonzero(data, axis) <= 1) for data, axis in matrices)
+
+
+def _varies(form: Form, axes: Sequence[int]) -> bool:
+    return any(scale.ndim and not scale.broadcastable[axis] for scale in form.scales for axis in axes)
+
+
+def _of_linear(x: Value, operands: Sequence[Form], summed: Sequence[Sequence[int]]) -> Form:
+    """The form of a sum over some axes of each operand. A bounded operand, such as a layer's, is left as it is."""
+    nonnegative = all(form.nonnegative for form in operands)
+    for position, (form, axes) in enumerate(zip(operands, summed)):
+        if form.may_overflow and _varies(form, axes):
+            return Linear(x, position, form, axes, nonnegative)
+    return Plain(x, nonnegative)
+
+
 def _of_terms(offset: float, parts: Sequence[tuple[float, Form]], x: Value) -> Form | None:
     """The form of a sum of several terms, or of one and a constant, if it gains."""
     forms = [form for _, form in parts]
@@ -240,8 +298,8 @@ def _of_terms(offset: float, parts: Sequence[tuple[float, Form]], x: Value) -> F
     if offset < 0 or len(parts) == 1:
         return None
     (top, a), (bottom, b), *_ = sorted(parts, key=lambda part: -part[0])
-    is_pair = len(parts) == 2 and not offset
-    if is_pair and top > 0 > bottom and a.smooth and b.smooth and a.gains:
+    is_pair = len(parts) == 2 and not offset and a.gains and b.gains
+    if is_pair and top > 0 > bottom and a.smooth and b.smooth:
         return _times(top, Difference(a, _times(1 if cancels(top, bottom) else -bottom / top, b, x)), x)
     # The normal form has lost the order in which terms of both signs would cancel.
     if not all((scale > 0 or is_pair) and (form.scales or (form.nonnegative and scale > 0)) for scale, form in parts):

@@ -15,7 +15,7 @@ from croton.ops import scalar
 from croton.ops.branch import ifelse
 from croton.ops.checks import AsWritten, GradientMark
 from croton.ops.reductions import reduce
-from croton.ops.transpose import insert_axes
+from croton.ops.transpose import insert_axes, pad_left, transpose
 from croton.ops.views import broadcast
 from croton.passes.logarithms.forms import Form, Scaled, call, like, number, sign_of
 
@@ -26,6 +26,14 @@ def _exponent_that_counts(term: Scaled, model: Value) -> Value:
     if term.weight is None:
         return exponent
     return call(scalar.where, call(scalar.eq, term.weight, 0), -math.inf, exponent)
+
+
+def _largest(x: Value, axes: Sequence[int]) -> Value:
+    largest, shape = reduce(scalar.maximum, x, axes), shape_of(x)
+    zeros = broadcast(number(0, x), [n for k, n in enumerate(shape) if k not in axes], largest.broadcastable)
+    for axis in axes:  # an empty axis has a sum, but no maximum
+        largest = ifelse(call(scalar.gt, shape[axis], 0), largest, zeros)
+    return largest
 
 
 def _shift_for(largest: Value) -> Value:
@@ -90,13 +98,36 @@ class SumAlong(_Shifted):
     @cached_property
     def total_and_shift(self) -> tuple[Value, Value]:
         x, axes, term = self.operand, self.axes, self.form.scaled
-        exponents = like(_exponent_that_counts(term, x), x)
-        largest, shape = reduce(scalar.maximum, exponents, axes), shape_of(exponents)
-        zeros = broadcast(number(0, x), [n for k, n in enumerate(shape) if k not in axes], largest.broadcastable)
-        for axis in axes:  # an empty axis has a sum, but no maximum
-            largest = ifelse(call(scalar.gt, shape[axis], 0), largest, zeros)
-        shift = _shift_for(largest)
+        shift = _shift_for(_largest(like(_exponent_that_counts(term, x), x), axes))
         return reduce(scalar.add, like(_after_shift(term, insert_axes(shift, axes)), x), axes), shift
+
+
+class Linear(_Shifted):
+    """A sum that uses each exponential many times, as `dot` and `cumsum` do, so that one shift must serve them all.
+
+    The largest exponent is brought up to 0, or down to where it is safe. So no term is nearer to underflow than it was,
+    unless the plain formula was near overflow.
+    The operand at `position` has `form`, and is summed along `axes`.
+    """
+
+    def __init__(self, x: Value, position: int, form: Form, axes: Sequence[int], nonnegative: bool) -> None:
+        self.x, self.position, self.form, self.axes = x, position, form, axes
+        self.made_of(form)
+        self.nonnegative, self.smooth = nonnegative, False
+
+    @cached_property
+    def total_and_shift(self) -> tuple[Value, Value]:
+        x, inputs, (weight, exponent) = self.x, list(self.x.inputs), self.form.scaled
+        assert exponent is not None
+        operand = inputs[self.position]
+        largest = insert_axes(_largest(exponent := pad_left(exponent, operand.ndim), self.axes), self.axes)
+        safe = call(scalar.minimum, call(scalar.maximum, largest, 0), 0.85 * math.log(np.finfo(x.dtype).max))
+        shift = _shift_for(call(scalar.sub, largest, safe))
+        terms = call(scalar.exp, call(scalar.sub, exponent, shift))
+        inputs[self.position] = like(terms if weight is None else call(scalar.mul, weight, terms), operand)
+        if x.ndim < operand.ndim:
+            shift = transpose(shift, [axis for axis in range(operand.ndim) if axis not in self.axes])
+        return x.op(*inputs), shift
 
 
 class OnePlus(Form):

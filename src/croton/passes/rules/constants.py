@@ -11,7 +11,7 @@ from croton.graph.leaves import Literal, constant
 from croton.graph.nodes import Node
 from croton.graph.types import Array
 from croton.ops.agreement import same
-from croton.ops.elementwise import Map
+from croton.ops.elementwise import COSTLY, Map
 from croton.ops.gather import Gather, Scatter
 from croton.ops.loop import Loop
 from croton.ops.reductions import CumulativeSum, Dot, Reduce
@@ -23,6 +23,8 @@ from croton.passes.driver import Rules
 RULES = Rules()
 _SMALL = 256  # elements that any fold may make
 _LARGE = 2**20  # elements that a fold may make from an operand at least as large
+_LARGEST_TABLE = 2**24
+_MOST_FOLDED = 200  # operations behind one table
 
 
 def _element_count(node: Node) -> int | None:
@@ -55,8 +57,25 @@ def fold(node: Node) -> Node | None:
     count = _element_count(node)
     # A large transposed constant is read in place.
     limit = _SMALL if type(node.op) is Transpose and not node.op.is_wrapper else max(_SMALL, min(largest, _LARGE))
-    if count is None or count > limit or largest > _LARGE:
+    return None if count is None or count > limit or largest > _LARGE else _evaluated(node)
+
+
+@RULES(Map)
+def fold_costly(node: Node) -> Node | None:
+    """A costly function of constants is worth keeping even if it is larger than they are, as a basis matrix is."""
+    if node.op.function.cost < COSTLY or (count := _element_count(node)) is None or count > _LARGEST_TABLE:
         return None
+    pending, seen = [node], {node}
+    while pending:
+        x = pending.pop()
+        if not x.op.foldable or len(seen) > _MOST_FOLDED or (_element_count(x) or 0) > _LARGEST_TABLE:
+            return None
+        pending += [y for y in x.inputs if y not in seen]
+        seen.update(x.inputs)
+    return _evaluated(node)
+
+
+def _evaluated(node: Node) -> Node | None:
     try:
         (value,) = evaluate([node], {})
     except (ArithmeticError, ValueError, IndexError):

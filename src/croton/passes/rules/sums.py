@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from croton.graph.nodes import Node
+from croton.graph.types import Array
 from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.agreement import broadcast_shape
 from croton.ops.elementwise import cast, function_of
 from croton.ops.gather import positions_of
 from croton.ops.reductions import Reduce, reduce
-from croton.ops.scalar import add, div, mul, neg, where
+from croton.ops.scalar import add, mul, neg, where
 from croton.ops.sizes import product
 from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Reshape, broadcast, full_like
@@ -26,7 +27,7 @@ from croton.passes.matching import keeping, number_of, unstretched
 from croton.passes.rules.broadcasts import size_checks
 from croton.passes.rules.products import is_moderate, scaled
 from croton.passes.rules.updates import is_one_for_each_row
-from croton.passes.uses import is_decisive, is_shared
+from croton.passes.uses import is_shared
 
 RULES = Rules()
 
@@ -114,11 +115,13 @@ def factor_out_of_sum(node: Node) -> Any:
         return _times(pair[0], node.op(x.op(pair[1], *x.inputs[1:])), node)
     if function_of(x) is neg:
         return neg(node.op(x.inputs[0]))
-    if function_of(x) is div and _is_constant_along(divisor := x.inputs[1], axes) and not is_decisive(node):
-        quotient = div(node.op(x.inputs[0]), _without(divisor, axes))
-        return where(scalar.gt(_term_count(node), 0), quotient, 0)
     found = _constant_factor(x, axes, 3)
     return found and _times(_without(found[0], axes), node.op(found[1]), node)
+
+
+def _can_wait(factors: Array) -> bool:
+    """Whether constant factors can be applied to a sum: the terms may need a tiny one to keep it in range."""
+    return bool(np.all(np.isfinite(factors) & (np.abs(factors) > 1e-6))) or factors.dtype.kind != "f"
 
 
 def _constant_factor(x: Node, axes: Sequence[int], depth: int) -> tuple[Node, Node] | None:
@@ -127,7 +130,7 @@ def _constant_factor(x: Node, axes: Sequence[int], depth: int) -> tuple[Node, No
         return None
     for a, b in (x.inputs, x.inputs[::-1]):
         if _is_constant_along(a, axes):
-            return (a, b) if a.known is None or np.all(np.isfinite(a.known)) else None
+            return (a, b) if a.known is None or _can_wait(a.known) else None
     for a, b in () if is_shared(x) else (x.inputs, x.inputs[::-1]):
         # Without any other inner factor, the rest could overflow.
         if (found := _constant_factor(a, axes, depth - 1)) and is_moderate(found[0]):

@@ -17,13 +17,11 @@ from croton.ops.loop import LoopParts, new_scope
 from croton.ops.reductions import reduce
 from croton.ops.transpose import Transpose, pad_left
 from croton.passes.affine import constant_of
-from croton.pymc.foreign import fixed_value
 from croton.pymc.translate import Translator, Unsupported, known_name, rule
 from croton.tensor import elementwise as front
 from croton.tensor.conversion import Tensor
 
 _MOST_SELECTIONS = 8
-_EXPENSIVE = 20
 
 
 def plain(x: Tensor) -> Tensor:
@@ -40,15 +38,6 @@ def folded(x: Tensor) -> Tensor:
     if x.ndim or function_of(x) is None or any(operand.known is None for operand in x.inputs):
         return x
     return x.op.fold(*x.inputs) or x
-
-
-def _worked_out(x: Tensor) -> Tensor:
-    """An expensive function of constants as a constant, even if it is larger than they are, as a basis matrix is."""
-    function = function_of(x)
-    if function is None or function.cost < _EXPENSIVE or x.ndim == 0:
-        return folded(x)
-    value = fixed_value(x)
-    return x if value is None else leaves.constant(value, None, x.broadcastable)
 
 
 def filled(value: Tensor, *models: Tensor) -> Tensor:
@@ -99,6 +88,16 @@ def _multiply(a: Tensor, b: Tensor) -> Tensor:
     return _inside_selections(a, lambda left: _inside_selections(b, lambda right: _product(left, right)))
 
 
+def _add(a: Tensor, b: Tensor) -> Tensor:
+    """Two terms that one switch has selected stay selected together. See `_inside_selections`."""
+    if function_of(a) is function_of(b) is scalar.where and a.inputs[0] is b.inputs[0]:
+        for side in (1, 2):
+            if is_number(a.inputs[side], 0) and is_number(b.inputs[side], 0):
+                sides = [a.inputs[side], _add(plain(a.inputs[3 - side]), plain(b.inputs[3 - side]))]
+                return scalar.where(a.inputs[0], *(sides if side == 1 else sides[::-1]))
+    return scalar.add(a, b)
+
+
 def _divide(a: Tensor, b: Tensor) -> Tensor:
     return _inside_selections(a, lambda above: scalar.div(above, b))
 
@@ -145,7 +144,7 @@ _SAME_NAME = (
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(scalar, name.lower(), None) or getattr(special, name.lower()) for name in _SAME_NAME.split()},
     **dict.fromkeys(("Identity", "Cast", "Real", "Conj"), lambda x: x),
-    "Add": _variadic(scalar.add),
+    "Add": _variadic(_add),
     "Mul": _variadic(_multiply),
     "Maximum": lambda *operands: functools.reduce(scalar.maximum, operands),
     "Minimum": lambda *operands: functools.reduce(scalar.minimum, operands),  # in order: a tie goes to the first
@@ -207,7 +206,7 @@ def _mapped(op: Any, outputs: Sequence[Any], operands: Sequence[Tensor]) -> list
     if name == "ScalarLoop":
         return _scalar_loop(op, *operands)
     result = _OTHERS[name](*operands) if name in _OTHERS else _ARITHMETIC[name](*[cast(x, dtype) for x in operands])
-    return [cast(_worked_out(result), dtype)]
+    return [cast(folded(result), dtype)]
 
 
 def _inner_results(graph: Any, operands: Sequence[Tensor]) -> list[Tensor]:

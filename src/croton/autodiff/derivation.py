@@ -1,0 +1,61 @@
+"""How some gradients were made, so that they can be made again."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from croton.autodiff.paths import Paths
+from croton.autodiff.reverse import sweep
+from croton.graph.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """One reverse sweep. Its stable forms go around some variables, and its masks rest on some constants' values.
+
+    So before such a variable is replaced, `clone` sweeps again with it `named`. `copies` holds what each clone since
+    then has made of the variables, which are the original ones everywhere else here.
+    """
+
+    seeds: tuple[tuple[Variable, Variable], ...]
+    wrt: tuple[Variable, ...]
+    constants: tuple[Variable, ...] = ()
+    fixed: tuple[Variable, ...] = ()
+    named: tuple[Variable, ...] = ()
+    copies: tuple[Mapping[Variable, Variable], ...] = ()
+
+    @property
+    def roots(self) -> list[Variable]:
+        return [x for x, _ in self.seeds]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*(x for seed in self.seeds for x in seed), *self.wrt, *self.constants, *self.fixed]
+
+    def paths(self) -> Paths:
+        return Paths([*self.wrt, *self.roots, *self.named], self.constants)
+
+    def adjoints(self) -> list[Variable | None]:
+        """One for each of `wrt`. None is zero."""
+        found = sweep(self.paths(), self.seeds, self.wrt, fixed=self.fixed)
+        return [found.get(x) for x in self.wrt]
+
+    def originals(self, variables: Collection[Variable]) -> set[Variable]:
+        found = set(variables)
+        for copies in reversed(self.copies):
+            found = {old for old, new in copies.items() if new in found} | found.difference(copies)
+        return found
+
+    def naming(self, more: Collection[Variable], new: Mapping[Variable, Variable]) -> Derivation:
+        """The same sweep from the start, with more variables named, and some of its own exchanged for equal ones."""
+
+        def exchanged(variables: tuple[Variable, ...]) -> tuple[Variable, ...]:
+            return tuple(new.get(x, x) for x in variables)
+
+        seeds = tuple((new.get(x, x), new.get(adjoint, adjoint)) for x, adjoint in self.seeds)
+        wrt, constants, fixed = map(exchanged, (self.wrt, self.constants, self.fixed))
+        return Derivation(seeds, wrt, constants, fixed, exchanged((*self.named, *more)))
+
+    def after(self, copies: Mapping[Variable, Variable]) -> Derivation:
+        return replace(self, copies=(*self.copies, copies))

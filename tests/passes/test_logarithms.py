@@ -206,6 +206,14 @@ def test_a_long_chain_needs_no_recursion():
     np.testing.assert_allclose([value[0], slope[0]], [-1501 * np.log(2), 750.5])
 
 
+def test_a_chain_of_mixtures_shares_its_work():
+    p, logs = T.exp(x), []
+    for k in range(60):
+        p = 0.5 * p + 0.5 * T.exp(x + k)
+        logs.append(T.log(p))
+    assert Optimised([x], logs, [stabilise]).check([1.0]).count("exp") <= 2 * 60
+
+
 @pytest.mark.parametrize(
     "source",
     [

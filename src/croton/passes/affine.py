@@ -53,12 +53,12 @@ def number_in(x: Value, opaque: Container[Value] = ()) -> float | None:
     return sign * float(data.item()) if data is not None and data.size == 1 and np.isfinite(data).all() else None
 
 
-def affine(x: Value, opaque: Container[Value] = ()) -> Affine:
-    """A float value as a sum with its constants gathered. Nothing in `opaque` is looked into."""
+def affine(x: Value, opaque: Container[Value] = (), whole: Container[Value] = ()) -> Affine:
+    """A float value as a sum with its constants gathered. Nothing in `opaque` or `whole` is looked into."""
     offset, terms, pending, budget = 0.0, list[Term](), [Term(1.0, x)], _MOST_EXPANDED
     while pending:
         term = pending.pop()
-        if term.value in opaque:
+        if term.value in opaque or term.value in whole:
             terms.append(term)
         elif (number := number_in(term.value, opaque)) is not None:
             offset += term.coefficient * number

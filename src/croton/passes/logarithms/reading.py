@@ -38,6 +38,7 @@ from croton.passes.logarithms.leaves import Shifted
 from croton.passes.logarithms.sums import Difference, Linear, OnePlus, Sum, SumAlong
 
 _TALLEST = 24  # forms, one inside another, that are built by recursion
+_MOST_TERMS = 6
 _DEEPEST = 6  # views that hide a shift
 _ARITHMETIC = (scalar.add, scalar.sub, scalar.neg, scalar.mul, scalar.div)
 _VIEWS = (Transpose, Broadcast, Reshape, Slice, Gather, Stretch, After)
@@ -81,6 +82,8 @@ class Reader:
     def __init__(self, opaque: Container[Value] = ()) -> None:
         self.opaque = opaque
         self._forms: dict[Value, Form] = {}
+        # A long or scaled sum is one term of any other, so that a chain of sums shares its work.
+        self._whole: set[Value] = set()
 
     def form(self, x: Value) -> Form:
         if x not in self._forms:
@@ -160,10 +163,15 @@ class Reader:
         return Plain(x, function is scalar.erfcx or (function is CAST and x.inputs[0].dtype[0] in "bu"))
 
     def _of_arithmetic(self, x: Value, operands: Sequence[Form]) -> Form:
-        function, normal = function_of(x), affine(x, self.opaque)
+        function = function_of(x)
+        if function in (scalar.mul, scalar.div) and any(isinstance(self._forms[y], Sum) for y in x.inputs):
+            self._whole.add(x)
+        normal = affine(x, self.opaque, self._whole)
         if function in (scalar.mul, scalar.div) and normal.terms == [Term(1.0, x)]:
             return Product(operands[0], operands[1], divides=function is scalar.div)
         if (form := self._of_sum(normal, x)) is not None:
+            if isinstance(form, Sum) and len(form.terms) >= _MOST_TERMS:
+                self._whole.add(x)
             return form
         if function in (scalar.mul, scalar.div):
             return Product(operands[0], operands[1], divides=function is scalar.div)

@@ -26,6 +26,8 @@ CASES = {
     "divisor": (lambda a, b, d: T.sqrt(a * b / d), INF, lambda a, b, d: mp.sqrt(a * b / d)),
     "bound": (normal_tail, INF, lambda a, b, d: mp.log(mp.erfc((a - d) / b))),
     "survival": (lambda a, b, d: T.exp(-((d / a) ** b)), INF, lambda a, b, d: mp.exp(-((d / a) ** b))),
+    "exponent": (lambda a, b, d: a ** (d**b), INF, lambda a, b, d: a ** (d**b)),
+    "angle": (lambda a, b, d: T.arctan2(a * b, d), INF, lambda a, b, d: mp.atan2(a * b, d)),
     "log of 0": (lambda a, b, d: T.tanh(a * T.log(d) + b), 0, lambda a, b, d: mp.tanh(a * mp.log(d) + b)),
     "gamma": (lambda a, b, d: T.gammainc(a, b * d), 0, lambda a, b, d: mp.gammainc(a, 0, b * d, regularized=True)),
     "views": (lambda a, b, d: T.sqrt(T.stack([a * d, d])[0, ::-1] * b), 0, lambda a, b, d: mp.sqrt(a * d * b)),

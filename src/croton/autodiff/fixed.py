@@ -63,7 +63,8 @@ _ABSORBING: dict[ScalarFunction, Sequence[Mapping[float, At]]] = {
     scalar.sub: (_IN_A_SUM, _IN_A_SUM),
     scalar.mul: (_IN_A_PRODUCT, _IN_A_PRODUCT),
     scalar.div: (_IN_A_PRODUCT, {0: At.INFINITE, INF: At.FINITE}),
-    scalar.power: ({**_AS_A_BOUND, 1: At.FINITE}, {0: At.FINITE}),
+    scalar.power: ({**_AS_A_BOUND, 1: At.FINITE}, {0: At.FINITE, INF: At.BOTH}),
+    scalar.arctan2: ({INF: At.FINITE}, {INF: At.FINITE}),
     **{function: ({}, _AS_A_BOUND) for function in _GAMMA},
     **{function: ({}, {}, {0: At.BOTH, 1: At.BOTH}) for function in _BETA},
 }

@@ -28,7 +28,7 @@ def main():
         judge = Judge(name, form)
         for route in options.route:
             checks, ours, pymcs = judge.verdict(route)
-            totals.update(cases=1, failing=bool(ours), checks=checks, wrong=len(ours), pymcs=len(pymcs))
+            totals.update(cases=1, failing=1 if ours else 0, checks=checks, wrong=len(ours), pymcs=len(pymcs))
             for mark, lines in (("FAIL", ours), ("PYMC", pymcs)):
                 if lines:
                     print(

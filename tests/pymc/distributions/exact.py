@@ -192,6 +192,8 @@ ALGEBRA = {
     "SolveTriangular": _solve_triangular,
     "MatrixInverse": lambda op, a: np.array((mp.matrix(a.tolist()) ** -1).tolist(), object),
     "Det": lambda op, a: mp.det(mp.matrix(a.tolist())),
+    "PosDefMatrix": lambda op, a: np.array(min(mp.eigsy(mp.matrix(a.tolist()))[0]) > 0),
+    "FillDiagonal": lambda op, a, x: np.where(np.eye(len(a), dtype=bool), x, a),
     "Softmax": _softmax,
     "CumOp": lambda op, x: (np.cumsum if op.mode == "add" else np.cumprod)(x, op.axis),
 }

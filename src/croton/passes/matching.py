@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from croton.graph.leaves import Input, Size
 from croton.graph.nodes import Node
 from croton.graph.types import Array
+from croton.graph.value import Value
 from croton.ops.agreement import Same, atoms, static_size
 from croton.ops.checks import After
 from croton.ops.elementwise import Map
@@ -18,7 +19,7 @@ EXPENSIVE = 6  # the cost from which a scalar function takes longer than a trip 
 _MOST_DROPPED = 64
 
 
-def rank(node: Node) -> int:
+def rank(node: Value) -> int:
     """The number of axes that may be longer than 1."""
     return node.broadcastable.count(False)
 

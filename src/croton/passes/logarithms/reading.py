@@ -36,6 +36,7 @@ from croton.passes.logarithms.forms import (
 )
 from croton.passes.logarithms.leaves import Shifted
 from croton.passes.logarithms.sums import Difference, Linear, OnePlus, Sum, SumAlong
+from croton.passes.matching import rank
 
 _TALLEST = 24  # forms, one inside another, that are built by recursion
 _MOST_TERMS = 6
@@ -183,7 +184,7 @@ class Reader:
             total = Plain(x, nonnegative=True)
             total.smooth = True
             return total
-        if _varies(terms, axes) and any(_rank(scale) == _rank(operand) for scale in terms.scales):
+        if _varies(terms, axes) and any(rank(scale) == rank(operand) for scale in terms.scales):
             return SumAlong(terms, operand, axes)
         return _of_linear(x, [terms], [axes])
 
@@ -314,11 +315,7 @@ def _of_terms(offset: float, parts: Sequence[tuple[float, Form]], x: Value) -> F
         return None
     # A few scales, times long arrays of plain numbers, would make an exponential of each element for nothing.
     scales = [scale for form in forms for scale in form.scales]
-    varies = any(scale.free == x.free and _rank(scale) == _rank(x) for scale in scales)
+    varies = any(scale.free == x.free and rank(scale) == rank(x) for scale in scales)
     if not (varies or all(form.smooth for form in forms)):
         return None
     return Sum([_times(*part, x) for part in parts] + ([Constant(number(offset, x))] if offset else []), x)
-
-
-def _rank(x: Value) -> int:
-    return x.broadcastable.count(False)

@@ -142,6 +142,13 @@ def test_a_gradient_inverts_a_shared_divisor_once():
     assert sorted(node.ndim for node in f.find("div")) == [1, 2]
 
 
+def test_the_gradient_of_a_repeated_precision_divides_no_row():
+    precision = 1 / v[np.tile(np.arange(40), 40)] ** 2
+    f = Optimised([v, w], croton.grad((T.log(precision / 6) - precision * w**2).sum(), v))
+    f.check(np.arange(1.0, 41), rng.normal(size=1600))
+    assert [len({node.shape for node in f.find("div")}), f.count("div", 2)] == [1, 0]
+
+
 @pytest.mark.parametrize("step", [T.floor, T.ceil, lambda q: q.astype("int64"), lambda q: q >= 1, lambda q: q % 1])
 def test_a_quotient_that_is_rounded_stays_exact(step):
     assert 49.0 * (1 / 49.0) < 1

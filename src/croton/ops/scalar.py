@@ -87,8 +87,9 @@ def _by_dividend(g: Any, y: Any, a: Any, b: Any) -> Any:
 
 
 def _by_divisor(g: Any, y: Any, a: Any, b: Any) -> Any:
-    """A shared divisor goes last, so that it can leave the sum. Any other shares its division with the dividend's."""
-    return neg(mul(mul(g, y), div(1, b)) if _is_stretched(b, y) else mul(div(g, b), y))
+    """It shares the division in the dividend's derivative, if any. Otherwise it is a factor, which can leave a sum."""
+    shares_division = not _is_stretched(b, y) and literal_value(a) is None
+    return neg(mul(div(g, b), y) if shares_division else mul(mul(g, y), div(1, b)))
 
 
 def _by_base(g: Any, y: Any, a: Any, b: Any) -> Any:

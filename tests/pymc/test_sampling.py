@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import logging
+import pickle
 import runpy
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from pytensor.graph.op import Op
 
 import croton.pymc
 from croton.profiling.findings import diagnose
+from croton.profiling.record import walk
+from croton.profiling.serial import to_json
 
 DATA = np.array([[1.0, 2.0, 3.0], [-2.0, -1.0, 0.0]])
 QUICK = {"draws": 400, "tune": 300, "chains": 2, "cores": 2, "random_seed": 1, "progressbar": False}
@@ -209,6 +212,24 @@ def test_the_profile_names_variables_and_model_lines():
     assert 'pm.StudentT("many"' in report.getvalue()
     assert "By random variable" in report.getvalue()
     assert "<td>many</td>" in stats._repr_html_()
+
+
+def test_variables_that_share_a_line_are_told_apart_in_a_profile_that_was_pickled():
+    with pm.Model() as model:
+        centre = pm.Normal("centre")
+        for name, count in (("first", 300), ("second", 500)):
+            pm.StudentT(name, nu=4, mu=centre, observed=np.linspace(-1, 1, count))
+    stats = croton.pymc.profile(model, seconds=0, summary=False)
+    profile = pickle.loads(pickle.dumps(stats.total()))
+    lines = [line for step in walk(profile.steps) for operation in step.operations for line in operation.lines]
+    labelled = {line.label: line for line in lines if line.backward}
+    assert labelled["first"] == labelled["second"] and type(labelled["first"].file) is str
+    assert "label" not in to_json([profile])
+
+
+def test_the_file_names_of_a_released_profile_still_unpickle():
+    released = b"\x80\x02ccroton.pymc.density\nFileOf\nVmodel.py\n\x85\x81}Vvariable\nVy\nsb."
+    assert pickle.loads(released) == "model.py"
 
 
 def test_the_example(capsys):

@@ -22,6 +22,7 @@ class Origin(NamedTuple):
     file: str
     line: int
     backward: bool = False
+    label: str = ""  # what the work is for, such as a random variable of a PyMC model
 
     def __str__(self) -> str:
         place = f'File "{self.file}", line {self.line}' + (" (in its gradient)" if self.backward else "")

@@ -49,6 +49,7 @@ class Line:
     file: str
     line: int
     backward: bool = False
+    label: str = field(default="", compare=False, repr=False)  # what the work was for, which the JSON leaves out
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -48,7 +48,7 @@ def _describe(profile: Profile, findings: list[Finding]) -> dict[str, Any]:
         "name": profile.name,
         "calls": profile.calls,
         "verdict": verdict(profile, findings),
-        "findings": [asdict(finding) for finding in findings],
+        "findings": [{**asdict(finding), "line": _plain(finding.line)} for finding in findings],
         "classes": classes,
         "lines": lines,
         **_plain(profile),

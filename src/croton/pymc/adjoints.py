@@ -10,58 +10,60 @@ rewritten, or made with `consider_constant`, matches only as far as it is the sa
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytensor
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.scalar.basic import Second
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType, discrete_dtypes, float_dtypes
 
 from croton.graph.traverse import toposort
 
 
 class Gradient(NamedTuple):
-    cost: Any
-    wrt: Any
+    cost: Variable
+    wrt: Variable
 
 
-def operands_of(x: Any) -> Sequence[Any]:
+def operands_of(x: Variable) -> Sequence[Variable]:
     return x.owner.inputs if x.owner else ()
 
 
-def is_smooth(x: Any) -> bool:
+def is_smooth(x: Variable) -> bool:
     """A gradient may pass through a sparse or complex value, but not through an integer."""
     return getattr(x.type, "dtype", "bool") not in discrete_dtypes
 
 
-def _smooth_operands(x: Any) -> Sequence[Any]:
+def _smooth_operands(x: Variable) -> Sequence[Variable]:
     return operands_of(x) if is_smooth(x) else ()
 
 
-def is_real(x: Any) -> bool:
+def is_real(x: Variable) -> bool:
     return isinstance(x.type, TensorType) and x.type.dtype in float_dtypes
 
 
-def _is_seed(x: Any) -> bool:
-    if x.owner is None or type(getattr(x.owner.op, "scalar_op", None)) is not Second or x.type.ndim:
+def _is_seed(x: Variable) -> bool:
+    if x.owner is None or not isinstance(op := x.owner.op, Elemwise) or type(op.scalar_op) is not Second or x.type.ndim:
         return False
     cost, value = x.owner.inputs
     return is_real(cost) and isinstance(value, Constant) and bool(value.data == 1)
 
 
-def costs_in(outputs: Sequence[Any]) -> list[Any]:
+def costs_in(outputs: Sequence[Variable]) -> list[Variable]:
     """The scalars that may have been differentiated to make the outputs. None is behind a later one."""
     order = toposort(outputs, operands_of)
     costs = {x.owner.inputs[0] for x in order if _is_seed(x)}
     return [x for x in reversed(order) if x in costs]
 
 
-def thawed(outputs: Sequence[Any]) -> list[Any]:
+def thawed(outputs: Sequence[Variable]) -> list[Variable]:
     """The outputs with ordinary nodes. Newer versions freeze an Op's inner graph, and cannot differentiate it so."""
-    new: dict[Any, Any] = {}
+    new: dict[Variable, Variable] = {}
     for x in toposort(outputs, operands_of):
         if x not in new and (node := x.owner) and not isinstance(node, Apply):
             copy = Apply(node.op, [new.get(y, y) for y in node.inputs], [y.type() for y in node.outputs])
@@ -69,15 +71,17 @@ def thawed(outputs: Sequence[Any]) -> list[Any]:
     return [new.get(x, x) for x in outputs]
 
 
-def behind_nodes(outputs: Sequence[Any], nodes: Collection[Any]) -> set[Any]:
+def behind_nodes(outputs: Sequence[Variable], nodes: Collection[Apply]) -> set[Variable]:
     """The variables that the outputs' gradients would have to cross one of these nodes to reach."""
     crossed = [y for x in toposort(outputs, _smooth_operands) if x.owner in nodes for y in _smooth_operands(x)]
     return set(toposort(crossed, _smooth_operands))
 
 
-def find_gradients(outputs: Sequence[Any], costs: Sequence[Any], foreign: Collection[Any]) -> dict[Any, Gradient]:
+def find_gradients(
+    outputs: Sequence[Variable], costs: Sequence[Variable], foreign: Collection[Apply]
+) -> dict[Variable, Gradient]:
     """The outermost variables that are gradients of the costs, less those that pass through a `foreign` node."""
-    found: dict[Any, Gradient] = {}
+    found: dict[Variable, Gradient] = {}
     behind = {cost: dict.fromkeys(toposort([cost], operands_of)) for cost in costs}
     for cost, forward in behind.items():
         # An outer gradient's variables must have the same part in ours as in the graph that it replaces.
@@ -94,12 +98,15 @@ def find_gradients(outputs: Sequence[Any], costs: Sequence[Any], foreign: Collec
 
 
 def _matches(
-    outputs: Sequence[Any], forward: Sequence[Any], variables: Sequence[Any], found: dict[Any, Gradient]
-) -> dict[Any, Gradient]:
+    outputs: Sequence[Variable],
+    forward: Sequence[Variable],
+    variables: Sequence[Variable],
+    found: dict[Variable, Gradient],
+) -> dict[Variable, Gradient]:
     """The outermost variables that are adjoints of one of `variables`. The cost ends `forward`."""
     cost, numbering = forward[-1], _Numbering(forward)
     # One adjoint can be several variables'. To name the one furthest from the cost hinders the fewest stable forms.
-    varying: set[Any] = set()
+    varying: set[Variable] = set()
     for x in forward:
         if not varying.isdisjoint(operands_of(x)) or not (x.owner or isinstance(x, Constant)):
             varying.add(x)
@@ -107,7 +114,7 @@ def _matches(
     numbering.add(adjoints.values())
     by_number = {numbering[g]: x for x, g in adjoints.items()}
     order = toposort(outputs, lambda x: found.get(x) or operands_of(x))
-    seeded: set[Any] = set()
+    seeded: set[Variable] = set()
     for x in order:
         if x not in found and (x.owner.inputs[0] is cost if _is_seed(x) else not seeded.isdisjoint(operands_of(x))):
             seeded.add(x)
@@ -117,7 +124,7 @@ def _matches(
     return {x: matches[x] for x in reached if x in matches}
 
 
-def adjoints_of(cost: Any, variables: Sequence[Any]) -> dict[Any, Any]:
+def adjoints_of(cost: Variable, variables: Sequence[Variable]) -> dict[Variable, Variable]:
     """PyTensor's own adjoints of those variables that have one."""
     options = {"disconnected_inputs": "ignore", "return_disconnected": "none", "null_gradients": "return"}
     with pytensor.config.change_flags(traceback__limit=0):
@@ -125,30 +132,30 @@ def adjoints_of(cost: Any, variables: Sequence[Any]) -> dict[Any, Any]:
     return {x: g for x, g in zip(variables, adjoints) if g is not None and is_real(g)}
 
 
-class _Numbering(dict[Any, int]):
+class _Numbering(dict[Variable, int]):
     """Variables have one number if the same Ops make them from the same constants and `given` variables."""
 
-    def __init__(self, given: Iterable[Any]) -> None:
+    def __init__(self, given: Iterable[Variable]) -> None:
         self._given, self._numbers = set(given), dict[Hashable, int]()
 
-    def add(self, roots: Iterable[Any]) -> None:
+    def add(self, roots: Iterable[Variable]) -> None:
         for x in toposort(roots, lambda x: () if x in self or x in self._given else operands_of(x)):
             if x not in self:
                 self[x] = self._numbers.setdefault(self._key(x), len(self._numbers))
 
-    def _key(self, x: Any) -> Hashable:
+    def _key(self, x: Variable) -> Hashable:
         if isinstance(x, Constant):
             return (x.type, x.data.shape, x.data.tobytes()) if isinstance(x.data, np.ndarray) else (x.signature(),)
         if x.owner is None or x in self._given:
             return (x,)
         return (self._op_key(x.owner.op), x.index, *[self[y] for y in x.owner.inputs])
 
-    def _op_key(self, op: Any) -> Any:
+    def _op_key(self, op: Op) -> Hashable:
         """Older versions make a new OpFromGraph for each use, which equals no other."""
         if type(op) is Blockwise:
             return (op.signature, self._op_key(op.core_op))
         if not isinstance(op, OpFromGraph):
-            return op
+            return (op,)
         inner = _Numbering(())
         inner._numbers = numbers = self._numbers
         inner.update({x: numbers.setdefault((k, x.type), len(numbers)) for k, x in enumerate(op.inner_inputs)})

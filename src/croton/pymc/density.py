@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pytensor
+from numpy.typing import ArrayLike
 from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expression
+from pymc.model import Model
 from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
+from pytensor.graph.basic import Variable
 
 from croton.gradient import grad
 from croton.graph.origins import Origin, attributed_to
@@ -20,21 +23,29 @@ from croton.ops import scalar
 from croton.ops.elementwise import cast, function_of
 from croton.ops.reductions import reduce
 from croton.pymc.adjoints import behind_nodes
-from croton.pymc.foreign import type_for
+from croton.pymc.foreign import Translation, tensors, type_for
 from croton.pymc.linker import compile_graph
 from croton.pymc.rules.elementwise import is_number
 from croton.pymc.summands import without_tests
+from croton.pymc.takeover import translate_graph
 from croton.pymc.translate import Translator, user_line, with_sizes
 from croton.tensor.conversion import Tensor
 
+# As `pm.sample` takes them: for a random variable or its name, a value or the name of a strategy.
+InitialValues: TypeAlias = Mapping[Variable | str, ArrayLike | Variable | str]
+# From a seed to a value for each of a model's value variables.
+Starts: TypeAlias = Callable[[int], list[Array]]
 
-def _untraced() -> Any:
+
+@contextlib.contextmanager
+def _untraced() -> Iterator[None]:
     """PyTensor records a stack for each variable. Those that PyMC makes for us should have their random variable's."""
-    return pytensor.config.change_flags(traceback__limit=0)
+    with pytensor.config.change_flags(traceback__limit=0):
+        yield
 
 
-def starting_points(model: Any, initvals: Mapping[Any, Any] | None, jitter: bool) -> Callable[[Any], list[Array]]:
-    """A function from a seed to a value for each of the model's value variables. It runs too seldom to compile."""
+def starting_points(model: Model, initvals: InitialValues | None, jitter: bool) -> Starts:
+    """The function runs too seldom to be worth compiling to native code."""
     with _untraced():
         expressions = make_initial_point_expression(
             free_rvs=model.free_RVs,
@@ -49,27 +60,16 @@ def starting_points(model: Any, initvals: Mapping[Any, Any] | None, jitter: bool
 
 
 class FileOf(str):
-    """A file's name that also says which random variable the work is for. Origins carry it through every stage."""
-
-    variable: str
-
-
-def _for_variable(name: str) -> Callable[[Origin], Origin]:
-    @functools.cache
-    def relabel(origin: Origin) -> Origin:
-        file = FileOf(origin.file)
-        file.variable = name
-        return origin._replace(file=file)
-
-    return relabel
+    """A file's name in the pickled profile of a model, from before `Line` had a label. Nothing makes one now."""
 
 
 class Density:
     """A model as our graph: a function of float64 `inputs` with the shapes of `point`. Its data are constants."""
 
-    def __init__(self, model: Any, point: Sequence[Array]) -> None:
+    def __init__(self, model: Model, point: Sequence[Array]) -> None:
         self.model, self.shapes = model, [np.shape(x) for x in point]
-        self.inputs, values = [], {}
+        self.inputs: list[Tensor] = []
+        values: dict[Variable, Translation] = {}
         for variable, shape in zip(model.value_vars, self.shapes, strict=True):
             own = type_for(variable)
             self.inputs.append(TensorType("float64", own.broadcastable)(variable.name))
@@ -78,15 +78,15 @@ class Density:
         self._owners = model.free_RVs + model.observed_RVs + model.potentials
         self._origins: dict[str, Origin] = {}
 
-    def _for(self, owner: Any, variable: Any) -> Tensor:
+    def _for(self, owner: Variable, variable: Variable) -> Tensor:
         """A translation, whose work counts for one of the model's variables where no earlier one needed it."""
         translator = self._translator
         translator.default_origin = user_line(owner) or translator.default_origin
-        translator.relabel = _for_variable(owner.name)
-        return translator.translate([variable])[0]
+        translator.label = owner.name
+        return translator.tensors([variable])[0]
 
     @functools.cached_property
-    def _their_terms(self) -> dict[str, Any]:
+    def _their_terms(self) -> dict[str, Variable]:
         with _untraced():
             return {owner.name: term for owner, term in zip(self._owners, self.model.logp(sum=False), strict=True)}
 
@@ -97,7 +97,7 @@ class Density:
         for owner, theirs in zip(self._owners, self._their_terms.values()):
             with _untraced():
                 ours = self._for(owner, theirs)
-            self._origins[owner.name] = translator.relabel(translator.default_origin)
+            self._origins[owner.name] = translator.default_origin._replace(label=owner.name)
             with attributed_to(self._origins[owner.name]):
                 terms[owner.name] = reduce(scalar.add, cast(ours, "float64"), range(ours.ndim))
         return terms
@@ -121,9 +121,9 @@ class Density:
                     return [cast(slope, "float64") for slope in slopes]
             # There is an Op whose derivative only PyTensor knows.
             cost = rewrite_pregrad(model.logp([model[name] for name in names]))
-            slopes = pytensor.grad(cost, continuous, disconnected_inputs="ignore")
-            slopes = translator.inner(model.value_vars, translator.translate(model.value_vars), slopes)
-            return [cast(slope, "float64") for slope in slopes]
+            their_slopes = pytensor.grad(cost, continuous, disconnected_inputs="ignore")
+            ours = translate_graph(translator, model.value_vars, translator.translate(model.value_vars), their_slopes)
+            return [cast(slope, "float64") for slope in tensors(ours)]
 
     def value_and_gradient(self) -> list[Tensor]:
         """The log-density, then its gradient."""
@@ -132,7 +132,7 @@ class Density:
     def recorded(self, names: Sequence[str]) -> dict[str, Tensor]:
         """Some of the value variables, and of the variables and deterministics that are computed from them."""
         model = self.model
-        found = {x.name: self._translator.values[x] for x in model.value_vars}
+        found = {x.name: ours for x, ours in zip(model.value_vars, self._translator.tensors(model.value_vars))}
         owners = [x for x in model.unobserved_RVs if x.name in names and x.name not in found]
         with _untraced():
             variables = model.replace_rvs_by_values(owners) if owners else []

@@ -8,17 +8,21 @@ one call, and the graph carries its position there as an int64 scalar, which pas
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op as TheirOp
+from pytensor.graph.type import Type
+from pytensor.scalar.basic import ScalarType
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType as TheirTensorType
 
 from croton.graph import leaves
 from croton.graph.evaluate import evaluate
@@ -32,94 +36,116 @@ from croton.ops.elementwise import cast
 from croton.ops.external import External
 from croton.ops.sizes import as_size
 from croton.ops.views import with_pattern
+from croton.pymc.classes import X_TENSOR_TYPE, loaded_class
 from croton.tensor.conversion import Tensor
 
 _MOST_FOLDED = 200
 _HANDLE = leaves.SIZE_TYPE
-_DENSE_TYPES = ("TensorType", "ScalarType", "XTensorType")
 
 
 @dataclass(eq=False)
 class Held:
     """A constant that is not a real array, such as None or a sparse matrix."""
 
-    value: Any
+    value: object
+
+
+# What one of PyTensor's variables becomes.
+Translation: TypeAlias = Tensor | Held
+
+
+def tensors(translations: Iterable[Translation]) -> list[Tensor]:
+    """Translations that are known to be our variables, as those of arrays and of objects that travel are."""
+    found = []
+    for x in translations:
+        if isinstance(x, Held):
+            raise TypeError(f"An array is needed here, not the constant {x.value!r}.")
+        found.append(x)
+    return found
 
 
 class _Objects(threading.local):
-    kept: list[Any]
+    def __init__(self) -> None:
+        self.kept: list[object] = []
 
 
 _objects = _Objects()
 
 
-def is_numeric(variable: Any) -> bool:
+@functools.cache
+def _is_dense(kind: type[Type]) -> bool:
+    return kind in (TheirTensorType, ScalarType, loaded_class(X_TENSOR_TYPE))
+
+
+def is_numeric(variable: Variable) -> bool:
     """Whether one of PyTensor's variables is a dense array of a dtype that we have."""
-    return type(variable.type).__name__ in _DENSE_TYPES and variable.type.dtype in DTYPES
+    return _is_dense(variable.type.__class__) and variable.type.dtype in DTYPES
 
 
-def static_shape(variable: Any) -> tuple[int | None, ...]:
-    return tuple(getattr(variable.type, "shape", ())) if is_numeric(variable) else ()
+def static_shape(variable: Variable) -> tuple[int | None, ...]:
+    return tuple(variable.type.shape) if is_numeric(variable) else ()
 
 
-def type_for(variable: Any) -> TensorType:
+def type_for(variable: Variable) -> TensorType:
     if not is_numeric(variable):
         return _HANDLE
     return TensorType(variable.type.dtype, [size == 1 for size in static_shape(variable)])
 
 
-def conformed(result: Any, output: Any) -> Any:
+def conformed(result: Translation, output: Variable) -> Translation:
     """A result with the dtype that PyTensor gives it, and broadcastable wherever it is there."""
-    if not is_numeric(output):
+    if isinstance(result, Held) or not is_numeric(output):
         return result
     type_ = type_for(output)
     pattern = [ours or theirs for ours, theirs in zip(result.broadcastable, type_.broadcastable, strict=True)]
     return with_pattern(cast(result, type_.dtype), pattern)
 
 
-def _encoded(variable: Any, value: Any) -> Any:
+def _encoded(variable: Variable, value: object) -> object:
     if is_numeric(variable):
         return value
     _objects.kept.append(value)
     return np.int64(len(_objects.kept) - 1)
 
 
-def _decoded(variable: Any, array: Array) -> Any:
+def _decoded(variable: Variable, array: Array) -> object:
     if not is_numeric(variable):
         return _objects.kept[int(array)]
-    return array[()] if type(variable.type).__name__ == "ScalarType" else array
+    return array[()] if type(variable.type) is ScalarType else array
 
 
 @contextmanager
 def one_call() -> Iterator[None]:
     """The span for which handles are valid."""
-    outer, _objects.kept = getattr(_objects, "kept", []), []
+    outer, _objects.kept = _objects.kept, []
     try:
         yield
     finally:
         _objects.kept = outer
 
 
-def with_objects(call: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., list[Any]]:
+def with_objects(
+    call: Callable[..., list[Array]], inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> Callable[..., list[object]]:
     """`call`, taking and giving values of the kinds of PyTensor's variables. See Note [Objects travel by handle]."""
 
-    def wrapped(*values: Any) -> list[Any]:
+    def wrapped(*values: object) -> list[object]:
         with one_call():
             return list(map(_decoded, outputs, call(*map(_encoded, inputs, values))))
 
     return wrapped
 
 
-class _Thunk:
+class _Implementation:
     """One node's own implementation, made when it first runs. It is not re-entrant, so calls take turns."""
 
-    def __init__(self, node: Any) -> None:
+    def __init__(self, node: Apply) -> None:
         self.node = Apply(node.op, [x.type() for x in node.inputs], [x.type() for x in node.outputs])
         self._turn = threading.RLock()
-        self._cells: dict[Any, list[Any]] = {x: [None] for x in (*self.node.inputs, *self.node.outputs)}
-        self._run: Any = None
+        self._cells: dict[Variable, list[object]] = {x: [None] for x in (*self.node.inputs, *self.node.outputs)}
+        self._run: Callable[[], object] | None = None
 
-    def __call__(self, values: Sequence[Any]) -> list[Any]:
+    def __call__(self, values: Sequence[object]) -> list[object]:
         node, cells = self.node, self._cells
         with self._turn:
             if self._run is None:
@@ -139,11 +165,11 @@ class _Thunk:
 class Perform(External):
     """One of PyTensor's Ops, called back. Its operands are those not in `held`, then `promised` results' sizes."""
 
-    op: Any
-    input_types: tuple[Any, ...]
+    op: TheirOp
+    input_types: tuple[Type, ...]
     held: tuple[Held | None, ...]
-    node: Any = field(compare=False, repr=False)
-    thunk: _Thunk = field(compare=False, repr=False)
+    node: Apply = field(compare=False, repr=False)
+    implementation: _Implementation = field(compare=False, repr=False)
     promised: tuple[int, ...] = ()
 
     def __str__(self) -> str:
@@ -158,7 +184,7 @@ class Perform(External):
         return [type_for(x) for x in self.node.outputs]
 
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
-        shapes: list[Sequence[Any]] = [
+        shapes: list[Sequence[Node | None]] = [
             [None if size is None else leaves.constant(int(size), "int64") for size in static_shape(x)]
             for x in self.node.outputs
         ]
@@ -172,8 +198,8 @@ class Perform(External):
         values = [held.value if held else _decoded(x, next(given)) for x, held in zip(self.node.inputs, self.held)]
         for positions in self.op.destroy_map.values():
             values[positions[0]] = copy.deepcopy(values[positions[0]])
-        results = self.thunk(values)
-        for shape in [np.shape(results[k]) for k in self.promised]:
+        results = self.implementation(values)
+        for shape in [np.asarray(results[k]).shape for k in self.promised]:
             if (declared := tuple(map(int, itertools.islice(given, len(shape))))) != shape:
                 raise ValueError(f"{self} gave a result of shape {shape}, but its infer_shape declares {declared}.")
         return list(map(_encoded, self.node.outputs, results))
@@ -200,24 +226,28 @@ def fixed_value(x: Tensor) -> Array | None:
         return None  # it raises if and when it runs
 
 
-def _performed_once(node: Any, operands: Sequence[Any]) -> list[Any] | None:
+def _performed_once(node: Apply, operands: Sequence[Translation]) -> list[Translation] | None:
     """The results of an Op on constants, such as the eigenvalues of a fixed matrix, if it allows being run now."""
     values = []
     for variable, x in zip(node.inputs, operands):
-        value = x.value if isinstance(x, Held) else fixed_value(x) if is_numeric(variable) else None
-        if isinstance(variable.type, RandomType) or (value is None and not isinstance(x, Held)):
+        if isinstance(variable.type, RandomType):
             return None
-        values.append(value if isinstance(x, Held) else _decoded(variable, value))  # type: ignore[arg-type]
+        if isinstance(x, Held):
+            values.append(x.value)
+        elif is_numeric(variable) and (array := fixed_value(x)) is not None:
+            values.append(_decoded(variable, array))
+        else:
+            return None
     try:
         if not operands or node.op.destroy_map or not node.op.do_constant_folding(None, node):
             return None
-        results = _Thunk(node)(values)
+        results = _Implementation(node)(values)
     except Exception:
         return None
     return [as_constant(variable, value) for variable, value in zip(node.outputs, results)]
 
 
-def as_constant(variable: Any, value: Any) -> Any:
+def as_constant(variable: Variable, value: object) -> Translation:
     """A value of one of PyTensor's variables as our constant, or Held."""
     if not is_numeric(variable):
         return Held(value)
@@ -225,12 +255,12 @@ def as_constant(variable: Any, value: Any) -> Any:
     return leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
 
 
-def performed(node: Any, operands: Sequence[Any], sizes: Mapping[int, Sequence[Tensor]]) -> list[Any]:
+def performed(node: Apply, operands: Sequence[Translation], sizes: Mapping[int, Sequence[Tensor]]) -> list[Translation]:
     """A node's results by its own implementation. `sizes` has those that some of them are promised to have."""
     if (results := _performed_once(node, operands)) is not None:
         return results
     held = tuple(x if isinstance(x, Held) else None for x in operands)
-    op = Perform(node.op, tuple(x.type for x in node.inputs), held, node, _Thunk(node), tuple(sizes))
+    op = Perform(node.op, tuple(x.type for x in node.inputs), held, node, _Implementation(node), tuple(sizes))
     return list(op.apply([*(x for x in operands if not isinstance(x, Held)), *itertools.chain(*sizes.values())]))
 
 

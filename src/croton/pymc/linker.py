@@ -9,13 +9,17 @@ from typing import Any
 import pytensor
 from pytensor.compile import mode as modes
 from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import ComputeMapType, StorageCellType, StorageMapType
 from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
 
 from croton.compile import function
 from croton.pymc import rules  # noqa: F401
-from croton.pymc.foreign import Held, is_numeric, python_ops, static_shape, type_for, with_objects
+from croton.pymc.foreign import Held, is_numeric, python_ops, static_shape, tensors, type_for, with_objects
+from croton.pymc.takeover import translate_graph
 from croton.pymc.translate import Translator, with_sizes
 
 _CHECKS_BY_TAG = {"local_check_parameter_to_ninf_switch": "-inf", "local_remove_check_parameter": "ignore"}
@@ -33,7 +37,7 @@ class WithChecks(ViewOp):  # type: ignore[misc]
 class MarkChecks(GraphRewriter):  # type: ignore[misc]
     """`pm.compile` names a rewrite for parameter checks, which is part of a pass that we skip. Note which it named."""
 
-    def apply(self, fgraph: Any) -> None:
+    def apply(self, fgraph: FunctionGraph) -> None:
         tags = getattr(getattr(pytensor.config.mode, "provided_optimizer", None), "include", ())
         for tag, checks in _CHECKS_BY_TAG.items():
             if tag in tags and fgraph.outputs:
@@ -42,30 +46,30 @@ class MarkChecks(GraphRewriter):  # type: ignore[misc]
 
 
 def compile_graph(
-    inputs: Sequence[Any], outputs: Sequence[Any], checks: str = "raise", **options: Any
+    inputs: Sequence[Variable], outputs: Sequence[Variable], checks: str = "raise", **options: Any
 ) -> Callable[..., list[Any]]:
     """PyTensor's variables as a callable, which takes and gives their kinds of value. `options` are `function`'s."""
     arguments = [type_for(x)(x.name) for x in inputs]
     sized = [with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)]
-    results = Translator({}, checks).inner(inputs, sized, outputs)
+    results = translate_graph(Translator({}, checks), inputs, sized, outputs)
     if held := {k: x for k, x in enumerate(results) if isinstance(x, Held)}:
         rest = compile_graph(inputs, [x for k, x in enumerate(outputs) if k not in held], checks, **options)
         return lambda *values: _with_held(rest(*values), held)
-    compiled = function(arguments, results, on_unused_input="ignore", **options)
-    is_plain = all(map(is_numeric, inputs)) and all(is_numeric(x) and hasattr(x.type, "shape") for x in outputs)
-    if is_plain and not any(op.carries_objects for op in python_ops(results)):
+    ours = tensors(results)
+    compiled = function(arguments, ours, on_unused_input="ignore", **options)
+    if all(map(is_numeric, (*inputs, *outputs))) and not any(op.carries_objects for op in python_ops(ours)):
         return compiled.__call__
     return with_objects(compiled, inputs, outputs)
 
 
-def _with_held(results: list[Any], held: dict[int, Held]) -> list[Any]:
+def _with_held(results: list[object], held: dict[int, Held]) -> list[object]:
     for position, x in held.items():
         results.insert(position, x.value)
     return results
 
 
 class CrotonLinker(JITLinker):  # type: ignore[misc]
-    """Compiles a whole graph to one native routine. Our own passes simplify it, so it asks for none of PyTensor's."""
+    """Compiles a whole graph to one native call. Our own passes simplify it, so it asks for none of PyTensor's."""
 
     required_rewrites = ()
     # These do harm or make Ops that only other back ends have, even if the user asks for "fast_run".
@@ -74,23 +78,28 @@ class CrotonLinker(JITLinker):  # type: ignore[misc]
         "scan", "local_uint_constant_indices",
     )  # fmt: skip
 
-    def fgraph_convert(self, fgraph: Any, **_: Any) -> Any:
+    def fgraph_convert(self, fgraph: FunctionGraph, **_: object) -> FunctionGraph:
         return fgraph
 
-    def jit_compile(self, fgraph: Any) -> Callable[..., list[Any]]:
+    def jit_compile(self, fgraph: FunctionGraph) -> Callable[..., list[object]]:
         checks = next((node.op.checks for node in fgraph.apply_nodes if type(node.op) is WithChecks), "raise")
         return compile_graph(fgraph.inputs, fgraph.outputs, checks, name=getattr(fgraph, "name", None))
 
-    def create_thunk_inputs(self, storage_map: Any) -> list[Any]:
+    def create_thunk_inputs(self, storage_map: StorageMapType) -> list[StorageCellType]:
         return [storage_map[x] for x in self.fgraph.inputs]
 
     def create_jitable_thunk(
-        self, compute_map: Any, order: Any, input_storage: Any, output_storage: Any, storage_map: Any
-    ) -> tuple[list[Any], list[Any], Any]:
-        """The thunk hands its results straight back, and leaves errors as they are, with the user's line."""
+        self,
+        compute_map: ComputeMapType,
+        order: list[Apply],
+        input_storage: list[StorageCellType],
+        output_storage: list[StorageCellType],
+        storage_map: StorageMapType,
+    ) -> tuple[list[Callable[[], list[object]]], list[Apply], Callable[..., list[object]]]:
+        """PyTensor's thunk hands its results straight back, and leaves errors as they are, with the user's line."""
         call, cells, content = self.jit_compile(self.fgraph), self.create_thunk_inputs(storage_map), itemgetter(0)
 
-        def thunk() -> list[Any]:
+        def thunk() -> list[object]:
             return call(*map(content, cells))
 
         vars(thunk).update(inputs=cells, outputs=output_storage, lazy=False, need_update_inputs=True)

@@ -70,10 +70,11 @@ class NutpieModel:
         self.logp = function(density.inputs, outputs, name="logp", **options)
         self._expand = function(density.inputs, list(columns.values()), name="draw", **options)
         # First calls from Python raise the errors that nutpie would only count as divergences.
-        self._point = first_usable(start, seed, self._is_usable)
-        if self._point is None:
+        point = first_usable(start, seed, self._is_usable)
+        if point is None:
             check_start(density, first_usable(start, seed, self._is_finite) or start(seed))
             raise Unsuitable("it cannot start where an element of the gradient is 0")
+        self._point = point
         self.first_draw = dict(zip(columns, self._call(self._expand, _flat(self._point))))
         self._recorded = {name: x.shape for name, x in self.first_draw.items()}
 

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 from html import escape
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pymc as pm
@@ -27,8 +27,13 @@ class ModelProfile(ProfileStats):
 
     def profiles(self) -> list[Profile]:
         """A sampler compiles once and calls through a pointer, so the time outside the steps is left out."""
-        outside: dict[str, Any] = {"overhead_seconds": None, "compile_seconds": None, "compile_phases": {}}
-        return [replace(p, seconds=analysis.step_seconds(p), vm_seconds=None, **outside) for p in super().profiles()]
+        return [
+            replace(
+                whole, seconds=analysis.step_seconds(whole), vm_seconds=None, overhead_seconds=None,
+                compile_seconds=None, compile_phases={},
+            )
+            for whole in super().profiles()
+        ]  # fmt: skip
 
     def by_variable(self) -> dict[str, float]:
         """Seconds for each call, largest first. Work that several variables need counts for the first of them."""
@@ -37,7 +42,7 @@ class ModelProfile(ProfileStats):
             weights = [(line, op.cost / len(op.lines)) for op in step.operations for line in op.lines]
             whole = sum(weight for _, weight in weights)
             for line, weight in weights if whole else ():
-                seconds[getattr(line.file, "variable", _SHARED)] += step.seconds * weight / whole
+                seconds[line.label or _SHARED] += step.seconds * weight / whole
             if not whole:
                 seconds[_SHARED] += step.seconds
         ranked = sorted(seconds.items(), key=lambda item: -item[1])
@@ -47,9 +52,15 @@ class ModelProfile(ProfileStats):
         seconds = self.by_variable()
         return [(share(own, sum(seconds.values())), duration(own), printable(name)) for name, own in seconds.items()]
 
-    def summary(self, file: IO[str] | None = None, *arguments: Any, **options: Any) -> None:
+    def summary(
+        self,
+        file: IO[str] | None = None,
+        n_ops_to_print: int = 20,
+        n_apply_to_print: int = 20,
+        format: str = "terminal",
+    ) -> None:
         """Prints the usual report, then the time of each variable."""
-        super().summary(file, *arguments, **options)
+        super().summary(file, n_ops_to_print, n_apply_to_print, format)
         rows = [f"{part:>8} {spent:>9}  {name}" for part, spent, name in self._rows()]
         print("", _TITLE, *rows, sep="\n", file=file or sys.stderr)
 
@@ -58,7 +69,7 @@ class ModelProfile(ProfileStats):
         return f"<table><caption>{_TITLE}</caption>{rows}</table>{super()._repr_html_()}"
 
 
-def profile(model: Any = None, *, seconds: float = 0.5, summary: bool = True) -> ModelProfile:
+def profile(model: pm.Model | None = None, *, seconds: float = 0.5, summary: bool = True) -> ModelProfile:
     """Time the log-density and gradient that `sample` runs, at the model's initial point, and print the report."""
     model, stats = pm.modelcontext(model), ModelProfile(atexit_print=False)
     point = [np.asarray(x, "float64", order="C") for x in starting_points(model, None, jitter=True)(0)]

@@ -7,26 +7,30 @@ own functions label them afterwards.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from pymc.backends import arviz as conversion
 
-from croton.graph.types import Array
+from croton.graph.types import FLOATS, Array
 from croton.ops import scalar
 from croton.ops.elementwise import cast
 from croton.tensor.conversion import Tensor
 
+if TYPE_CHECKING:
+    from arviz import InferenceData
+    from xarray import DataArray, Dataset, DataTree
+
 _HALF = 2**32
 
 
-def transformed_names(model: Any) -> list[str]:
+def transformed_names(model: pm.Model) -> list[str]:
     return [x.name for x in model.value_vars if x.name != model.values_to_rvs[x].name]
 
 
-def posterior_names(model: Any, var_names: Sequence[str] | None, include_transformed: bool) -> list[str]:
+def posterior_names(model: pm.Model, var_names: Sequence[str] | None, include_transformed: bool) -> list[str]:
     """The variables of the posterior, in PyMC's order."""
     if var_names is not None:
         names = dict.fromkeys(x.name for x in (*model.unobserved_RVs, *model.value_vars))
@@ -51,13 +55,13 @@ def as_floats(x: Tensor) -> list[Tensor]:
 
 def from_floats(columns: Sequence[Array], dtype: str) -> Array:
     """The inverse of `as_floats`. Where chains were interrupted, their missing draws are NaN, which needs floats."""
-    if dtype[0] != "f" and np.isnan(columns[0]).any():
+    if dtype not in FLOATS and np.isnan(columns[0]).any():
         dtype = "float64"
     first, *rest = (x.astype(dtype, copy=False) for x in columns)
     return first * np.asarray(_HALF, dtype) + rest[0] if rest else first
 
 
-def labelled(model: Any, draws: Mapping[str, Array]) -> Any:
+def labelled(model: pm.Model, draws: Mapping[str, Array]) -> Dataset:
     """Arrays whose first axes are chain and draw, as a dataset with the model's dims and coords."""
     coords, dims = conversion.coords_and_dims_for_inferencedata(model)
     # PyMC makes a table of labels that are tuples, which xarray refuses.
@@ -65,8 +69,8 @@ def labelled(model: Any, draws: Mapping[str, Array]) -> Any:
     return conversion.dict_to_dataset(dict(draws), coords=coords, dims=dims)
 
 
-def set_group(result: Any, name: str, dataset: Any) -> None:
-    if not hasattr(result, "add_groups"):
+def set_group(result: InferenceData | DataTree, name: str, dataset: Dataset) -> None:
+    if not hasattr(result, "add_groups"):  # PyMC 6 gives a DataTree
         result[name] = dataset
     elif name in result:
         setattr(result, name, dataset)
@@ -74,7 +78,7 @@ def set_group(result: Any, name: str, dataset: Any) -> None:
         result.add_groups({name: dataset})
 
 
-def data_groups(model: Any, draw: Mapping[str, Array]) -> dict[str, Any]:
+def data_groups(model: pm.Model, draw: Mapping[str, Array]) -> dict[str, Dataset | DataTree]:
     """The model's data, by group. A draw is labelled too, so that what would fail after sampling fails before it."""
     result = pm.to_inference_data(prior={}, model=model)
     set_group(result, "posterior", labelled(model, {name: x[None, None] for name, x in draw.items()}))
@@ -82,7 +86,11 @@ def data_groups(model: Any, draw: Mapping[str, Array]) -> dict[str, Any]:
 
 
 def label_draws(
-    result: Any, model: Any, variables: Callable[[Any], dict[str, Array]], names: Sequence[str], apart: Sequence[str]
+    result: InferenceData | DataTree,
+    model: pm.Model,
+    variables: Callable[[Mapping[str, DataArray]], dict[str, Array]],
+    names: Sequence[str],
+    apart: Sequence[str],
 ) -> None:
     """Put the variables `names` for nutpie's columns, and those `apart` in a group of their own."""
     for prefix in ("", "warmup_"):

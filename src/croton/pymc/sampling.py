@@ -6,22 +6,26 @@ import inspect
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pymc as pm
 import pytensor
 from pymc.backends import arviz as conversion
 from pymc.exceptions import SamplingError
-from pymc.util import get_random_generator
+from pymc.util import RandomState, get_random_generator
 from threadpoolctl import threadpool_limits
 
 from croton.backends.cpu.runtime.link import usable_cores
-from croton.pymc.density import starting_points
+from croton.pymc.density import InitialValues, starting_points
 from croton.pymc.linker import MODE
 from croton.pymc.nutpie_model import NutpieModel, Unsuitable
 from croton.pymc.results import data_groups, label_draws, labelled, posterior_names, set_group, transformed_names
 from croton.pymc.starts import check_starts
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+    from xarray import DataTree
 
 _log = logging.getLogger("pymc")
 # Arguments that only PyMC's own samplers honour, with the values that ask for nothing.
@@ -30,7 +34,7 @@ _PYMC_ONLY = {"step": None, "trace": None, "callback": None, "init": "auto", "re
 _NO_EFFECT = ("mp_ctx", "n_init", "jitter_max_retries", "keep_warning_stat", "progressbar_theme")
 
 
-def sample(draws: int = 1000, *, model: Any = None, **options: Any) -> Any:
+def sample(draws: int = 1000, *, model: pm.Model | None = None, **options: Any) -> InferenceData | DataTree:
     """Draw from a model's posterior. The arguments and the result are those of `pm.sample`.
 
     The sampler is nutpie, whose chains run in parallel without the GIL. What nutpie cannot do, such as discrete
@@ -62,7 +66,9 @@ def sample(draws: int = 1000, *, model: Any = None, **options: Any) -> Any:
         return pm.sample(draws, nuts_sampler="pymc", **options)
 
 
-def _check_gradients(model: Any, initvals: Any, init: str) -> None:
+def _check_gradients(
+    model: pm.Model, initvals: InitialValues | Sequence[InitialValues | None] | None, init: str
+) -> None:
     """PyMC checks only the density at a start. Where the gradient is not finite, its NUTS stands still."""
     jitter = not model.discrete_value_vars and init not in ("adapt_diag", "adapt_full")
     for own in initvals if isinstance(initvals, Sequence) else [initvals]:
@@ -74,7 +80,7 @@ def _check_gradients(model: Any, initvals: Any, init: str) -> None:
             _log.warning(str(error))  # a change in a discrete variable may mend it
 
 
-def _check_suitable(model: Any, options: Mapping[str, Any]) -> None:
+def _check_suitable(model: pm.Model, options: Mapping[str, object]) -> None:
     if model.discrete_value_vars:
         raise Unsuitable(f"{model.discrete_value_vars[0].name} is discrete")
     for name, neutral in _PYMC_ONLY.items():
@@ -85,25 +91,25 @@ def _check_suitable(model: Any, options: Mapping[str, Any]) -> None:
 
 
 def _with_nutpie(
-    model: Any,
+    model: pm.Model,
     draws: int,
     *,
     tune: int | None = None,
     chains: int | None = None,
     cores: int | None = None,
-    random_seed: Any = None,
-    progressbar: Any = True,
+    random_seed: RandomState = None,
+    progressbar: bool | str = True,
     quiet: bool = False,
     var_names: Sequence[str] | None = None,
-    initvals: Mapping[Any, Any] | None = None,
+    initvals: InitialValues | None = None,
     discard_tuned_samples: bool = True,
     compute_convergence_checks: bool = False,
-    idata_kwargs: Mapping[str, Any] | None = None,
-    blas_cores: Any = "auto",
-    nuts: Mapping[str, Any] | None = None,
-    nuts_sampler_kwargs: Mapping[str, Any] | None = None,
+    idata_kwargs: Mapping[str, bool | Sequence[str]] | None = None,
+    blas_cores: int | Literal["auto"] | None = "auto",
+    nuts: Mapping[str, object] | None = None,
+    nuts_sampler_kwargs: Mapping[str, object] | None = None,
     **settings: Any,
-) -> Any:
+) -> InferenceData | DataTree:
     import nutpie
 
     settings, extras = {**(nuts_sampler_kwargs or {}), **(nuts or {}), **settings}, dict(idata_kwargs or {})
@@ -156,7 +162,7 @@ def _with_nutpie(
     return result
 
 
-def _report_problems(result: Any, model: Any, thorough: bool) -> None:
+def _report_problems(result: InferenceData | DataTree, model: pm.Model, thorough: bool) -> None:
     if thorough:
         from pymc.stats.convergence import log_warnings, run_convergence_checks
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from pymc.exceptions import SamplingError
+from pymc.model import Model
 from pytensor.gradient import NullTypeGradError
 
 from croton.compile import function
 from croton.graph.types import Array
-from croton.pymc.density import Density
+from croton.pymc.density import Density, Starts
 from croton.pymc.foreign import one_call
 from croton.tensor.conversion import Tensor
 
@@ -22,7 +22,7 @@ def are_finite(arrays: Sequence[Array]) -> bool:
     return all(np.isfinite(x).all() for x in arrays)
 
 
-def first_usable(start: Callable[[Any], list[Array]], seed: Any, is_usable: Callable[[list[Array]], bool]) -> Any:
+def first_usable(start: Starts, seed: int, is_usable: Callable[[list[Array]], bool]) -> list[Array] | None:
     """The first of a seed's jittered starts that is usable, or None."""
     for own in (seed, *np.random.default_rng(seed).integers(2**30, size=_TRIES - 1)):
         if is_usable(point := start(own)):
@@ -30,7 +30,7 @@ def first_usable(start: Callable[[Any], list[Array]], seed: Any, is_usable: Call
     return None
 
 
-def check_starts(model: Any, start: Callable[[Any], list[Array]]) -> None:
+def check_starts(model: Model, start: Starts) -> None:
     """`check_start`, if the gradient exists and no start has a finite one. Nothing is compiled if the first has."""
     if not model.continuous_value_vars:
         return
@@ -55,8 +55,10 @@ def check_start(density: Density, point: Sequence[Array]) -> None:
         raise SamplingError("\n".join(["No usable start was found.", *problems, "One start was:", *values, advice]))
 
 
-def _evaluator(density: Density, outputs: Iterable[Tensor], **options: Any) -> Callable[[Sequence[Array]], list[Array]]:
-    compiled = function(density.inputs, list(outputs), on_unused_input="ignore", device="cpu", profile=False, **options)
+def _evaluator(
+    density: Density, outputs: Iterable[Tensor], mode: str | None = None
+) -> Callable[[Sequence[Array]], list[Array]]:
+    compiled = function(density.inputs, list(outputs), mode, on_unused_input="ignore", device="cpu", profile=False)
 
     def evaluate(point: Sequence[Array]) -> list[Array]:
         with one_call():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from croton.graph.leaves import shape_of
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.elementwise import CAST, function_of
 from croton.ops.reductions import Reduce
@@ -19,9 +20,9 @@ def _summands(x: Tensor) -> Sequence[Tensor]:
     """The operands that make `x` -inf (or NaN) wherever they are."""
     function = function_of(x)
     if function is scalar.sub or type(x.op) in (Broadcast, Reshape):
-        return x.inputs[:1]  # type: ignore[no-any-return]
+        return list(x.inputs[:1])
     is_sum = function is scalar.add or (type(x.op) is Reduce and x.op.function is scalar.add)
-    is_moved = type(x.op) in (Transpose, Concatenate) or (function is CAST and x.dtype[0] == "f")
+    is_moved = type(x.op) in (Transpose, Concatenate) or (function is CAST and is_float(x))
     return x.inputs if is_sum or is_moved else []
 
 

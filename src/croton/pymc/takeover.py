@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+
+from pytensor.graph.basic import Apply, Variable
 
 from croton.gradient import grad
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
 from croton.ops.checks import GradientMark
 from croton.pymc.adjoints import Gradient, adjoints_of, costs_in, find_gradients, is_real, operands_of, thawed
-from croton.pymc.foreign import conformed, type_for
+from croton.pymc.foreign import Held, Translation, conformed, tensors, type_for
 from croton.pymc.summands import without_tests
-
-if TYPE_CHECKING:
-    from croton.pymc.translate import Translator
+from croton.pymc.translate import Translator
 
 
-def with_own_gradients(new_translator: Callable[[], Translator], outputs: Sequence[Any]) -> list[Any]:
+def translate_graph(
+    t: Translator, inputs: Sequence[Variable], operands: Sequence[Translation], outputs: Sequence[Variable]
+) -> list[Translation]:
+    """The results of a whole graph, such as an Op's inner one, on our operands."""
+    new = functools.partial(t.for_graph, inputs, operands)
+    return new().translate(outputs) if t.is_trial else _with_own_gradients(new, outputs)
+
+
+def _with_own_gradients(new_translator: Callable[[], Translator], outputs: Sequence[Variable]) -> list[Translation]:
     """The outputs' translations. Each attempt has a translator of its own, which knows only the graph's inputs."""
     if not costs_in(outputs):
         return new_translator().translate(outputs)
@@ -41,7 +49,9 @@ def with_own_gradients(new_translator: Callable[[], Translator], outputs: Sequen
         return results
 
 
-def _translated(t: Translator, outputs: Sequence[Any], gradients: Mapping[Any, Gradient]) -> list[Any]:
+def _translated(
+    t: Translator, outputs: Sequence[Variable], gradients: Mapping[Variable, Gradient]
+) -> list[Translation]:
     named = {gradient.wrt for gradient in gradients.values()}
     for x in toposort(outputs, lambda x: gradients.get(x) or operands_of(x)):
         if x in gradients and x not in t.values:
@@ -49,31 +59,31 @@ def _translated(t: Translator, outputs: Sequence[Any], gradients: Mapping[Any, G
             _differentiate(t, cost, {y: gradient.wrt for y, gradient in gradients.items() if gradient.cost is cost})
         if x in named:
             # Rules give two variables one translation, and look past some. None looks past a mark.
-            (ours,) = t.translate([x])
+            (ours,) = t.tensors([x])
             with attributed_to(ours.origin):
                 t.values[x] = GradientMark("same")(ours)
     return t.translate(outputs)
 
 
-def _differentiate(t: Translator, cost: Any, wanted: Mapping[Any, Any]) -> None:
+def _differentiate(t: Translator, cost: Variable, wanted: Mapping[Variable, Variable]) -> None:
     """Translate each key of `wanted` as the cost's gradient with respect to its value."""
-    total, *variables = t.translate([cost, *wanted.values()])
+    total, *variables = t.tensors([cost, *wanted.values()])
     with attributed_to(total.origin):
         # PyTensor's gradient passes a check whether or not it holds.
         slopes = grad(without_tests(total, t.checked.get), variables, disconnected_inputs="ignore")
         t.values.update({x: conformed(slope, x) for x, slope in zip(wanted, slopes)})
 
 
-def _has_derivatives(trial: Translator, node: Any) -> bool:
+def _has_derivatives(trial: Translator, node: Apply) -> bool:
     """Whether both libraries can differentiate a node."""
     operands = [type_for(x)() if is_real(x) else trial.values[x] for x in node.inputs]
-    varying = [k for k, x in enumerate(node.inputs) if is_real(x) and trial.values[x].known is None]
+    varying = tensors(y for x, y in zip(node.inputs, operands) if is_real(x) and trial.tensors([x])[0].known is None)
     alone = node.clone_with_new_inputs([x.type() if is_real(x) else x for x in node.inputs])
     try:
         for theirs, ours in zip(alone.outputs, trial.apply(node, operands)):
-            if is_real(theirs):
+            if is_real(theirs) and not isinstance(ours, Held):
                 adjoints_of(theirs.sum(), [x for x in alone.inputs if is_real(x)])
-                grad(None, [operands[k] for k in varying], known_grads={ours: ours}, disconnected_inputs="ignore")
+                grad(None, varying, known_grads={ours: ours}, disconnected_inputs="ignore")
     except NotImplementedError:
         return False
     return True

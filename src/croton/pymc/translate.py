@@ -5,24 +5,30 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Concatenate, TypeAlias, TypeVar
 
-from pytensor.graph.basic import Constant
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.utils import MissingInputError
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.random.op import RandomVariable
 
 from croton.graph import leaves
 from croton.graph.origins import Origin, attributed_to, current_origin, is_library_file
 from croton.graph.traverse import toposort
 from croton.ops import views
 from croton.pymc.adjoints import is_smooth
+from croton.pymc.classes import loaded_class, nearest_among
 from croton.pymc.declared import declared_shapes, detached
-from croton.pymc.foreign import as_constant, conformed, is_numeric, performed
-from croton.pymc.takeover import with_own_gradients
+from croton.pymc.foreign import Translation, as_constant, conformed, is_numeric, performed, tensors
 from croton.tensor.conversion import Tensor
 
-# (translator, PyTensor's node, *our operands) -> our result or results
-Rule: TypeAlias = Callable[..., Any]
-_RULES: dict[str, Rule] = {}
+# After the node come our operands, as many as its Op takes.
+Rule: TypeAlias = Callable[Concatenate["Translator", Apply, ...], Translation | Sequence[Translation]]
+R = TypeVar("R", bound=Rule)
+_RULES: dict[type | str, Rule] = {}
 _TAKING_OBJECTS: set[Rule] = set()
 
 
@@ -30,11 +36,11 @@ class Unsupported(Exception):
     """A rule does not cover this use of its Op."""
 
 
-def rule(*class_names: str, takes_objects: bool = False) -> Callable[[Rule], Rule]:
-    """Register the rule for some Ops and their subclasses. They go by name, as their modules vary by version."""
+def rule(*ops: type | str, takes_objects: bool = False) -> Callable[[R], R]:
+    """Register the rule for some classes of Op and their subclasses. A path stands for a class that is not imported."""
 
-    def register(function: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(class_names, function))
+    def register(function: R) -> R:
+        _RULES.update(dict.fromkeys(ops, function))
         if takes_objects:
             _TAKING_OBJECTS.add(function)
         return function
@@ -42,25 +48,21 @@ def rule(*class_names: str, takes_objects: bool = False) -> Callable[[Rule], Rul
     return register
 
 
-def known_name(kind: type, names: Any) -> str | None:
-    """The nearest of a class's ancestors that is among `names`, unless a nearer one computes something else."""
-    for ancestor in kind.__mro__:
-        if ancestor.__name__ in names and ancestor.__module__.startswith(("pytensor.", "pymc.")):
-            return ancestor.__name__
-        if not {"perform", "impl"}.isdisjoint(vars(ancestor)):
-            break
-    return None
-
-
 @functools.cache
 def _rule_for_class(kind: type) -> Rule | None:
-    # An Op on named axes may have the name of a plain one, as Dot does.
-    has_named_axes = any(ancestor.__name__ == "XOp" for ancestor in kind.__mro__)
-    return _RULES.get(known_name(kind, ["XOp"] if has_named_axes else _RULES) or "")
+    rules = {loaded_class(key) if isinstance(key, str) else key: function for key, function in _RULES.items()}
+    return rules[nearest] if (nearest := nearest_among(kind, rules)) else None
 
 
-def rule_for(op: Any) -> Rule | None:
+def rule_for(op: Op) -> Rule | None:
     return _rule_for_class(op.__class__)
+
+
+def core_of(op: Op) -> Op:
+    """The Op that an Elemwise, a reduction or a Blockwise applies. Any other is its own core."""
+    if isinstance(op, (Elemwise, CAReduce)):
+        return op.scalar_op
+    return op.core_op if isinstance(op, Blockwise) else op
 
 
 @functools.cache
@@ -69,7 +71,7 @@ def _has_users_derivative(kind: type) -> bool:
     return any(not {"pullback", "L_op", "grad"}.isdisjoint(vars(ancestor)) for ancestor in users)
 
 
-def user_line(variable: Any) -> Origin | None:
+def user_line(variable: Variable) -> Origin | None:
     """The innermost line of the user's in the stack that PyTensor recorded for a variable."""
     for stack in getattr(variable.tag, "trace", None) or ():
         for file, line, *_ in reversed(stack):
@@ -92,24 +94,23 @@ class Translator:
     `checks` is what a distribution's failed check of its parameters does: "raise", give "-inf", or nothing ("ignore").
     """
 
-    def __init__(self, values: dict[Any, Any], checks: str = "raise") -> None:
+    def __init__(self, values: dict[Variable, Translation], checks: str = "raise") -> None:
         self.values, self.checks = values, checks
-        # Where work is put that has no line of the user's, and a last word on every origin.
-        self.default_origin = current_origin()
-        self.relabel: Callable[[Origin], Origin] = lambda origin: origin
+        self.default_origin = current_origin()  # for work that has no line of the user's
+        self.label = ""  # for every origin: the random variable that is being translated
         # The nodes whose translations our `grad` must not cross, as only PyTensor knows their derivatives.
-        self.foreign: list[Any] = []
+        self.foreign: list[Apply] = []
         # A trial only finds those nodes, for Note [Taking over gradients].
         self.is_trial = False
         self.checked: dict[Tensor, Tensor] = {}  # what each check gives if it holds
 
-    def translate(self, outputs: Sequence[Any]) -> list[Any]:
+    def translate(self, outputs: Sequence[Variable]) -> list[Translation]:
         values = self.values
         for variable in toposort(outputs, lambda x: () if x in values or x.owner is None else x.owner.inputs):
             if variable in values:
                 continue
             origin = user_line(variable) or self.default_origin
-            with attributed_to(self.relabel(origin)):
+            with attributed_to(origin._replace(label=self.label) if self.label else origin):
                 if (node := variable.owner) is None:
                     values[variable] = _fixed(variable)
                     continue
@@ -119,17 +120,17 @@ class Translator:
                 self.default_origin = outer
         return [values[x] for x in outputs]
 
-    def inner(self, inputs: Sequence[Any], operands: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
-        """The results of a whole graph, such as an Op's inner one, on our operands."""
-        new = functools.partial(self._for_graph, inputs, operands)
-        return new().translate(outputs) if self.is_trial else with_own_gradients(new, outputs)
+    def tensors(self, outputs: Sequence[Variable]) -> list[Tensor]:
+        """The translations of arrays."""
+        return tensors(self.translate(outputs))
 
-    def _for_graph(self, inputs: Sequence[Any], operands: Sequence[Any]) -> Translator:
+    def for_graph(self, inputs: Sequence[Variable], operands: Sequence[Translation]) -> Translator:
+        """A translator for another graph, which knows only that one's inputs."""
         inner = copy.copy(self)
         inner.values = dict(zip(inputs, operands, strict=True))
         return inner
 
-    def apply(self, node: Any, operands: Sequence[Any]) -> list[Any]:
+    def apply(self, node: Apply, operands: Sequence[Translation]) -> list[Translation]:
         """The results of one node on our operands."""
         found, foreign_before = rule_for(node.op), len(self.foreign)
         try:
@@ -140,23 +141,22 @@ class Translator:
             if any(map(is_smooth, node.inputs)) and any(map(is_smooth, node.outputs)):
                 self.foreign.append(node)
             return performed(node, operands, self._promised_sizes(node, operands))
-        ops: list[Any] = [node.op, getattr(node.op, "scalar_op", None), getattr(node.op, "core_op", None)]
-        if len(self.foreign) > foreign_before or any(_has_users_derivative(op.__class__) for op in ops):
+        kinds: list[type] = [type(node.op), type(core_of(node.op))]
+        if len(self.foreign) > foreign_before or any(map(_has_users_derivative, kinds)):
             self.foreign.append(node)
-        results = made if isinstance(made, list | tuple) else [made]
+        results = made if isinstance(made, Sequence) else [made]
         return [conformed(result, output) for result, output in zip(results, node.outputs, strict=True)]
 
-    def _promised_sizes(self, node: Any, operands: Sequence[Any]) -> dict[int, list[Tensor]]:
+    def _promised_sizes(self, node: Apply, operands: Sequence[Translation]) -> dict[int, list[Tensor]]:
         """The sizes that an Op declares for its results, so that asking for them runs and draws nothing."""
-        alone = (
-            node if hasattr(node.op, "rng_fn") else detached(node)
-        )  # a draw's size shows its length by how it is made
-        inner = self._for_graph(alone.inputs, operands)
-        return {k: list(map(views.as_index, inner.translate(shape))) for k, shape in declared_shapes(alone).items()}
+        # A draw's size shows its length by how it is made.
+        alone = node if isinstance(node.op, RandomVariable) else detached(node)
+        inner = self.for_graph(alone.inputs, operands)
+        return {k: list(map(views.as_index, inner.tensors(shape))) for k, shape in declared_shapes(alone).items()}
 
 
-def _fixed(leaf: Any) -> Any:
+def _fixed(leaf: Variable) -> Translation:
     """A constant, or the present value of a shared variable that is not among the inputs."""
-    if not isinstance(leaf, Constant) and not hasattr(leaf, "get_value"):
+    if not isinstance(leaf, (Constant, SharedVariable)):
         raise MissingInputError(f"The result depends on {leaf}, which was given no value.")
     return as_constant(leaf, leaf.data if isinstance(leaf, Constant) else leaf.get_value())

@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from pymc.distributions import dist_math
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.scalar import basic, math
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.tensor.elemwise import Elemwise
 
 from croton.graph import leaves
 from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES
+from croton.graph.value import is_float
 from croton.ops import scalar, special, views
 from croton.ops.elementwise import CAST, ScalarFunction, cast, function_of
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.reductions import reduce
 from croton.ops.transpose import Transpose, pad_left
 from croton.passes.affine import constant_of
-from croton.pymc.translate import Translator, Unsupported, known_name, rule
+from croton.pymc import classes
+from croton.pymc.translate import Translator, Unsupported, core_of, rule
 from croton.tensor import elementwise as front
 from croton.tensor.conversion import Tensor
 
@@ -56,7 +63,7 @@ def filled(value: Tensor, *models: Tensor) -> Tensor:
 
 def is_number(x: Tensor, number: float) -> bool:
     """Whether every element is this constant."""
-    while type(x.op) in (views.Broadcast, Transpose) or (function_of(x) is CAST and x.dtype[0] == "f"):
+    while type(x.op) in (views.Broadcast, Transpose) or (function_of(x) is CAST and is_float(x)):
         x = x.inputs[0]
     return x.known is not None and x.known.size == 1 and x.known.item() == number
 
@@ -78,7 +85,7 @@ def _inside_selections(x: Tensor, change: Callable[[Tensor], Tensor], depth: int
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """PyTensor drops a term whose constant factor is 0, and densities count on it: `(k - 1) * log(0)`, for a k of 1."""
     for factor, other in ((a, b), (b, a)):
-        data = constant_of(factor) if a.dtype[0] == "f" else None
+        data = constant_of(factor) if is_float(a) else None
         if data is not None and not data.all() and (data.size == 1 or function_of(other) in (scalar.log, scalar.log1p)):
             return scalar.where(scalar.and_(scalar.eq(factor, 0), scalar.isinf(other)), 0, scalar.mul(a, b))
     return scalar.mul(a, b)
@@ -107,16 +114,11 @@ def log_add_exp(*terms: Tensor) -> Tensor:
     return scalar.log(functools.reduce(scalar.add, map(scalar.exp, terms)))
 
 
-def _operand(x: Tensor, function: ScalarFunction) -> Tensor:
-    """The first operand, if this function made `x`. Otherwise None, as for an `x` of None."""
-    return x.inputs[0] if x is not None and function_of(x) is function else None
-
-
 def _at_most(low: Tensor, high: Tensor) -> Tensor:
     """A sigmoid is between 0 and 1 unless it is NaN, so checking a probability need not compute it."""
     for x, bound, number in ((high, low, 0), (low, high, 1)):
-        if (logit := _operand(x, scalar.sigmoid)) is not None and bound.ndim == 0 and is_number(bound, number):
-            return scalar.eq(logit, logit)
+        if function_of(x) is scalar.sigmoid and bound.ndim == 0 and is_number(bound, number):
+            return scalar.eq(x.inputs[0], x.inputs[0])
     return front.le(low, high)
 
 
@@ -126,7 +128,7 @@ def _polygamma(order: Tensor, x: Tensor) -> Tensor:
     return scalar.where(scalar.eq(order, 0), scalar.psi(x), scalar.where(scalar.mod(order, 2), size, scalar.neg(size)))
 
 
-def _variadic(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     """Scalars are combined first, so that a kernel does it once."""
 
     def combine(*operands: Tensor) -> Tensor:
@@ -135,81 +137,96 @@ def _variadic(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return combine
 
 
-_SAME_NAME = (
-    "Ceil Floor Trunc Sign Log2 Log10 Log1p Exp Exp2 Expm1 Sqrt Cos ArcCos Sin ArcSin Tan ArcTan Cosh ArcCosh Sinh "
-    "ArcSinh Tanh ArcTanh ArcTan2 Mod Invert Erf Erfc Erfcx Erfinv Erfcinv Gamma GammaLn Psi J0 J1 Jv I0 I1 Iv Ive Kve "
-    "I0e I1e Sigmoid Softplus Log1mexp Owens_t GammaInc GammaIncC GammaIncInv GammaIncCInv BetaInc BetaIncInv Hyp2F1"
-)
+_DIRECT: dict[type, ScalarFunction] = {
+    basic.Ceil: scalar.ceil, basic.Floor: scalar.floor, basic.Trunc: scalar.trunc, basic.Sign: scalar.sign,
+    basic.Log2: scalar.log2, basic.Log10: scalar.log10, basic.Log1p: scalar.log1p, basic.Exp: scalar.exp,
+    basic.Exp2: scalar.exp2, basic.Expm1: scalar.expm1, basic.Sqrt: scalar.sqrt, basic.Cos: scalar.cos,
+    basic.ArcCos: scalar.arccos, basic.Sin: scalar.sin, basic.ArcSin: scalar.arcsin, basic.Tan: scalar.tan,
+    basic.ArcTan: scalar.arctan, basic.Cosh: scalar.cosh, basic.ArcCosh: scalar.arccosh, basic.Sinh: scalar.sinh,
+    basic.ArcSinh: scalar.arcsinh, basic.Tanh: scalar.tanh, basic.ArcTanh: scalar.arctanh,
+    basic.ArcTan2: scalar.arctan2, basic.Mod: scalar.mod, basic.Invert: scalar.invert, math.Erf: scalar.erf,
+    math.Erfc: scalar.erfc, math.Erfcx: scalar.erfcx, math.Erfinv: scalar.erfinv, math.Erfcinv: scalar.erfcinv,
+    math.Gamma: scalar.gamma, math.GammaLn: scalar.gammaln, math.Psi: scalar.psi, math.J0: special.j0,
+    math.J1: special.j1, math.Jv: special.jv, math.I0: special.i0, math.I1: special.i1, classes.Iv: special.iv,
+    math.Ive: special.ive, math.Kve: special.kve, dist_math.I0e: special.i0e, dist_math.I1e: special.i1e,
+    math.Sigmoid: scalar.sigmoid, math.Softplus: scalar.softplus, math.Log1mexp: scalar.log1mexp,
+    math.Owens_t: special.owens_t, math.GammaInc: special.gammainc, math.GammaIncC: special.gammaincc,
+    math.GammaIncInv: special.gammaincinv, math.GammaIncCInv: special.gammainccinv, math.BetaInc: special.betainc,
+    math.BetaIncInv: special.betaincinv, math.Hyp2F1: special.hyp2f1,
+}  # fmt: skip
 # These work in the dtype of their result.
-_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(scalar, name.lower(), None) or getattr(special, name.lower()) for name in _SAME_NAME.split()},
-    **dict.fromkeys(("Identity", "Cast", "Real", "Conj"), lambda x: x),
-    "Add": _variadic(_add),
-    "Mul": _variadic(_multiply),
-    "Maximum": lambda *operands: functools.reduce(scalar.maximum, operands),
-    "Minimum": lambda *operands: functools.reduce(scalar.minimum, operands),  # in order: a tie goes to the first
-    "AND": _variadic(scalar.and_),
-    "OR": _variadic(scalar.or_),
-    "XOR": _variadic(scalar.xor),
-    "Sub": scalar.sub,
-    "TrueDiv": _divide,
-    "Neg": lambda x: _inside_selections(x, scalar.neg),
-    "IntDiv": scalar.floordiv,
-    "Pow": scalar.power,
-    "Abs": scalar.absolute,
-    "Sqr": scalar.square,
-    "Reciprocal": lambda x: scalar.div(1, x),
-    "RoundHalfToEven": scalar.round_even,
-    "RoundHalfAwayFromZero": scalar.round_away,
-    "Deg2Rad": front.deg2rad,
-    "Rad2Deg": front.rad2deg,
-    "Log": scalar.log,
-    "Clip": front.clip,
-    "TriGamma": front.tri_gamma,
-    "PolyGamma": _polygamma,
-    "NdtriExp": special.ndtri_exp,
-    "XlogX": lambda x: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(x))),
-    "XlogY0": lambda x, y: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(y))),
+_ARITHMETIC: dict[type, Callable[..., Tensor]] = {
+    **_DIRECT,
+    **dict.fromkeys((basic.Identity, basic.Cast, basic.Real, basic.Conj), lambda x: x),
+    basic.Add: _variadic(_add),
+    basic.Mul: _variadic(_multiply),
+    basic.Maximum: lambda *operands: functools.reduce(scalar.maximum, operands),
+    basic.Minimum: lambda *operands: functools.reduce(scalar.minimum, operands),  # in order: a tie goes to the first
+    basic.AND: _variadic(scalar.and_),
+    basic.OR: _variadic(scalar.or_),
+    basic.XOR: _variadic(scalar.xor),
+    basic.Sub: scalar.sub,
+    basic.TrueDiv: _divide,
+    basic.Neg: lambda x: _inside_selections(x, scalar.neg),
+    basic.IntDiv: scalar.floordiv,
+    basic.Pow: scalar.power,
+    basic.Abs: scalar.absolute,
+    basic.Sqr: scalar.square,
+    basic.Reciprocal: lambda x: scalar.div(1, x),
+    basic.RoundHalfToEven: scalar.round_even,
+    basic.RoundHalfAwayFromZero: scalar.round_away,
+    classes.Deg2Rad: front.deg2rad,
+    classes.Rad2Deg: front.rad2deg,
+    basic.Log: scalar.log,
+    basic.Clip: front.clip,
+    math.TriGamma: front.tri_gamma,
+    math.PolyGamma: _polygamma,
+    classes.NdtriExp: special.ndtri_exp,
+    classes.XlogX: lambda x: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(x))),
+    classes.XlogY0: lambda x, y: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(y))),
 }
-_OTHERS: dict[str, Callable[..., Tensor]] = {
-    "LT": front.lt,
-    "GT": front.gt,
-    "LE": _at_most,
-    "GE": lambda a, b: _at_most(b, a),
-    "EQ": front.eq,
-    "NEQ": front.neq,
-    "IsNan": scalar.isnan,
-    "IsInf": scalar.isinf,
-    "Switch": scalar.where,
-    "Second": lambda model, value: filled(value, model),
+_OTHERS: dict[type, Callable[..., Tensor]] = {
+    basic.LT: front.lt,
+    basic.GT: front.gt,
+    basic.LE: _at_most,
+    basic.GE: lambda a, b: _at_most(b, a),
+    basic.EQ: front.eq,
+    basic.NEQ: front.neq,
+    basic.IsNan: scalar.isnan,
+    basic.IsInf: scalar.isinf,
+    basic.Switch: scalar.where,
+    basic.Second: lambda model, value: filled(value, model),
 }
-_NAMES = {*_ARITHMETIC, *_OTHERS, "Composite", "ScalarLoop"}
+_COMBINERS: dict[type | None, ScalarFunction] = {
+    basic.Add: scalar.add, basic.Mul: scalar.mul, basic.Maximum: scalar.maximum, basic.Minimum: scalar.minimum,
+    basic.AND: scalar.and_, basic.OR: scalar.or_,
+}  # fmt: skip
+_COVERED = {*_ARITHMETIC, *_OTHERS, basic.Composite, ScalarLoop}
 
 
 @functools.cache
-def _name_of(kind: type) -> str | None:
-    return known_name(kind, _NAMES)
+def _covered_class(kind: type) -> type | None:
+    return classes.nearest_among(kind, _COVERED)
 
 
-def function_for(op: Any) -> ScalarFunction | None:
+def function_for(op: basic.ScalarOp) -> ScalarFunction | None:
     """Our function for an Op that a reduction may combine with."""
-    rows = {"Add": scalar.add, "Mul": scalar.mul, "Maximum": scalar.maximum, "Minimum": scalar.minimum}
-    return (rows | {"AND": scalar.and_, "OR": scalar.or_}).get(_name_of(op.__class__) or "")
+    return _COMBINERS.get(_covered_class(op.__class__))
 
 
-def _mapped(op: Any, outputs: Sequence[Any], operands: Sequence[Tensor]) -> list[Tensor]:
-    name, dtype = _name_of(op.__class__), outputs[0].type.dtype
-    if name is None or any(x.type.dtype not in DTYPES for x in outputs):
+def _mapped(op: basic.ScalarOp, outputs: Sequence[Variable], operands: Sequence[Tensor]) -> list[Tensor]:
+    kind, dtype = _covered_class(op.__class__), outputs[0].type.dtype
+    if kind is None or any(x.type.dtype not in DTYPES for x in outputs):
         raise Unsupported
-    if name == "Composite":
+    if kind is basic.Composite:
         return [filled(result, *operands) for result in _inner_results(op.fgraph, operands)]
-    if name == "ScalarLoop":
+    if kind is ScalarLoop:
         return _scalar_loop(op, *operands)
-    result = _OTHERS[name](*operands) if name in _OTHERS else _ARITHMETIC[name](*[cast(x, dtype) for x in operands])
+    result = _OTHERS[kind](*operands) if kind in _OTHERS else _ARITHMETIC[kind](*[cast(x, dtype) for x in operands])
     return [cast(folded(result), dtype)]
 
 
-def _inner_results(graph: Any, operands: Sequence[Tensor]) -> list[Tensor]:
+def _inner_results(graph: FunctionGraph, operands: Sequence[Tensor]) -> list[Tensor]:
     values = dict(zip(graph.inputs, operands, strict=True))
     for x in toposort(graph.outputs, lambda x: () if x in values or x.owner is None else x.owner.inputs):
         if x in values:
@@ -223,7 +240,7 @@ def _inner_results(graph: Any, operands: Sequence[Tensor]) -> list[Tensor]:
     return [values[x] for x in graph.outputs]
 
 
-def _scalar_loop(op: Any, steps: Tensor, *operands: Tensor) -> list[Tensor]:
+def _scalar_loop(op: ScalarLoop, steps: Tensor, *operands: Tensor) -> list[Tensor]:
     """A loop for each element, as one loop over the array in which finished elements stand still."""
     scope, count = new_scope(), len(op.fgraph.outputs) - op.is_while
     starts = [filled(x, steps, *operands) for x in (*operands[:count], leaves.constant(False))]
@@ -237,23 +254,23 @@ def _scalar_loop(op: Any, steps: Tensor, *operands: Tensor) -> list[Tensor]:
     return list(loop.apply().lasts[: len(op.fgraph.outputs)])
 
 
-@rule("Elemwise", *_NAMES)
-def elementwise(t: Translator, node: Any, *operands: Tensor) -> list[Tensor]:
+@rule(Elemwise, *_COVERED)
+def elementwise(t: Translator, node: Apply, *operands: Tensor) -> list[Tensor]:
     ndim = max((x.ndim for x in operands), default=0)
-    results = _mapped(getattr(node.op, "scalar_op", node.op), node.outputs, [plain(x) for x in operands])
+    results = _mapped(core_of(node.op), node.outputs, [plain(x) for x in operands])
     return [pad_left(x, ndim) for x in results]
 
 
-@rule("LogAddExp")
-def _log_add_exp(t: Translator, node: Any, *operands: Tensor) -> Tensor:
+@rule(classes.LogAddExp)
+def _log_add_exp(t: Translator, node: Apply, *operands: Tensor) -> Tensor:
     return log_add_exp(*[cast(x, node.outputs[0].type.dtype) for x in operands])
 
 
-@rule("XLogY", "XLog1PY")
-def _weighted_logarithm(t: Translator, node: Any, x: Tensor, y: Tensor) -> Tensor:
+@rule(classes.XLogY, classes.XLog1PY)
+def _weighted_logarithm(t: Translator, node: Apply, x: Tensor, y: Tensor) -> Tensor:
     """Zero where `x` is, yet with the logarithm as its slope there, as in PyTensor."""
     dtype = node.outputs[0].type.dtype
     a, b = cast(plain(x), dtype), cast(plain(y), dtype)
-    logarithm = scalar.log(b) if type(node.op).__name__ == "XLogY" else scalar.log1p(b)
+    logarithm = scalar.log(b) if isinstance(node.op, classes.XLogY) else scalar.log1p(b)
     undefined = scalar.and_(scalar.eq(a, 0), scalar.invert(front.isfinite(logarithm)))
     return pad_left(scalar.where(undefined, 0, scalar.mul(a, logarithm)), node.outputs[0].type.ndim)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
@@ -17,47 +17,49 @@ from croton.ops.elementwise import cast
 from croton.ops.linalg import above_diagonal, swapped
 from croton.ops.reductions import reduce
 from croton.ops.transpose import insert_axes
-from croton.pymc.translate import Translator
+from croton.pymc.classes import SpecifyAssumptions
+from croton.pymc.foreign import tensors
+from croton.pymc.translate import Translator, core_of
 from croton.tensor.conversion import Tensor
 
 
-def _last_axes(x: Any) -> tuple[Any, ...] | None:
+def _last_axes(x: Variable) -> tuple[int | str, ...] | None:
     """If `x` rearranges another array, which of that one's axes come last, counted from its end."""
     if x.owner is None or not isinstance(x.owner.op, DimShuffle):
         return None
     return tuple(axis if axis == "x" else axis - x.owner.inputs[0].type.ndim for axis in x.owner.op.new_order[-2:])
 
 
-def _is_marked(x: Any, fact: str) -> bool:
-    stated = getattr(x.owner.op, "assumptions", ()) if x.owner else ()
+def _is_marked(x: Variable, fact: str) -> bool:
+    stated = x.owner.op.assumptions if x.owner and issubclass(type(x.owner.op), SpecifyAssumptions) else ()
     return getattr(x.tag, fact, False) or any(key.name == fact and state.name == "TRUE" for key, state in stated)
 
 
-def _is_transpose(x: Any, of: Any) -> bool:
+def _is_transpose(x: Variable, of: Variable) -> bool:
     order = (*range(of.type.ndim - 2), of.type.ndim - 1, of.type.ndim - 2)
     return _last_axes(x) is not None and x.owner.inputs[0] is of and tuple(x.owner.op.new_order) == order
 
 
-def _is_named(t: Translator, x: Any) -> bool:
+def _is_named(t: Translator, x: Variable) -> bool:
     """Whether a gradient is wanted with respect to `x`, so that it must not be bypassed."""
-    return bool(t.values[x].op == GradientMark("same"))
+    return bool(t.tensors([x])[0].op == GradientMark("same"))
 
 
-def given_factor(t: Translator, product: Any) -> Tensor | None:
+def given_factor(t: Translator, product: Variable) -> Tensor | None:
     """L, if one of PyTensor's variables is `L @ L.T` for an L that is marked as lower triangular."""
     if product.owner is None or _is_named(t, product):
         return None
     if _last_axes(product) == (-2, -1):
         factor = given_factor(t, product.owner.inputs[0])
-        return None if factor is None else t.apply(product.owner, [factor])[0]
-    if type(getattr(product.owner.op, "core_op", product.owner.op)) is not Dot:
+        return None if factor is None else tensors(t.apply(product.owner, [factor]))[0]
+    if type(core_of(product.owner.op)) is not Dot:
         return None
     left, right = product.owner.inputs
     if not _is_marked(left, "lower_triangular") and not _is_marked(right, "upper_triangular"):
         return None
     if _is_transpose(right, left) and not _is_named(t, right):
-        return t.translate([left])[0]
-    return swapped(t.values[right]) if _is_transpose(left, right) and not _is_named(t, left) else None
+        return t.tensors([left])[0]
+    return swapped(t.tensors([right])[0]) if _is_transpose(left, right) and not _is_named(t, left) else None
 
 
 def mended(factor: Tensor, lower: bool, otherwise: Tensor) -> Tensor:

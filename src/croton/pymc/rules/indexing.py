@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
-from pytensor.tensor.subtensor import indices_from_subtensor
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor import basic, subtensor
+from pytensor.tensor.type_other import MakeSlice
 
 from croton import tensor as T
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.stretch import stretched_against
-from croton.pymc.foreign import Held, is_numeric
+from croton.pymc.classes import AdvancedIncSubtensor1, AdvancedSubtensor1
+from croton.pymc.foreign import Held, Translation, is_numeric
 from croton.pymc.rules.elementwise import folded, plain
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor, vector_of
@@ -18,19 +22,21 @@ from croton.tensor.indexing import indexed
 from croton.tensor.static import scalars_in
 from croton.tensor.updating import updated
 
+_Entry: TypeAlias = Tensor | slice | int | None
 
-def _key(t: Translator, node: Any, first: int, operands: Sequence[Any]) -> tuple[Any, ...]:
+
+def _key(t: Translator, node: Apply, first: int, operands: Sequence[Translation]) -> tuple[_Entry, ...]:
     """NumPy's form of the index that a node's inputs hold from `first` on."""
     if not is_numeric(node.inputs[0]) or not is_numeric(node.outputs[0]):
         raise Unsupported
     values = dict(zip(node.inputs[first:], operands))
 
-    def ours(entry: Any) -> Any:
+    def ours(entry: Variable | slice | int | None) -> _Entry:
         if isinstance(entry, slice):
             return slice(*map(ours, (entry.start, entry.stop, entry.step)))
-        if not hasattr(entry, "owner"):
+        if not isinstance(entry, Variable):
             return entry if entry is None else int(entry)
-        if entry.owner and type(entry.owner.op).__name__ == "MakeSlice":
+        if entry.owner and isinstance(entry.owner.op, MakeSlice):
             return slice(*map(ours, entry.owner.inputs))
         value = values[entry] if entry in values else t.values[entry]
         if isinstance(value, Held):
@@ -40,54 +46,63 @@ def _key(t: Translator, node: Any, first: int, operands: Sequence[Any]) -> tuple
         return int(value.known) if value.known is not None and not value.ndim else value
 
     layout, given = getattr(node.op, "idx_list", None), node.inputs[first:]
-    entries = given if layout is None else indices_from_subtensor(given, layout)
+    entries = given if layout is None else subtensor.indices_from_subtensor(given, layout)
     return _stretched(list(map(ours, entries)), entries)
 
 
-def _open_axes(variable: Any) -> list[int]:
+def _open_axes(variable: Variable) -> list[int]:
     """The axes whose length PyTensor does not know, and which may so turn out to be 1."""
     return [axis for axis, length in enumerate(variable.type.shape) if length is None]
 
 
-def _stretched(key: list[Any], entries: Sequence[Any]) -> tuple[Any, ...]:
+def _index_arrays(key: Sequence[_Entry]) -> dict[int, Tensor]:
+    """The arrays of integers in a key, by position."""
+    arrays = {k: x for k, x in enumerate(key) if x is not None and not isinstance(x, slice | int)}
+    return {k: x for k, x in arrays.items() if x.ndim and x.dtype != "bool"}
+
+
+def _stretched(key: list[_Entry], entries: Sequence[Variable | slice | int | None]) -> tuple[_Entry, ...]:
     """In PyTensor too, index arrays broadcast along an axis that only turns out to have length 1 when it runs."""
-    arrays = {k: x for k, x in enumerate(key) if getattr(x, "ndim", 0) and x.dtype != "bool"}
+    arrays = _index_arrays(key)
     for k, x in arrays.items():
         others = [other for other in arrays.values() if other is not x]
         key[k] = stretched_against(x, others, _open_axes(entries[k]), IndexError)
     return tuple(key)
 
 
-def _is_fixed(entry: Any) -> bool:
-    bounds = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,)
-    return entry is not None and all(bound is None or type(bound) is int for bound in bounds)
+def _as_fixed(entry: _Entry) -> slice | int | None:
+    """The entry, if it is a number or a slice with no symbolic bound."""
+    if isinstance(entry, slice):
+        return entry if all(x is None or type(x) is int for x in (entry.start, entry.stop, entry.step)) else None
+    return entry if isinstance(entry, int) else None
 
 
-@rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", takes_objects=True)
-def _read(t: Translator, node: Any, x: Tensor, *indices: Any) -> Tensor:
+@rule(subtensor.Subtensor, subtensor.AdvancedSubtensor, AdvancedSubtensor1, takes_objects=True)
+def _read(t: Translator, node: Apply, x: Tensor, *indices: Translation) -> Tensor:
     key = _key(t, node, 1, indices)
-    is_short_list = x.ndim == 1 and x.dtype[0] != "f" and len(key) == 1 and _is_fixed(key[0])
-    if is_short_list and (items := scalars_in(x)) is not None:  # such as a shape
-        if isinstance(key[0], slice):
-            return vector_of([folded(item) for item in items[key[0]]], x.dtype)
-        if -len(items) <= key[0] < len(items):
-            return folded(items[key[0]])
+    fixed = _as_fixed(key[0]) if x.ndim == 1 and not is_float(x) and len(key) == 1 else None
+    if fixed is not None and (items := scalars_in(x)) is not None:  # a short list, such as a shape
+        if isinstance(fixed, slice):
+            return vector_of([folded(item) for item in items[fixed]], x.dtype)
+        if -len(items) <= fixed < len(items):
+            return folded(items[fixed])
     return indexed(x, key, stretches=False)
 
 
-@rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", takes_objects=True)
-def _write(t: Translator, node: Any, x: Tensor, y: Tensor, *indices: Any) -> Tensor:
+@rule(subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor, AdvancedIncSubtensor1, takes_objects=True)
+def _write(t: Translator, node: Apply, x: Tensor, y: Tensor, *indices: Translation) -> Tensor:
     key = _key(t, node, 2, indices)
     part, y = indexed(x, key, stretches=False), plain(y)
     # PyTensor lets the value broadcast when it runs, except into the rows that one vector picks.
-    picks_rows = len(key) == 1 and getattr(key[0], "ndim", 0) == 1 and key[0].dtype != "bool"
+    picks_rows = len(key) == 1 and [index.ndim for index in _index_arrays(key).values()] == [1]
     if y.ndim and not picks_rows:
         y = stretched_against(y, [part], _open_axes(node.inputs[1]))
-    if not node.op.set_instead_of_inc and getattr(node.op, "ignore_duplicates", False):
+    adds_once = isinstance(node.op, subtensor.AdvancedIncSubtensor) and node.op.ignore_duplicates
+    if adds_once and not node.op.set_instead_of_inc:
         return updated(part, scalar.add(part, y), "set", stretches=False)
     return updated(part, y, "set" if node.op.set_instead_of_inc else "add", stretches=False)
 
 
-@rule("Nonzero")
-def _nonzero(t: Translator, node: Any, x: Tensor) -> Any:
+@rule(basic.Nonzero)
+def _nonzero(t: Translator, node: Apply, x: Tensor) -> Tensor | Sequence[Tensor]:
     return T.nonzero(x)

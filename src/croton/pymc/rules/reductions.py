@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+
+from pytensor.graph.basic import Apply
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Argmax, NonZeroDimsCAReduce, ProdWithoutZeros
+from pytensor.tensor.special import LogSoftmax, Softmax
 
 from croton import tensor as T
 from croton.graph import leaves
@@ -18,6 +23,7 @@ from croton.ops.elementwise import Map, ScalarFunction, cast
 from croton.ops.reductions import reduce
 from croton.ops.slices import sliced
 from croton.ops.transpose import insert_axes, pad_left
+from croton.pymc.classes import LogSumExp, SoftmaxGrad
 from croton.pymc.rules.elementwise import folded, function_for, log_add_exp, plain
 from croton.pymc.rules.ties import reduce_untied
 from croton.pymc.translate import Translator, Unsupported, rule
@@ -27,15 +33,15 @@ from croton.tensor.static import scalars_in
 _FEW = 6
 
 
-def _extreme_or(function: ScalarFunction, x: Tensor, axes: Sequence[int], if_empty: Any) -> Tensor:
+def _extreme_or(function: ScalarFunction, x: Tensor, axes: Sequence[int], if_empty: float) -> Tensor:
     result, sizes = reduce_untied(function, x, axes), leaves.shape_of(x)
     kept = [size for axis, size in enumerate(sizes) if axis not in axes]
     empty = views.broadcast(leaves.constant(if_empty, x.dtype), kept, result.broadcastable)
     return ifelse(scalar.gt(views.element_count([sizes[axis] for axis in axes]), 0), result, empty)
 
 
-@rule("CAReduce", "NonZeroDimsCAReduce")
-def _reduce(t: Translator, node: Any, x: Tensor) -> Tensor:
+@rule(CAReduce, NonZeroDimsCAReduce)
+def _reduce(t: Translator, node: Apply, x: Tensor) -> Tensor:
     op, dtype = node.op, node.outputs[0].type.dtype
     function, axes = function_for(op.scalar_op), several_axes(op.axis if x.ndim else None, x.ndim)
     if function is None or (function in (scalar.and_, scalar.or_) and dtype != "bool"):
@@ -53,24 +59,24 @@ def _reduce(t: Translator, node: Any, x: Tensor) -> Tensor:
     return reduce_untied(function, cast(x, working), axes)
 
 
-@rule("ProdWithoutZeros")
-def _product_without_zeros(t: Translator, node: Any, x: Tensor) -> Tensor:
+@rule(ProdWithoutZeros)
+def _product_without_zeros(t: Translator, node: Apply, x: Tensor) -> Tensor:
     x, axes = _with_axes(node, x)
     counts = scalar.ne(x, 0)
     return scalar.where(reduce(scalar.or_, counts, axes), reduce(scalar.mul, scalar.where(counts, x, 1), axes), 0)
 
 
-@rule("Argmax")
-def _argmax(t: Translator, node: Any, x: Tensor) -> Tensor:
+@rule(Argmax)
+def _argmax(t: Translator, node: Apply, x: Tensor) -> Tensor:
     return T.argmax(x, node.op.axis)
 
 
-@rule("CumOp")
-def _running(t: Translator, node: Any, x: Tensor) -> Tensor:
+@rule(CumOp)
+def _running(t: Translator, node: Apply, x: Tensor) -> Tensor:
     return (T.cumsum if node.op.mode == "add" else T.cumprod)(cast(x, node.outputs[0].type.dtype), node.op.axis)
 
 
-def _with_axes(node: Any, x: Tensor) -> tuple[Tensor, list[int]]:
+def _with_axes(node: Apply, x: Tensor) -> tuple[Tensor, list[int]]:
     return cast(x, node.outputs[0].type.dtype), several_axes(node.op.axis, x.ndim)
 
 
@@ -79,8 +85,8 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     return scalar.log(reduce(scalar.add, scalar.exp(x), axes))
 
 
-@rule("LogSumExp")
-def _log_total(t: Translator, node: Any, x: Tensor) -> Tensor:
+@rule(LogSumExp)
+def _log_total(t: Translator, node: Apply, x: Tensor) -> Tensor:
     x, axes = _with_axes(node, x)
     count = node.inputs[0].type.shape[-1] if axes == [x.ndim - 1] else None
     if count is None or not 1 < count <= _FEW or all(x.broadcastable[:-1]):
@@ -108,17 +114,17 @@ def _column(x: Tensor, k: int) -> Tensor:
     return columns[x]
 
 
-@rule("Softmax", "LogSoftmax")
-def _softmax(t: Translator, node: Any, x: Tensor) -> Tensor:
+@rule(Softmax, LogSoftmax)
+def _softmax(t: Translator, node: Apply, x: Tensor) -> Tensor:
     x, axes = _with_axes(node, x)
     shifted = scalar.sub(x, insert_axes(GradientMark("disconnected")(reduce(scalar.maximum, x, axes)), axes))
-    if type(node.op).__name__ == "LogSoftmax":
+    if isinstance(node.op, LogSoftmax):
         return scalar.sub(shifted, insert_axes(_log_sum_exp(shifted, axes), axes))
     weights = scalar.exp(shifted)
     return scalar.div(weights, insert_axes(reduce(scalar.add, weights, axes), axes))
 
 
-@rule("SoftmaxGrad")
-def _softmax_gradient(t: Translator, node: Any, adjoint: Tensor, shares: Tensor) -> Tensor:
+@rule(SoftmaxGrad)
+def _softmax_gradient(t: Translator, node: Apply, adjoint: Tensor, shares: Tensor) -> Tensor:
     weighted, axes = _with_axes(node, scalar.mul(adjoint, shares))
     return scalar.sub(weighted, scalar.mul(shares, insert_axes(reduce(scalar.add, weighted, axes), axes)))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from croton import tensor as T
 from croton.graph.leaves import shape_of
+from croton.graph.value import is_float
 from croton.ops import scalar, views
 from croton.ops.checks import GradientMark
 from croton.ops.elementwise import ScalarFunction
@@ -19,7 +20,7 @@ _PLACES = {scalar.maximum: T.argmax, scalar.minimum: T.argmin}
 
 def reduce_untied(function: ScalarFunction, x: Tensor, axes: Sequence[int]) -> Tensor:
     """`reduce`, but the gradient of an extreme goes to just one element that equals it."""
-    if function not in _PLACES or x.dtype[0] != "f" or not axes:
+    if function not in _PLACES or not is_float(x) or not axes:
         return reduce(function, x, axes)
     rest, wins = x, []
     for axis in axes:

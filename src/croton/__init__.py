@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from croton import extending, gradient, ifelse, printing, tensor
 from croton.cloning import clone
@@ -12,6 +13,7 @@ from croton.gradient import Lop, Rop, grad
 from croton.printing import debugprint, pp
 from croton.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from croton.tensor.sharedvar import shared
+from croton.tensor.variable import TensorMethods as _TensorMethods
 from croton.version import __version__
 
 __all__ = [
@@ -20,13 +22,13 @@ __all__ = [
     "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until",
 ]  # fmt: skip
 
-# `tensor` offers these too, but may not import the module that defines them.
-for _name in ("grad", "jacobian", "hessian", "Rop", "Lop", "verify_grad"):
-    setattr(tensor, _name, getattr(gradient, _name))
-    tensor.__all__.append(_name)
+_TensorMethods._compile = lambda inputs, output: function(inputs, output, on_unused_input="ignore")
 
+if TYPE_CHECKING:  # a type checker that saw `__getattr__` would take any misspelt name for a module
+    from croton import profiling as profiling
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "profiling":
-        return import_module("croton.profiling")
-    raise AttributeError(f"module 'croton' has no attribute {name!r}")
+    def __getattr__(name: str) -> ModuleType:
+        if name == "profiling":
+            return import_module("croton.profiling")
+        raise AttributeError(f"module 'croton' has no attribute {name!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeAlias, overload
 
 import numpy as np
 
@@ -12,32 +12,42 @@ from croton.autodiff.derivation import Derivation
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.traverse import rebuild, toposort
-from croton.graph.variables import Apply, Variable
+from croton.graph.variables import Apply, AVariable, Operand, Variable
 from croton.ops.elementwise import cast
 from croton.ops.loop import Loop, LoopParts
 from croton.ops.views import with_pattern
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, constant
 from croton.tensor.written import derivation_of, derived, fixed_value, set_derivation, written_inputs
 
+_Replacements: TypeAlias = Mapping[AVariable, TensorLike] | Iterable[tuple[Variable, TensorLike]]
 
+
+@overload
 def clone(
-    output: Any,
-    replace: Mapping[Variable, TensorLike] | Iterable[tuple[Variable, TensorLike]] | None = None,
+    output: Operand, replace: _Replacements[AVariable] | None = None, strict: bool = True, share_inputs: bool = True
+) -> Tensor: ...
+@overload
+def clone(
+    output: Sequence[TensorLike],
+    replace: _Replacements[AVariable] | None = None,
     strict: bool = True,
     share_inputs: bool = True,
-) -> Any:
+) -> list[Tensor]: ...
+def clone(
+    output: TensorLike, replace: _Replacements[AVariable] | None = None, strict: bool = True, share_inputs: bool = True
+) -> Tensor | list[Tensor]:
     """An expression, or a list of them, with replacements made all at once. What they do not reach is reused.
 
     With `strict`, a replacement must have its variable's dtype; without, it is cast. Without `share_inputs`, the
     remaining inputs are new variables too, and a shared variable's copy has the same storage.
     """
-    several = isinstance(output, list | tuple)
-    outputs = [as_tensor_variable(x) for x in (output if several else [output])]
+    outputs = [as_tensor_variable(x) for x in (output if isinstance(output, list | tuple) else [output])]
     pairs = replace.items() if isinstance(replace, Mapping) else replace or ()
     # A copy keeps its original's test value, as in Theano, so a replacement needs none.
     with config.change_flags(compute_test_value="off"):
         copies = _copies(outputs, {old: _replacement(old, new, strict) for old, new in pairs}, share_inputs)
-    return [copies.get(x, x) for x in outputs] if several else copies.get(outputs[0], outputs[0])
+    results = [copies.get(x, x) for x in outputs]
+    return results if isinstance(output, list | tuple) else results[0]
 
 
 def _copies(
@@ -76,12 +86,13 @@ def _copies(
         elif any(copies.get(x, x) is not x for x in children(old)):
             if old.owner not in rebuilt:
                 inputs = [copies.get(x, x) for x in old.inputs]
-                is_stale = (
+                if (
                     type(old.op) is Loop
                     and inner
                     and any(map(is_derived_again, LoopParts.of(old).scope.body(old.inputs)))
-                )
-                rebuilt[old.owner] = rebuild(old, _without_unread(old.op, inputs) if is_stale else inputs)
+                ):
+                    inputs = _without_unread(old.op, inputs)
+                rebuilt[old.owner] = rebuild(old, inputs)
             new = copies[old] = rebuilt[old.owner][old.index]
             vars(new.tag).update(vars(old.tag))
             if old.mentions:

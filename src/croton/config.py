@@ -7,11 +7,13 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+_Parsed = TypeVar("_Parsed")
 
 
-def one_of(*choices: str) -> Callable[[Any], str]:
-    def parse(value: Any) -> str:
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
         if str(value) not in choices:
             raise ValueError("choose one of " + ", ".join(choices))
         return str(value)
@@ -19,26 +21,26 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
-def boolean(value: Any) -> bool:
+def boolean(value: object) -> bool:
     text = str(value).lower()
     if text not in ("true", "false", "1", "0"):
         raise ValueError("choose true or false")
     return text in ("true", "1")
 
 
-def count(value: Any) -> int:
+def count(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", str(value)):
         raise ValueError("give a whole number, 0 or more, of up to 18 digits")
-    return int(value)
+    return int(str(value))
 
 
-def _device(value: Any) -> str:
+def _device(value: object) -> str:
     if not re.fullmatch(r"cpu|gpu|cuda\d*|opencl(\d+:\d+)?", str(value), re.ASCII):
         raise ValueError("choose one of cpu, gpu, cuda, cuda1, opencl, opencl0:1")
     return str(value)
 
 
-def _folder(value: Any) -> str:
+def _folder(value: object) -> str:
     path = os.fsencode(value) if isinstance(value, str | bytes | os.PathLike) else b""
     if not path or b"\0" in path:
         raise ValueError("give the path of a folder")
@@ -52,7 +54,7 @@ def _default_cache() -> str:
 MODES = ("FAST_RUN", "FAST_COMPILE", "REFERENCE", "NanGuardMode", "DebugMode")
 
 # Each flag's default, and the function that checks and converts a new value.
-FLAGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+FLAGS: dict[str, tuple[str | int, Callable[[object], Any]]] = {
     "floatX": ("float64", one_of("float64", "float32")),
     "mode": ("FAST_RUN", one_of(*MODES)),
     "device": ("cpu", _device),
@@ -94,12 +96,12 @@ def _quoted(text: str) -> str:
     return quote + text + quote if "," in text else text
 
 
-def checked(name: str, value: Any, parse: Callable[[Any], Any], source: str = "") -> Any:
-    """What `parse` makes of a flag's value. `source` is the variable or file that gave it, if one did."""
+def checked(name: str, value: object, parse: Callable[[object], _Parsed], place: str = "") -> _Parsed:
+    """What `parse` makes of a flag's value. `place` is the variable or file that gave it, if one did."""
     try:
         return parse(value)
     except ValueError as error:
-        origin = f" It is set in {source}." if source else ""
+        origin = f" It is set in {place}." if place else ""
         raise ValueError(f"The flag {name} cannot be {value!r}: {error}.{origin}") from None
 
 
@@ -134,12 +136,15 @@ class Config:
             else:
                 warnings.warn(unknown_flag(name), stacklevel=2)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def _set(self, name: str, value: object) -> None:
         if name not in FLAGS:
             raise AttributeError(unknown_flag(name))
         self.__dict__[name] = checked(name, value, FLAGS[name][1])
         if name in _watchers:
             _watchers[name]()
+
+    if not TYPE_CHECKING:  # a type checker that saw it would let a misspelt flag pass
+        __setattr__ = _set
 
     def watch(self, name: str, apply: Callable[[], None]) -> None:
         """Call `apply` now, and whenever that flag is set. Internal."""
@@ -147,9 +152,9 @@ class Config:
         apply()
 
     @contextmanager
-    def change_flags(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> Iterator[None]:
+    def change_flags(self, flags: Mapping[str, object] | None = None, /, **more: object) -> Iterator[None]:
         """Set flags inside a `with` block or a decorated function."""
-        before: dict[str, Any] = {}
+        before: dict[str, object] = {}
         try:
             for name, value in {**(flags or {}), **more}.items():
                 previous = self.__dict__.get(name)

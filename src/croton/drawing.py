@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from croton.compile import Function
 from croton.graph.traverse import toposort
@@ -12,7 +11,7 @@ from croton.graph.variables import Apply, SharedVariable, Variable
 
 
 def pydotprint(
-    fct: Any,
+    fct: Variable | Sequence[Variable] | Apply | Function,
     outfile: str | os.PathLike[str] | None = None,
     compact: bool = True,
     format: str = "png",
@@ -21,15 +20,16 @@ def pydotprint(
     var_with_name_simple: bool = False,
     print_output_file: bool = True,
     return_image: bool = False,
-    **styles: Any,
+    **styles: object,
 ) -> bytes | None:
     """Draw the graph of a variable, a list of them or a function, as it was written.
 
     The format "dot" is Graphviz's text. Any other needs its program, `dot`. Theano's other options are ignored.
     """
-    roots = fct._build.signature.results if isinstance(fct, Function) else fct.outputs if type(fct) is Apply else fct
-    roots = list(roots) if isinstance(roots, list | tuple) else [roots]
-    if not all(isinstance(x, Variable) for x in roots):
+    given = fct._build.signature.results if isinstance(fct, Function) else fct.outputs if type(fct) is Apply else fct
+    items = given if isinstance(given, list | tuple) else [given]
+    roots = [x for x in items if isinstance(x, Variable)]
+    if len(roots) < len(items):
         raise TypeError(f"pydotprint takes variables or a compiled function, not {fct!r}.")
     text = "\n".join(["digraph {", *_statements(roots, max_label_size, not var_with_name_simple), "}\n"]).encode()
     image = text if format == "dot" else _rendered(text, format)

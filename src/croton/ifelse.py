@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeVar, overload
 
 import numpy as np
 
 from croton.graph.errors import label
+from croton.graph.variables import Operand
 from croton.ops import branch
 from croton.ops.elementwise import cast
 from croton.tensor.conversion import Tensor, TensorLike, as_operand, is_literal
@@ -14,8 +16,25 @@ from croton.tensor.written import mentioning
 
 __all__ = ["ifelse"]
 
+_Side = TypeVar("_Side", bound=TensorLike)
 
-def ifelse(condition: TensorLike, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+
+@overload
+def ifelse(condition: TensorLike, then_branch: Operand, else_branch: Operand, name: str | None = None) -> Tensor: ...
+@overload
+def ifelse(
+    condition: TensorLike, then_branch: list[_Side], else_branch: Sequence[TensorLike], name: str | None = None
+) -> list[Tensor]: ...
+@overload
+def ifelse(
+    condition: TensorLike,
+    then_branch: tuple[TensorLike, ...],
+    else_branch: Sequence[TensorLike],
+    name: str | None = None,
+) -> tuple[Tensor, ...]: ...
+def ifelse(
+    condition: TensorLike, then_branch: TensorLike, else_branch: TensorLike, name: str | None = None
+) -> Tensor | Sequence[Tensor]:
     """One of two tensors (or lists of them), chosen by a scalar. The other is not computed, and may differ in shape."""
     condition = as_operand(condition)
     if condition.ndim:

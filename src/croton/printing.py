@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, TypeAlias
 
 from croton.compile import Function
 from croton.drawing import pydotprint
-from croton.extending import Op
+from croton.extending.op import Op, OutputStorage
 from croton.graph.leaves import Size
 from croton.graph.traverse import toposort
 from croton.graph.types import Array
+from croton.graph.value import is_float
 from croton.graph.variables import Apply, Variable
 from croton.ops.checks import After
 from croton.ops.elementwise import Map
@@ -33,6 +34,9 @@ _PREFIX = {"neg": "-", "invert": "~"}
 _DEEPEST_INDENT = 40
 _MOST_REPEATED = 24  # the operations in an expression that `pp` will write out twice
 
+# Text, and the operands that go between.
+_Spelling: TypeAlias = Sequence[str | Variable]
+
 
 class Print(Op):
     """`Print(message)(x)` is `x`, printed whenever it is computed.
@@ -43,15 +47,18 @@ class Print(Op):
     __props__ = ("message", "attrs", "global_fn")
 
     def __init__(
-        self, message: str = "", attrs: Sequence[str] = ("__str__",), global_fn: Callable[..., Any] | None = None
+        self,
+        message: str = "",
+        attrs: Sequence[str] = ("__str__",),
+        global_fn: Callable[[Print, Array], object] | None = None,
     ) -> None:
         self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: TensorLike) -> Apply:
         (x,) = map(as_tensor_variable, inputs)
         return Apply(self, [x], [x.type()])
 
-    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: Sequence[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: OutputStorage) -> None:
         output_storage[0][0] = value = inputs[0]
         if self.global_fn is not None:
             self.global_fn(self, value)
@@ -68,14 +75,14 @@ class Print(Op):
 
 
 def debugprint(
-    obj: Any,
+    obj: Variable | Sequence[Variable] | Apply | Function,
     depth: int = -1,
     print_type: bool = False,
     file: IO[str] | str | None = None,
     ids: str = "CHAR",
     stop_on_name: bool = False,
 ) -> str | None:
-    """Print the graph behind a variable or a list of them, one variable a line, or the steps of a compiled function.
+    """Print the graph behind a variable or a list of them, one variable a line, or a compiled function's program.
 
     A variable that appears again has the same id, and is not expanded again. `file="str"` returns the text.
     """
@@ -95,12 +102,14 @@ def debugprint(
     return None
 
 
-def _roots(obj: Any) -> list[Variable]:
+def _roots(obj: object) -> list[Variable]:
     items = obj.outputs if isinstance(obj, Apply) else obj if isinstance(obj, list | tuple) else [obj]
+    roots = []
     for item in items:
         if not isinstance(item, Variable):
             raise TypeError(f"debugprint takes variables or a compiled function, not {item!r}.")
-    return list(items)
+        roots.append(item)
+    return roots
 
 
 def _letters(number: int) -> str:
@@ -130,22 +139,21 @@ def _tree(roots: Sequence[Variable], depth: int, print_type: bool, ids: str, sto
             stack += [(operand, level + 1) for operand in reversed(x.inputs)]
 
 
-def _separated(items: Sequence[Any]) -> list[Any]:
-    return [part for item in items for part in (", ", *(item if isinstance(item, list) else [item]))][1:]
+def _separated(items: Iterable[_Spelling | Variable]) -> _Spelling:
+    return [part for item in items for part in (", ", *([item] if isinstance(item, Variable) else item))][1:]
 
 
-def _key_parts(entry: Any) -> list[Any]:
+def _key_parts(entry: slice | Variable | int) -> _Spelling:
     bounds = [entry.start, ":", entry.stop] if isinstance(entry, slice) else [entry]
     bounds += [":", entry.step] if isinstance(entry, slice) and entry.step is not None else []
     return [bound if isinstance(bound, Variable) else str(bound) for bound in bounds if bound is not None]
 
 
-def _spelling(x: Variable) -> list[Any]:
-    """How to write a variable, as text and the operands that go between."""
+def _spelling(x: Variable) -> _Spelling:
     op, inputs, name = x.op, list(x.inputs), str(x.op)
     if x.owner is None or isinstance(op, Parameter):
         return [x.name or (name if x.owner else " ".join(repr(x).split()))]
-    if type(op) is After or (type(op) is Map and op.is_wrapper and x.dtype[0] == "f"):
+    if type(op) is After or (type(op) is Map and op.is_wrapper and is_float(x)):
         return inputs[:1]
     if type(op) is Map and name in _INFIX:
         return ["(", inputs[0], f" {_INFIX[name]} ", inputs[1], ")"]
@@ -167,7 +175,7 @@ def _spelling(x: Variable) -> list[Any]:
     return [f"{name}(", *_separated(inputs), f")[{x.index}]" if len(x.outputs) > 1 else ")"]
 
 
-def _written_out(parts: Sequence[Any], spellings: Mapping[Variable, Sequence[Any]]) -> str:
+def _written_out(parts: _Spelling, spellings: Mapping[Variable, _Spelling]) -> str:
     text, stack = [], list(reversed(parts))
     while stack:
         part = stack.pop()
@@ -181,7 +189,7 @@ def _written_out(parts: Sequence[Any], spellings: Mapping[Variable, Sequence[Any
 def pp(variable: TensorLike) -> str:
     """A variable as a formula. Long parts that are used more than once are defined on lines of their own."""
     root = as_tensor_variable(variable)
-    spellings: dict[Variable, list[Any]] = {}
+    spellings: dict[Variable, _Spelling] = {}
 
     def operands(x: Variable) -> list[Variable]:
         if x not in spellings:

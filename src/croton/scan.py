@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeGuard, Unpack, overload
 
 import numpy as np
 
@@ -35,35 +35,81 @@ class until:
             raise TypeError(f"until needs a scalar, but {label(self.condition)} is not one. Use .all() or .any().")
 
 
-class OrderedUpdates(OrderedDict[Any, Any]):
+class OrderedUpdates(OrderedDict[Any, Tensor]):
     """New values for shared variables. `+` joins two sets of them."""
 
-    def __add__(self, other: Any) -> OrderedUpdates:
+    def __add__(self, other: _Updates) -> OrderedUpdates:
         joined = OrderedUpdates(self)
         for variable, value in dict(other).items():
             if joined.setdefault(variable, value) is not value:
                 raise KeyError(f"There are two updates for {label(variable)}.")
         return joined
 
-    def __radd__(self, other: Any) -> OrderedUpdates:
+    def __radd__(self, other: _Updates) -> OrderedUpdates:
         return OrderedUpdates(other) + self
 
 
+_Updates: TypeAlias = Mapping[Any, Tensor] | Sequence[tuple[Variable, Tensor]]
+_Returned: TypeAlias = (
+    TensorLike | _Updates | until | Sequence[TensorLike | _Updates | until | Sequence[TensorLike | until]] | None
+)
+_OneOutput: TypeAlias = Tensor | tuple[Tensor, _Updates | until] | tuple[Tensor, _Updates, until]
+_SeveralOutputs: TypeAlias = tuple[Tensor, Tensor, *tuple[Tensor | _Updates | until, ...]]
+# A tensor, or a dict that holds one and its taps.
+_Entry: TypeAlias = TensorLike | Mapping[str, Any] | None
+_Entries: TypeAlias = _Entry | Sequence[_Entry]
+
+
+class _Options(TypedDict, total=False):
+    truncate_gradient: int
+    go_backwards: bool
+    mode: object
+    name: str | None
+    profile: object
+    allow_gc: bool | None
+    strict: bool
+
+
+@overload
 def scan(
-    fn: Callable[..., Any],
-    sequences: Any = None,
-    outputs_info: Any = None,
-    non_sequences: Any = None,
-    n_steps: TensorLike = None,
+    fn: Callable[..., _Returned], sequences: _Entries = None, outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None,
+    *, return_list: Literal[True], **options: Unpack[_Options]
+) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
+@overload
+def scan(
+    fn: Callable[..., _OneOutput], sequences: _Entries = None, outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None,
+    **options: Unpack[_Options]
+) -> tuple[Tensor, OrderedUpdates]: ...  # fmt: skip
+@overload
+def scan(
+    fn: Callable[..., _SeveralOutputs], sequences: _Entries = None, outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None,
+    **options: Unpack[_Options]
+) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
+@overload
+def scan(
+    fn: Callable[..., _Returned], sequences: _Entries = None, outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
+    allow_gc: bool | None = None, strict: bool = False, return_list: bool = False
+) -> tuple[Any, OrderedUpdates]: ...  # fmt: skip
+def scan(
+    fn: Callable[..., _Returned],
+    sequences: _Entries = None,
+    outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None,
+    n_steps: TensorLike | None = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
-    mode: Any = None,
+    mode: object = None,
     name: str | None = None,
-    profile: Any = False,
-    allow_gc: Any = None,
+    profile: object = False,
+    allow_gc: bool | None = None,
     strict: bool = False,
     return_list: bool = False,
-) -> tuple[Any, OrderedUpdates]:
+) -> tuple[Tensor | list[Tensor] | None, OrderedUpdates]:
     """Run `fn` step by step. Return each output with a row for each step, and the updates to pass to `function`.
 
     `fn` takes a row of each sequence, then the earlier outputs, then the non-sequences. It returns its outputs, and may
@@ -112,11 +158,13 @@ def scan(
     return histories if return_list or len(histories) > 1 else histories[0] if histories else None, final
 
 
-def _listed(items: Any) -> list[Any]:
+def _listed(items: object) -> list[Any]:
     return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
 
 
-def _called(fn: Callable[..., Any], rows: list[Tensor], earlier: list[Tensor], constants: list[Tensor]) -> Any:
+def _called(
+    fn: Callable[..., _Returned], rows: list[Tensor], earlier: list[Tensor], constants: list[Tensor]
+) -> _Returned:
     try:
         return fn(*rows, *earlier, *constants)
     except TypeError as error:
@@ -128,14 +176,14 @@ def _called(fn: Callable[..., Any], rows: list[Tensor], earlier: list[Tensor], c
         ) from None
 
 
-def _truncation(steps: Any) -> int | None:
+def _truncation(steps: int | None) -> int | None:
     count = -1 if steps is None else whole_number(steps, "truncate_gradient")
     if count < -1:
         raise ValueError(f"truncate_gradient must be a number of steps, or -1 for all of them, not {count}.")
     return None if count == -1 else count
 
 
-def _value_and_taps(entry: Any, key: str) -> tuple[Any, list[int] | None]:
+def _value_and_taps(entry: _Entry, key: str) -> tuple[Any, list[int] | None]:
     if not isinstance(entry, Mapping):
         return entry, None
     if unknown := set(entry) - {key, "taps"}:
@@ -146,11 +194,11 @@ def _value_and_taps(entry: Any, key: str) -> tuple[Any, list[int] | None]:
     return entry.get(key), taps or None
 
 
-def _step_name(source: Tensor, tap: int) -> str | None:
-    return source.name and f"{source.name}[t{f'{tap:+}' if tap else ''}]"
+def _step_name(x: Tensor, tap: int) -> str | None:
+    return x.name and f"{x.name}[t{f'{tap:+}' if tap else ''}]"
 
 
-def _tapped_views(entry: Any, backwards: bool) -> list[tuple[Tensor, str | None]]:
+def _tapped_views(entry: _Entry, backwards: bool) -> list[tuple[Tensor, str | None]]:
     """For each tap of a sequence, the rows that it reads in order, and a name for one of them."""
     value, taps = _value_and_taps(entry, "input")
     x, taps = as_tensor_variable(value), taps or [0]
@@ -163,7 +211,7 @@ def _tapped_views(entry: Any, backwards: bool) -> list[tuple[Tensor, str | None]
 
 
 def _trips_and_elements(
-    scope: Scope, tapped: Sequence[tuple[Tensor, str | None]], n_steps: TensorLike
+    scope: Scope, tapped: Sequence[tuple[Tensor, str | None]], n_steps: TensorLike | None
 ) -> tuple[Tensor, list[Tensor]]:
     lengths = [shape_of(view)[0] for view, _ in tapped]
     if n_steps is None:
@@ -191,7 +239,7 @@ class _Feedback(NamedTuple):
     lags: list[Tensor]  # the output one step ago, two steps ago, and so on
 
 
-def _feedback(scope: Scope, entry: Any, carries: list[Tensor]) -> _Feedback | None:
+def _feedback(scope: Scope, entry: _Entry, carries: list[Tensor]) -> _Feedback | None:
     """The carries that hold an output's past, which are also added to `carries`."""
     value, taps = _value_and_taps(entry, "initial")
     if value is None:
@@ -209,21 +257,22 @@ def _feedback(scope: Scope, entry: Any, carries: list[Tensor]) -> _Feedback | No
     return _Feedback(taps, lags)
 
 
-def _is_updates(item: Any) -> bool:
-    def is_pair(pair: Any) -> bool:
+def _is_updates(item: object) -> TypeGuard[_Updates]:
+    def is_pair(pair: object) -> bool:
         return isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], SharedVariable)
 
     return isinstance(item, Mapping) or (isinstance(item, list | tuple) and all(is_pair(pair) for pair in item))
 
 
-def _read_step(returned: Any) -> tuple[list[Tensor], dict[Any, Any], Tensor | None]:
+def _read_step(returned: _Returned) -> tuple[list[Tensor], dict[Tensor, Tensor], Tensor | None]:
     """The outputs, updates and stop condition among what a step returned."""
     outs, updates, stop = [], OrderedUpdates(), None
     for item in [returned] if _is_updates(returned) else _listed(returned):
         if _is_updates(item):
             updates += item
             continue
-        for part in item if isinstance(item, list | tuple) else [item]:
+        parts: Sequence[Any] = item if isinstance(item, list | tuple) else [item]
+        for part in parts:
             if not isinstance(part, until):
                 outs.append(as_tensor_variable(part))
             elif stop is None:
@@ -251,17 +300,21 @@ def _fitted(value: Tensor, carry: Tensor, role: str, start: str, error: type[Exc
     return with_pattern(cast(value, carry.dtype), carry.broadcastable)
 
 
-def _carry_shared(parts: LoopParts[Any], updates: dict[Any, Any], non_sequences: Sequence[Tensor]) -> list[Tensor]:
+def _carry_shared(
+    parts: LoopParts[Tensor], updates: dict[Tensor, Tensor], non_sequences: Sequence[Tensor]
+) -> list[Tensor]:
     """Give the loop a carry for each shared variable that a step updates, itself or by default. Return those."""
     fixed = set(non_sequences)
     updates = {variable: as_tensor_variable(value) for variable, value in updates.items()}
     while True:
         roots = [*parts.roots, *updates.values()]
         order = toposort(roots, functools.partial(_read_afresh, fixed=fixed, running=free_scopes(roots)))
-        defaults = {
-            x: as_tensor_variable(x.default_update)  # type: ignore[attr-defined]
+        defaults: dict[Tensor, Tensor] = {
+            x: as_tensor_variable(default)
             for x in order
-            if isinstance(x, SharedVariable) and x not in updates and getattr(x, "default_update", None) is not None
+            if isinstance(x, SharedVariable)
+            and x not in updates
+            and (default := getattr(x, "default_update", None)) is not None
         }
         if not defaults:
             break
@@ -278,7 +331,8 @@ def _carry_shared(parts: LoopParts[Any], updates: dict[Any, Any], non_sequences:
         for x, value in updates.items()
     ]
     parts.carries, parts.nexts = [*parts.carries, *carries], [*[new.get(x, x) for x in parts.nexts], *following]
-    parts.outs, parts.stop = [new.get(x, x) for x in parts.outs], new.get(parts.stop, parts.stop)
+    parts.outs = [new.get(x, x) for x in parts.outs]
+    parts.stop = None if parts.stop is None else new.get(parts.stop, parts.stop)
     return list(updates)
 
 
@@ -287,7 +341,7 @@ def _read_afresh(x: Tensor, fixed: set[Tensor], running: frozenset[int]) -> Sequ
     return () if x in fixed or (isinstance(x.op, Parameter) and x.op.scope in running) else x.inputs
 
 
-def _invariants(parts: LoopParts[Any], non_sequences: Sequence[Tensor], first_inner: int) -> list[Tensor]:
+def _invariants(parts: LoopParts[Tensor], non_sequences: Sequence[Tensor], first_inner: int) -> list[Tensor]:
     """The outer values that a step reads directly."""
     # A loop that was built earlier brings its body along, and that belongs to it.
     enclosing = free_scopes(parts.roots) - {parts.scope.id}
@@ -300,12 +354,12 @@ def _invariants(parts: LoopParts[Any], non_sequences: Sequence[Tensor], first_in
 
 
 def map(
-    fn: Callable[..., Any],
-    sequences: Any,
-    non_sequences: Any = None,
+    fn: Callable[..., _Returned],
+    sequences: _Entries,
+    non_sequences: TensorLike | None = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
-    mode: Any = None,
+    mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """A `scan` that feeds nothing back."""
@@ -313,12 +367,12 @@ def map(
 
 
 def reduce(
-    fn: Callable[..., Any],
-    sequences: Any,
-    outputs_info: Any,
-    non_sequences: Any = None,
+    fn: Callable[..., _Returned],
+    sequences: _Entries,
+    outputs_info: _Entries,
+    non_sequences: TensorLike | None = None,
     go_backwards: bool = False,
-    mode: Any = None,
+    mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """A `scan` that returns only the outputs of its last step."""
@@ -327,11 +381,11 @@ def reduce(
 
 
 def foldl(
-    fn: Callable[..., Any],
-    sequences: Any,
-    outputs_info: Any,
-    non_sequences: Any = None,
-    mode: Any = None,
+    fn: Callable[..., _Returned],
+    sequences: _Entries,
+    outputs_info: _Entries,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """`reduce`, from the first row to the last."""
@@ -339,11 +393,11 @@ def foldl(
 
 
 def foldr(
-    fn: Callable[..., Any],
-    sequences: Any,
-    outputs_info: Any,
-    non_sequences: Any = None,
-    mode: Any = None,
+    fn: Callable[..., _Returned],
+    sequences: _Entries,
+    outputs_info: _Entries,
+    non_sequences: TensorLike | None = None,
+    mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """`reduce`, from the last row to the first."""
@@ -351,12 +405,12 @@ def foldr(
 
 
 def scan_checkpoints(
-    fn: Callable[..., Any],
-    sequences: Any = None,
-    outputs_info: Any = None,
-    non_sequences: Any = None,
+    fn: Callable[..., _Returned],
+    sequences: _Entries = None,
+    outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None,
     name: str | None = None,
-    n_steps: TensorLike = None,
+    n_steps: TensorLike | None = None,
     save_every_N: int = 10,
     padding: bool = True,
 ) -> tuple[Any, OrderedUpdates]:
@@ -371,7 +425,7 @@ def scan_checkpoints(
     rows = [view for entry in _listed(sequences) for view in _tapped_views(entry, backwards=False)]
     total, _ = _trips_and_elements(new_scope(), rows, n_steps)
 
-    def stretch(start: Tensor, *state: Tensor) -> Any:
+    def stretch(start: Tensor, *state: Tensor) -> _Returned:
         given = iter(state)
         starts = [None if entry is None else next(given) for entry in _listed(outputs_info)]
         steps = scalar.minimum(total - start, save_every_N)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -57,13 +57,13 @@ class Callback(External):
     def __str__(self) -> str:
         return str(self._op)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         """A variable's `op` is this object, on which a user's subclass of variables may call its Op's methods."""
         if name.startswith("_") or not inspect.ismethod(method := getattr(self._op, name, None)):
             raise AttributeError(name)
         return method
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_node"}
 
     @functools.cached_property
@@ -75,13 +75,13 @@ class Callback(External):
     def apply(self, inputs: Sequence[V]) -> Sequence[V]:
         if building.interner is not None:
             return super().apply(inputs)
-        outputs = [type_() for type_ in self._output_types]
+        outputs: list[Any] = [type_() for type_ in self._output_types]
         node = Apply(self._op, inputs, outputs)  # type: ignore[arg-type]
         if config.compute_test_value != "off":
             compute_test_values(node.outputs)
         return outputs
 
-    def result_types(self, *inputs: Any) -> Sequence[TensorType]:
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
         return self._output_types
 
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
@@ -99,9 +99,9 @@ class Callback(External):
                 known = () if x.owner else intern_variables([x], {}).values()
                 interner.origins = origins
                 nodes.update(zip(x.outputs, known or interner.apply(x.op, [nodes[y] for y in x.inputs])))
-        return [Sizes([size and as_size(nodes[size]) for size in shape]) for shape in shapes]
+        return [Sizes([None if size is None else as_size(nodes[size]) for size in shape]) for shape in shapes]
 
-    def _inferred_shapes(self) -> list[list[Tensor]] | None:
+    def _inferred_shapes(self) -> list[list[Tensor | None]] | None:
         """By the Op's `infer_shape`, in terms of `_node`'s inputs. None stands for what it does not say."""
         infer, node = getattr(self._op, "infer_shape", None), self._node
         if infer is None:
@@ -121,13 +121,13 @@ class Callback(External):
                 for shape, y in zip(shapes, node.outputs)
             ]
 
-    def compute(self, *arrays: Array) -> Sequence[Any]:
+    def compute(self, *arrays: Array) -> Sequence[Array]:
         written = {k for positions in getattr(self._op, "destroy_map", {}).values() for k in positions}
-        cells: list[list[Any]] = [[None] for _ in self._output_types]
+        cells: list[list[object]] = [[None] for _ in self._output_types]
         self._op.perform(self._node, [np.array(x) if k in written else x for k, x in enumerate(arrays)], cells)
         return [self._result(position, value) for position, (value,) in enumerate(cells)]
 
-    def _result(self, position: int, value: Any) -> Array:
+    def _result(self, position: int, value: object) -> Array:
         type_ = self._output_types[position]
         if value is None:
             raise TypeError(f"{self}.perform left output {position} unset. Assign to output_storage[{position}][0].")
@@ -141,9 +141,7 @@ class Callback(External):
             return range(len(inputs))
         return [k for k, row in enumerate(self._op.connection_pattern(self._node)) if any(row)]
 
-    def derivatives(
-        self, adjoints: Sequence[Tensor], positions: Sequence[int], outputs: Sequence[Tensor]
-    ) -> list[Tensor]:
+    def derivatives(self, adjoints: Sequence[Any], positions: Sequence[int], outputs: Sequence[Any]) -> list[Any]:
         if not positions:
             return []
         given = [DisconnectedType()() if g is None else with_type_of(y, g) for g, y in zip(adjoints, outputs)]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from croton.config import config
-from croton.gradient import DisconnectedType
+from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops.elementwise import cast
 from croton.ops.views import with_pattern
-from croton.tensor.conversion import Tensor, as_tensor_variable
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+from croton.tensor.derivatives import DisconnectedType, _Disconnected
 
 
 class NullTypeGradError(TypeError):
@@ -31,12 +32,16 @@ class _Null(NamedTuple):
     type: NullType
 
 
-def grad_not_implemented(op: Any, x_pos: int, x: Any, comment: str = "") -> Any:
+# What a rule may return for one input.
+Gradient: TypeAlias = TensorLike | _Null | _Disconnected
+
+
+def grad_not_implemented(op: object, x_pos: int, x: Variable, comment: str = "") -> _Null:
     """For an Op's `grad` to return where it has not been written. It raises only if that gradient is needed."""
     return NullType(f"The gradient of {op} for input {x_pos} ({x}) is not implemented. {comment}".rstrip())()
 
 
-def grad_undefined(op: Any, x_pos: int, x: Any, comment: str = "") -> Any:
+def grad_undefined(op: object, x_pos: int, x: Variable, comment: str = "") -> _Null:
     """For an Op's `grad` to return where there is no derivative. It raises only if that gradient is needed."""
     return NullType(f"The gradient of {op} for input {x_pos} ({x}) is undefined. {comment}".rstrip())()
 
@@ -45,7 +50,9 @@ def with_type_of(model: Variable, x: Tensor) -> Tensor:
     return with_pattern(cast(x, model.dtype), model.broadcastable)
 
 
-def checked_gradients(op: Any, returned: Any, inputs: Sequence[Tensor], positions: Sequence[int]) -> list[Tensor]:
+def checked_gradients(
+    op: object, returned: object, inputs: Sequence[Tensor], positions: Sequence[int]
+) -> list[Tensor | None]:
     """The adjoints at `positions`, from what a rule returned for all of the inputs. None is zero."""
     if not isinstance(returned, list | tuple) or len(returned) != len(inputs):
         raise ValueError(
@@ -55,7 +62,7 @@ def checked_gradients(op: Any, returned: Any, inputs: Sequence[Tensor], position
     return [_checked(op, returned[k], inputs[k], k) for k in positions]
 
 
-def _checked(op: Any, gradient: Any, x: Tensor, position: int) -> Tensor:
+def _checked(op: object, gradient: TensorLike | None, x: Tensor, position: int) -> Tensor | None:
     kind = getattr(gradient, "type", None)
     if isinstance(kind, DisconnectedType):
         return None
@@ -68,4 +75,4 @@ def _checked(op: Any, gradient: Any, x: Tensor, position: int) -> Tensor:
         raise ValueError(
             f"The gradient of {op} for input {position} has {gradient.ndim} dimension(s), but the input has {x.ndim}."
         )
-    return with_pattern(gradient if gradient.dtype[0] == "f" else cast(gradient, config.floatX), x.broadcastable)
+    return with_pattern(gradient if is_float(gradient) else cast(gradient, config.floatX), x.broadcastable)

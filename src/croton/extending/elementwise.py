@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from croton.extending.derivatives import grad_not_implemented
-from croton.extending.op import Op
+from croton.extending.derivatives import Gradient, grad_not_implemented
+from croton.extending.op import Op, OutputStorage
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import Apply, Variable
 from croton.ops.agreement import joint_pattern
@@ -48,12 +48,12 @@ class ScalarOp:
     def impl(self, *numbers: Any) -> Any:
         raise NotImplementedError(f"{self} has no impl method, and Croton does not run c_code.")
 
-    def grad(self, inputs: Sequence[Tensor], output_grads: Sequence[Tensor]) -> Sequence[Tensor]:
+    def grad(self, inputs: Sequence[Tensor], output_grads: Sequence[Tensor]) -> Sequence[Gradient]:
         return [grad_not_implemented(self, k, x, "Give it a grad method.") for k, x in enumerate(inputs)]
 
     def L_op(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], output_grads: Sequence[Tensor]
-    ) -> Sequence[Tensor]:
+    ) -> Sequence[Gradient]:
         return self.grad(inputs, output_grads)
 
     def __str__(self) -> str:
@@ -68,27 +68,27 @@ class Elemwise(Op):
     def __init__(
         self,
         scalar_op: Any,
-        inplace_pattern: Any = None,
+        inplace_pattern: Mapping[int, int] | None = None,
         name: str | None = None,
         nfunc_spec: tuple[str, int, int] | None = None,
-        openmp: Any = None,
+        openmp: bool | None = None,
     ) -> None:
         self.scalar_op, self.name = scalar_op, name
         self.nfunc_spec = nfunc_spec or getattr(scalar_op, "nfunc_spec", None)
 
-    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+    def __call__(self, *inputs: object, return_list: bool = False, **options: object) -> Any:
         if isinstance(self.scalar_op, ScalarOp):
             return super().__call__(*inputs, return_list=return_list)
         result = self.scalar_op(*inputs)  # one of our own functions, which takes tensors already
         return [result] if return_list else result
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: TensorLike) -> Apply:
         operands = [as_tensor_variable(x) for x in inputs]
         operands = [pad_left(x, max(y.ndim for y in operands)) for x in operands]
         types = self.scalar_op.output_types([TensorType(x.dtype, ()) for x in operands])
         return Apply(self, operands, [TensorType(type_.dtype, joint_pattern(operands))() for type_ in types])
 
-    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: Sequence[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: OutputStorage) -> None:
         for axis in range(node.outputs[0].ndim):
             if len({array.shape[axis] for array, x in zip(inputs, node.inputs) if not x.broadcastable[axis]}) > 1:
                 raise ValueError(f"The shapes {[array.shape for array in inputs]} differ on axis {axis}.")
@@ -103,13 +103,13 @@ class Elemwise(Op):
         for cell, result in zip(output_storage, results if len(output_storage) > 1 else [results]):
             cell[0] = result
 
-    def infer_shape(self, node: Apply, shapes: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+    def infer_shape(self, node: Apply, shapes: Sequence[Sequence[Tensor]]) -> list[list[Tensor | int]]:
         axes = zip(zip(*shapes), zip(*[x.broadcastable for x in node.inputs]))
         return [[sizes[units.index(False)] if False in units else 1 for sizes, units in axes]] * len(node.outputs)
 
     def L_op(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], output_grads: Sequence[Tensor]
-    ) -> Sequence[Tensor]:
+    ) -> Sequence[Gradient]:
         return [
             sum_to(fill(outputs[0], g), x.broadcastable) if isinstance(g, Variable) else g
             for g, x in zip(self.scalar_op.L_op(inputs, outputs, output_grads), inputs, strict=True)

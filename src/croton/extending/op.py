@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias
 
 from croton.config import config
 from croton.extending.callback import Callback
-from croton.extending.derivatives import grad_not_implemented
+from croton.extending.derivatives import Gradient, grad_not_implemented
 from croton.graph import op as primitives
 from croton.graph.errors import label
 from croton.graph.evaluate import compute_test_values
@@ -17,6 +17,10 @@ from croton.graph.types import Array, TensorType
 from croton.graph.variables import Apply, Variable
 from croton.ops.views import with_pattern
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
+
+# For each output, a list whose one item `perform` sets.
+OutputStorage: TypeAlias = Sequence[list[Any]]
+_Types: TypeAlias = TensorType | Sequence[TensorType]
 
 
 class Op:
@@ -32,7 +36,7 @@ class Op:
     otypes: Sequence[TensorType] | None = None
     default_output: int | None = None
 
-    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+    def __call__(self, *inputs: object, return_list: bool = False, **options: object) -> Any:
         node = self.make_node(*inputs, **options)
         if not isinstance(node, Apply):
             raise TypeError(f"{self}.make_node must return Apply(self, inputs, outputs), not {node!r}.")
@@ -47,24 +51,24 @@ class Op:
             raise NotImplementedError(f"{self} needs either itypes and otypes, or a make_node method.")
         return Apply(self, fitted_inputs(self, inputs, self.itypes), [type_() for type_ in self.otypes])
 
-    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: Sequence[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: OutputStorage) -> None:
         """Compute output k from the input arrays, and assign it to `output_storage[k][0]`."""
         raise NotImplementedError(f"{self} has no perform method, and Croton does not run c_code or make_thunk.")
 
-    def grad(self, inputs: Sequence[Tensor], output_grads: Sequence[Tensor]) -> Sequence[Tensor]:
+    def grad(self, inputs: Sequence[Tensor], output_grads: Sequence[Tensor]) -> Sequence[Gradient]:
         """The gradient for each input, given that for each output. An unused output's has a `DisconnectedType`."""
         return [grad_not_implemented(self, k, x, "Give it a grad method.") for k, x in enumerate(inputs)]
 
     def L_op(
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], output_grads: Sequence[Tensor]
-    ) -> Sequence[Tensor]:
+    ) -> Sequence[Gradient]:
         """`grad`, for a rule that uses the outputs too."""
         return self.grad(inputs, output_grads)
 
     def _primitive_for(self, node: Apply) -> primitives.Op:
         return Callback(self, node.inputs, node.outputs)
 
-    def _props(self) -> tuple[Any, ...]:
+    def _props(self) -> tuple[object, ...]:
         return tuple(getattr(self, name) for name in self.__props__ or ())
 
     def __eq__(self, other: object) -> bool:
@@ -80,7 +84,7 @@ class Op:
         return type(self).__name__ + (f"{{{listed}}}" if listed else "")
 
 
-def fitted_inputs(op: Any, inputs: Sequence[TensorLike], types: Sequence[TensorType]) -> list[Tensor]:
+def fitted_inputs(op: object, inputs: Sequence[TensorLike], types: Sequence[TensorType]) -> list[Tensor]:
     """The inputs as variables of the given types."""
     if len(inputs) != len(types):
         raise TypeError(f"{op} takes {len(types)} input(s), but was given {len(inputs)}.")
@@ -100,15 +104,18 @@ class FunctionOp(Op):
 
     __props__ = ("function",)
 
-    def __init__(self, function: Callable[..., Any], itypes: Any, otypes: Any, infer_shape: Any) -> None:
+    def __init__(
+        self, function: Callable[..., object], itypes: _Types, otypes: _Types, infer_shape: Callable[..., object] | None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.infer_shape = function, infer_shape
         self.itypes, self.otypes = _types(itypes, "itypes"), _types(otypes, "otypes")
 
-    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: Sequence[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Array], output_storage: OutputStorage) -> None:
         returned = self.function(*inputs)
-        several = isinstance(returned, list | tuple) and (len(output_storage) > 1 or len(returned) == 1)
-        results = returned if several else [returned]
+        results: Sequence[object] = [returned]
+        if isinstance(returned, list | tuple) and (len(output_storage) > 1 or len(returned) == 1):
+            results = returned
         if len(results) != len(output_storage):
             raise ValueError(f"{self} must return {len(output_storage)} array(s), but returned {len(results)}.")
         for cell, result in zip(output_storage, results):
@@ -117,19 +124,22 @@ class FunctionOp(Op):
     def __str__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         # As a decorator, this Op has taken the function's name, under which pickle would look for the function.
         home = sys.modules.get(getattr(self.function, "__module__", ""))
         return str(self) if getattr(home, str(self), None) is self else super().__reduce_ex__(protocol)
 
 
-def _types(given: Any, role: str) -> list[TensorType]:
-    types = list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(type_, TensorType) for type_ in types):
+def _types(given: _Types, role: str) -> list[TensorType]:
+    items = given if isinstance(given, list | tuple) else [given]
+    types = [type_ for type_ in items if isinstance(type_, TensorType)]
+    if len(types) < len(items):
         raise TypeError(f"{role} must be a list of types such as tensor.dvector, not {given!r}.")
     return types
 
 
-def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[[Callable[..., Any]], Op]:
+def as_op(
+    itypes: _Types, otypes: _Types, infer_shape: Callable[..., object] | None = None
+) -> Callable[[Callable[..., object]], Op]:
     """Decorate a function of arrays to make it an Op. It has no gradient."""
     return lambda function: FunctionOp(function, itypes, otypes, infer_shape)

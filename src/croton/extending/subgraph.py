@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from croton.cloning import clone
 from croton.config import config
-from croton.extending.derivatives import checked_gradients, with_type_of
+from croton.extending.derivatives import Gradient, checked_gradients, with_type_of
 from croton.extending.op import fitted_inputs
 from croton.gradient import grad
 from croton.graph.errors import MissingInputError, label
@@ -16,7 +16,7 @@ from croton.graph.function_graph import variables_between
 from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
 from croton.graph.types import Array, TensorType
-from croton.graph.value import V, Value
+from croton.graph.value import V, Value, is_float
 from croton.graph.variables import SharedVariable, Variable, next_serial
 from croton.ops.checks import Identity
 from croton.ops.views import full_like
@@ -24,8 +24,11 @@ from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.elementwise import tensor_copy
 from croton.tensor.written import own_results
 
+# A function, an OpFromGraph, "default", or for one input a disconnected or null gradient.
+_Rule: TypeAlias = Callable[..., object] | str | Gradient | None
 
-def _is_default(rule: Any) -> bool:
+
+def _is_default(rule: object) -> bool:
     return rule is None or (isinstance(rule, str) and rule == "default")
 
 
@@ -43,12 +46,12 @@ class OpFromGraph:
         inputs: Sequence[Variable],
         outputs: Sequence[TensorLike],
         inline: bool = False,
-        lop_overrides: Any = "default",
-        grad_overrides: Any = "default",
-        rop_overrides: Any = "default",
+        lop_overrides: _Rule | Sequence[_Rule] = "default",
+        grad_overrides: _Rule | Sequence[_Rule] = "default",
+        rop_overrides: _Rule | Sequence[_Rule] = "default",
         connection_pattern: Sequence[Sequence[bool]] | None = None,
         name: str | None = None,
-        **options: Any,
+        **options: object,
     ) -> None:
         if not isinstance(inputs, list | tuple) or not isinstance(outputs, list | tuple):
             raise TypeError("OpFromGraph takes a list of inputs and a list of outputs.")
@@ -61,6 +64,10 @@ class OpFromGraph:
         self.inputs, self.outputs, self.name = list(inputs), [as_tensor_variable(y) for y in outputs], name
         self._rule_takes_outputs, self._pattern = not _is_default(lop_overrides), connection_pattern
         self._rule = lop_overrides if self._rule_takes_outputs else grad_overrides
+        if not (_is_default(self._rule) or callable(self._rule) or isinstance(self._rule, list | tuple)):
+            raise TypeError(
+                f"An override must be a function, or a list with an entry for each input, not {self._rule!r}."
+            )
         if isinstance(self._rule, list | tuple) and len(self._rule) != len(inputs):
             raise ValueError(f"There must be an override for each of the {len(inputs)} input(s).")
         listed = set(inputs)
@@ -83,20 +90,20 @@ class OpFromGraph:
         results = own_results(results, mark, [*fitted, *self._shared])
         return results if return_list or len(results) != 1 else results[0]
 
-    def _gradients(self, inputs: list[Tensor], outputs: list[Tensor], adjoints: list[Tensor]) -> list[Tensor]:
+    def _gradients(self, inputs: list[Tensor], outputs: list[Tensor], adjoints: list[Tensor]) -> list[object]:
         """For the inputs and then the shared variables. None marks one that takes its usual gradient."""
         arguments = [inputs, outputs, adjoints] if self._rule_takes_outputs else [inputs, adjoints]
 
-        def by(rule: Any) -> Any:
+        def by(rule: Callable[..., object]) -> object:
             if isinstance(rule, OpFromGraph):
                 return rule(*[x for part in arguments for x in part], return_list=True)
             return rule(*arguments)
 
         if callable(self._rule):
-            found = by(self._rule)
-            found = list(found) if isinstance(found, list | tuple) else [found]
+            returned = by(self._rule)
+            found: list[object] = list(returned) if isinstance(returned, list | tuple) else [returned]
         else:
-            rules = [None] * len(inputs) if _is_default(self._rule) else self._rule
+            rules = self._rule if isinstance(self._rule, list | tuple) else [None] * len(inputs)
             found = [None if _is_default(rule) else by(rule) if callable(rule) else rule for rule in rules]
             found = [g[0] if isinstance(g, list) and len(g) == 1 else g for g in found]
         return found + [None] * len(self._shared)
@@ -153,13 +160,11 @@ class _OwnGradient(Op):
         pattern = self.graph._pattern or ()
         return [k for k in range(self.count) if k >= len(pattern) or any(pattern[k])]
 
-    def derivatives(
-        self, adjoints: Sequence[Tensor], positions: Sequence[int], outputs: Sequence[Tensor]
-    ) -> list[Tensor]:
+    def derivatives(self, adjoints: Sequence[Any], positions: Sequence[int], outputs: Sequence[Any]) -> list[Any]:
         operands, results = list(outputs[0].inputs[: self.count]), outputs[0].inputs[self.count :]
         results = [_Routed()(y, route) for y, route in zip(results, outputs)]
         given = [
-            full_like(y, 0, y.dtype if y.dtype[0] == "f" else config.floatX) if g is None else with_type_of(y, g)
+            full_like(y, 0, y.dtype if is_float(y) else config.floatX) if g is None else with_type_of(y, g)
             for g, y in zip(adjoints, results)
         ]
         found = self.graph._gradients(operands[: len(self.graph.inputs)], results, given)

@@ -48,7 +48,7 @@ class Op:
         """All the results of this Op."""
         if building.interner is not None:
             return building.interner.apply(self, inputs)  # type: ignore[arg-type, return-value]
-        outputs = [type_.variable_class(type_) for type_ in self.result_types(*inputs)]
+        outputs: list[Any] = [type_.variable_class(type_) for type_ in self.result_types(*inputs)]
         Apply(self, inputs, outputs)  # type: ignore[arg-type]
         if config.compute_test_value != "off":
             compute_test_values(outputs)

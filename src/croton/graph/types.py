@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from croton.config import config
 from croton.graph.limits import MOST_AXES, MOST_AXES_BETWEEN, too_many_axes
 
+if TYPE_CHECKING:  # a variable has a type, and a type makes variables
+    from croton.graph.variables import Constant, Variable
+
 Array: TypeAlias = np.ndarray[Any, Any]
+DType: TypeAlias = str | type | np.dtype[np.generic]
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float32", "float64")
@@ -21,7 +25,7 @@ _RANK_NAMES = {(): "scalar", (False,): "vector", (False, False): "matrix", (True
 PICKLE_FORMAT = 1
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: DType) -> str:
     """The name of a dtype that Croton supports. "floatX" is the flag's value."""
     if type(dtype) is str and dtype in DTYPES:
         return dtype
@@ -38,10 +42,10 @@ class TensorType:
     """A dtype, and for each axis whether it is known to have length 1 (only such axes broadcast)."""
 
     # The front end puts its subclasses, which have NumPy's operators, here.
-    variable_class: ClassVar[Any]
-    constant_class: ClassVar[Any]
+    variable_class: ClassVar[type[Variable]]
+    constant_class: ClassVar[type[Constant]]
 
-    def __init__(self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None) -> None:
+    def __init__(self, dtype: DType, broadcastable: Iterable[int | np.bool_], name: str | None = None) -> None:
         self.dtype = dtype_name(dtype)
         self.broadcastable = tuple(map(bool, broadcastable))
         self.ndim = len(self.broadcastable)
@@ -55,7 +59,7 @@ class TensorType:
     def __hash__(self) -> int:
         return hash((self.dtype, self.broadcastable))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A type is the first thing that any graph's pickle loads, so it carries the format's number."""
         return unpickled_type, (PICKLE_FORMAT, self.dtype, self.broadcastable, self.name)
 
@@ -63,7 +67,7 @@ class TensorType:
         rank = _RANK_NAMES.get(self.broadcastable, self.broadcastable if any(self.broadcastable) else f"{self.ndim}D")
         return f"TensorType({self.dtype}, {rank})"
 
-    def __call__(self, name: str | None = None) -> Any:
+    def __call__(self, name: str | None = None) -> Variable:
         """A new variable of this type."""
         if self.ndim > MOST_AXES:
             raise too_many_axes(self.ndim)
@@ -71,10 +75,10 @@ class TensorType:
 
     make_variable = __call__
 
-    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
+    def clone(self, dtype: DType | None = None, broadcastable: Iterable[int | np.bool_] | None = None) -> TensorType:
         return TensorType(dtype or self.dtype, self.broadcastable if broadcastable is None else broadcastable)
 
-    def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Array:
+    def filter(self, value: object, strict: bool = False, allow_downcast: bool | None = None) -> Array:
         """`value` as an array of this type, not copied if it is one. A TypeError says why it cannot be one."""
         if isinstance(getattr(value, "type", None), TensorType):
             raise TypeError(
@@ -99,7 +103,7 @@ class TensorType:
             raise TypeError(f"its shape {array.shape} must be 1 wherever {self.broadcastable} is True")
         return array
 
-    def _convert(self, value: Any, array: Array, allow_downcast: bool | None) -> Array:
+    def _convert(self, value: object, array: Array, allow_downcast: bool | None) -> Array:
         if array.dtype.kind not in "biuf":
             raise TypeError(f"it must hold {self.dtype} numbers, but is a {type(value).__name__} of {array.dtype}")
         with np.errstate(all="ignore"):

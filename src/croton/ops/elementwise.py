@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
+from croton.graph.variables import Variable
 from croton.ops.agreement import broadcast_shape, check_broadcast, is_nonnegative, joint_pattern
 from croton.ops.transpose import pad_left, with_batch_axis
 
@@ -47,6 +48,10 @@ class ScalarFunction:
     def __repr__(self) -> str:
         return self.name
 
+    @overload
+    def __call__(self, *operands: Variable | float) -> Variable: ...
+    @overload
+    def __call__(self, *operands: Any) -> Any: ...
     def __call__(self, *operands: Any) -> Any:
         selector = [cast(operands[0], "bool")] if self.kind == "select" else []
         numbers = operands[len(selector) :]

@@ -252,7 +252,8 @@ def as_constant(variable: Variable, value: object) -> Translation:
     if not is_numeric(variable):
         return Held(value)
     type_ = type_for(variable)
-    return leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
+    data: Tensor = leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
+    return data
 
 
 def performed(node: Apply, operands: Sequence[Translation], sizes: Mapping[int, Sequence[Tensor]]) -> list[Translation]:

@@ -2,6 +2,7 @@
 
 # ruff: noqa: I001, RUF022
 # fmt: off
+from croton.autodiff.verify import verify_grad
 from croton.graph.types import TensorType
 from croton.graph.variables import Constant, Variable
 from croton.tensor import extra_ops, nlinalg, nnet, opt, random, signal, slinalg
@@ -15,10 +16,11 @@ from croton.tensor.constructors import (
     ivectors, imatrices, irows, icols, lscalars, lvectors, lmatrices, lrows, lcols, fscalars, fvectors, fmatrices,
     frows, fcols, dscalars, dvectors, dmatrices, drows, dcols,
 )
-from croton.tensor.conversion import AsTensorError, as_tensor, as_tensor_variable, constant
+from croton.tensor.conversion import AsTensorError, Tensor, TensorLike, as_tensor, as_tensor_variable, constant
 from croton.tensor.creation import (
     alloc, arange, eye, fill, identity_like, mgrid, ogrid, ones, ones_like, tri, zeros, zeros_like,
 )
+from croton.tensor.derivatives import Lop, Rop, grad, hessian, jacobian
 from croton.tensor.diagonals import diag, diagonal, fill_diagonal, fill_diagonal_offset, trace, tril, triu
 from croton.tensor.elementwise import (
     abs_, add, allclose, and_, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and, bitwise_not,
@@ -81,3 +83,4 @@ __all__ = [
     "wtensor5", "wtensor6", "wtensor7", "wvector", "xor", "zeros", "zeros_like",
 ]
 __all__ += ["chi2sf", "gammainc", "gammaincc", "gammal", "gammau", "i0", "i1", "iv", "j0", "j1", "jv"]
+__all__ += ["Lop", "Rop", "Tensor", "TensorLike", "grad", "hessian", "jacobian", "verify_grad"]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, overload
 
-from croton.graph.types import TensorType
+from croton.graph.types import DType, TensorType
 from croton.tensor.conversion import Tensor
 
 _PATTERNS = {
@@ -18,24 +18,37 @@ _PATTERNS = {
 }
 
 
-def tensor(dtype: Any = "floatX", broadcastable: Any = (), name: str | None = None) -> Tensor:
+def tensor(dtype: DType = "floatX", broadcastable: Iterable[int] = (), name: str | None = None) -> Tensor:
     """A new input with any dtype and broadcastable pattern."""
     return TensorType(dtype, broadcastable)(name)
 
 
-def _of_any_dtype(pattern: tuple[bool, ...]) -> Callable[..., Tensor]:
-    def make(name: str | None = None, dtype: Any = None) -> Tensor:
+class _MakesOne(Protocol):
+    def __call__(self, name: str | None = None, dtype: DType | None = None) -> Tensor: ...
+
+
+class _MakesSeveral(Protocol):
+    @overload
+    def __call__(self, letters: str, /) -> Any: ...  # a list, unless there is only one
+    @overload
+    def __call__(self, count_or_names: int | list[str] | tuple[str, ...], /) -> list[Tensor]: ...
+    @overload
+    def __call__(self, first: str, second: str, /, *names: str) -> list[Tensor]: ...
+
+
+def _of_any_dtype(pattern: tuple[bool, ...]) -> _MakesOne:
+    def make(name: str | None = None, dtype: DType | None = None) -> Tensor:
         """A new input, of dtype floatX unless another is given."""
         return tensor("floatX" if dtype is None else dtype, pattern, name)
 
     return make
 
 
-def _several(make: Callable[..., Tensor]) -> Callable[..., Any]:
+def _several(make: Callable[[str | None], Tensor]) -> _MakesSeveral:
     def make_several(*names: Any) -> Any:
         """New inputs: one for each name, one for each letter of a single name, or a given number of them."""
         if len(names) == 1 and isinstance(names[0], int):
-            return [make() for _ in range(names[0])]
+            return [make(None) for _ in range(names[0])]
         made = [make(name) for name in (names[0] if len(names) == 1 else names)]
         return made[0] if len(made) == 1 else made
 

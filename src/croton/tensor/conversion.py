@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from contextlib import suppress
+from typing import SupportsIndex, TypeAlias, TypeGuard
 
 import numpy as np
 
 from croton.config import config
 from croton.graph import leaves
 from croton.graph.errors import label
-from croton.graph.types import dtype_name
-from croton.graph.variables import Apply, Variable
+from croton.graph.types import INTEGERS, Array, DType, dtype_name
+from croton.graph.value import is_float
+from croton.graph.variables import Apply, Axes, Shape, Variable
+from croton.graph.variables import TensorLike as TensorLike
 from croton.ops import views
 from croton.ops.elementwise import cast
 from croton.ops.transpose import insert_axes, pad_left, transpose
 from croton.tensor.misuse import warn_if_from_equals
 from croton.tensor.written import fixed_value, pinned_value
 
-# A variable with NumPy's operators, and anything that `as_tensor_variable` makes one from.
-Tensor: TypeAlias = Any
-TensorLike: TypeAlias = Any
+# The front end's name for a variable of any kind: an input, a result, a constant or a shared one.
+Tensor: TypeAlias = Variable
 
 _SIGNED = (("int8", 2**7), ("int16", 2**15), ("int32", 2**31), ("int64", 2**63))
 _LARGEST_FLOAT32 = float(np.finfo("float32").max)
@@ -32,7 +34,7 @@ class AsTensorError(TypeError):
     """A value cannot be used as a tensor."""
 
 
-def is_literal(value: Any) -> bool:
+def is_literal(value: object) -> TypeGuard[float]:
     """Whether a value is a plain Python number, which has no dtype of its own."""
     return isinstance(value, int | float) and not isinstance(value, np.generic)
 
@@ -51,7 +53,11 @@ def literal_dtype(number: float) -> str:
     return "float32" if abs(number) <= _LARGEST_FLOAT32 and float(np.float32(number)) == number else "float64"
 
 
-def _numbers(value: Any, dtype: Any) -> Any:
+def _not_numbers(value: object) -> AsTensorError:
+    return AsTensorError(f"A tensor is made from numbers, arrays or variables, not from {value!r:.200}.")
+
+
+def _numbers(value: object, dtype: DType | None) -> Array:
     """A private copy of a value, as an array."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise AsTensorError("A masked array would lose its mask as a tensor. Pass array.filled(...) instead.")
@@ -66,14 +72,14 @@ def _numbers(value: Any, dtype: Any) -> Any:
     except ValueError:
         raise AsTensorError("A tensor must be rectangular, but these rows differ in length.") from None
     if array.dtype.kind not in "biufc":
-        raise AsTensorError(f"A tensor is made from numbers, arrays or variables, not from {value!r:.200}.")
+        raise _not_numbers(value)
     if dtype is None:
         return array.astype(dtype_name(array.dtype), order="C")
     with np.errstate(all="ignore"):
         return array.astype(dtype_name(dtype), order="C")
 
 
-def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Tensor:
+def constant(x: TensorLike, name: str | None = None, ndim: int | None = None, dtype: DType | None = None) -> Tensor:
     """A variable with a fixed value, copied from `x`. Its axes of length 1 broadcast."""
     if isinstance(x, Variable):
         if (value := fixed_value(x)) is None:
@@ -85,19 +91,21 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
         if any(size != 1 for size in data.shape[:extra]):
             raise ValueError(f"An array of shape {data.shape} cannot have {ndim} dimension(s).")
         data = data.reshape((1,) * (ndim - data.ndim) + data.shape[extra:])
-    result = leaves.constant(data)
+    result: Tensor = leaves.constant(data)
     result.name, result.is_held = name, True
     return result
 
 
-def _holds_variable(items: Sequence[Any]) -> bool:
+def _holds_variable(items: Sequence[object]) -> bool:
     return any(isinstance(x, Variable) or (isinstance(x, list | tuple) and _holds_variable(x)) for x in items)
 
 
-def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None = None) -> Tensor:
+def as_tensor_variable(x: TensorLike | Apply, name: str | None = None, ndim: int | None = None) -> Tensor:
     """`x` if it is a variable, a stack if it is a list that holds variables, and otherwise a constant."""
     if not isinstance(x, Variable):
-        if isinstance(x, Apply) and len(x.outputs) == 1:
+        if isinstance(x, Apply):
+            if len(x.outputs) != 1:
+                raise _not_numbers(x)
             x = x.outputs[0]
         elif isinstance(x, list | tuple) and _holds_variable(x):
             x = stack_along([as_tensor_variable(item) for item in x], 0)
@@ -130,7 +138,7 @@ def same_rank(parts: Sequence[Tensor], action: str) -> int:
     if len({x.ndim for x in parts}) > 1:
         ranks = ", ".join(f"{label(x)} has {x.ndim}" for x in parts[:6])
         raise TypeError(f"Tensors to {action} must have the same number of dimensions, but {ranks}.")
-    return int(parts[0].ndim)
+    return parts[0].ndim
 
 
 def stack_along(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -143,41 +151,52 @@ def vector_of(scalars: Sequence[Tensor], dtype: str) -> Tensor:
     """Scalars as a vector, which is not broadcastable even if there is only one."""
     scalars = [cast(x, dtype) for x in scalars]
     if all(leaves.literal_value(x) is not None for x in scalars):
-        return leaves.constant([x.known for x in scalars], dtype, (False,))
+        vector: Tensor = leaves.constant([x.known for x in scalars], dtype, (False,))
+        return vector
     if len(scalars) == 1:
         return views.broadcast(scalars[0], [1], (False,))
     return views.Concatenate(0)(*[pad_left(x, 1) for x in scalars])
 
 
-def whole_number(value: Any, role: str) -> int:
+def whole_number(value: object, role: str) -> int:
     """A Python integer that must be known while the graph is built."""
-    try:
-        return operator.index(pinned_value(value, role) if isinstance(value, Variable) else value)  # type: ignore[arg-type]
-    except TypeError:
-        raise TypeError(f"{role} must be a fixed integer, not {value!r}.") from None
+    number = pinned_value(value, role) if isinstance(value, Variable) else value
+    if type(number) is int:
+        return number
+    if isinstance(number, SupportsIndex):
+        with suppress(TypeError):  # an array has `__index__` whatever it holds
+            return operator.index(number)
+    raise TypeError(f"{role} must be a fixed integer, not {value!r}.")
 
 
-def integer_scalar(value: Any, role: str) -> Tensor:
+def integer_scalar(value: TensorLike, role: str) -> Tensor:
     """An integer, fixed or symbolic, as an int64 scalar."""
     if type(value) is int and abs(value) < 2**63:
         return leaves.constant(value, "int64")
     x = as_operand(value)
-    if x.ndim or x.dtype[0] not in "iu":
-        hint = " Use // in place of /, or cast it to 'int64'." if x.dtype[0] == "f" and not x.ndim else ""
+    if x.ndim or x.dtype not in INTEGERS:
+        hint = " Use // in place of /, or cast it to 'int64'." if is_float(x) and not x.ndim else ""
         raise TypeError(f"{role} must be an integer scalar, but {label(x)} is a {x.type}.{hint}")
     return cast(x, "int64")
 
 
-def integer_tensor(value: Any, role: str) -> Tensor:
+def integer_tensor(value: TensorLike, role: str) -> Tensor:
     """Integers of any rank, as int64."""
     x = as_operand(np.zeros(0, "int64") if isinstance(value, list | tuple) and not value else value)
-    if x.dtype[0] not in "iu":
+    if x.dtype not in INTEGERS:
         raise TypeError(f"{role} must hold integers, but {label(x)} holds {x.dtype}. Cast it to 'int64'.")
     data = leaves.literal_value(x)
     return cast(x, "int64") if data is None else leaves.constant(data, "int64", x.broadcastable)
 
 
-def one_axis(axis: Any, ndim: int) -> int:
+def entries_of(given: Shape) -> list[TensorLike]:
+    """The items of a list, a tuple, a range or an array. Anything else is one item."""
+    if isinstance(given, list | tuple | range) or (isinstance(given, np.ndarray) and given.ndim):
+        return list(given)
+    return [given]
+
+
+def one_axis(axis: object, ndim: int) -> int:
     """An axis counted from the start."""
     number = whole_number(axis, "An axis")
     if not -ndim <= number < ndim:
@@ -185,14 +204,13 @@ def one_axis(axis: Any, ndim: int) -> int:
     return number % ndim
 
 
-def several_axes(axis: Any, ndim: int) -> list[int]:
+def several_axes(axis: Axes | None, ndim: int) -> list[int]:
     """One axis, a sequence of them, or all for None, in ascending order."""
     if axis is None:
         return list(range(ndim))
     if isinstance(axis, Variable) and (value := pinned_value(axis, "An axis")) is not None:
         axis = value
-    many = isinstance(axis, list | tuple | range) or (isinstance(axis, np.ndarray) and axis.ndim > 0)
-    axes = sorted([one_axis(item, ndim) for item in (axis if many else [axis])])
+    axes = sorted([one_axis(item, ndim) for item in entries_of(axis)])
     if len(set(axes)) < len(axes):
         raise ValueError(f"The axes {axis} name one axis twice.")
     return axes

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import overload
 
 import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
 from croton.graph.leaves import Size, literal_value, shape_of
-from croton.graph.types import dtype_name
+from croton.graph.types import DType, dtype_name
+from croton.graph.value import is_float
+from croton.graph.variables import Integer, Shape
 from croton.ops import scalar, views
 from croton.ops.checks import After, require
 from croton.ops.elementwise import cast
@@ -19,7 +21,7 @@ from croton.tensor.static import shaped_by, sizes_from
 from croton.tensor.written import distinct, fixed_value, mentioning, shortcut, unit_pattern
 
 
-def _or_floatx(dtype: Any) -> str:
+def _or_floatx(dtype: DType | None) -> str:
     return dtype_name("floatX" if dtype is None else dtype)
 
 
@@ -31,36 +33,36 @@ def _filled(value: Tensor, sizes: list[Tensor]) -> Tensor:
     return distinct(views.broadcast(value, sizes, unit_pattern(sizes)), value)
 
 
-def alloc(value: TensorLike, *shape: Any) -> Tensor:
+def alloc(value: TensorLike, *shape: Integer) -> Tensor:
     """`value`, repeated to fill the shape."""
     return _filled(as_tensor_variable(value), sizes_from(shape))
 
 
-def _full(shape: Any, number: int, dtype: Any) -> Tensor:
+def _full(shape: Shape, number: int, dtype: DType | None) -> Tensor:
     sizes = sizes_from(shape)
     # With no axes the result stands for the constant itself, which the user then holds.
     value = leaves.constant(number, _or_floatx(dtype)) if sizes else constant(number, dtype=_or_floatx(dtype))
     return shaped_by(_filled(value, sizes), shape)
 
 
-def zeros(shape: Any, dtype: Any = None) -> Tensor:
+def zeros(shape: Shape, dtype: DType | None = None) -> Tensor:
     return _full(shape, 0, dtype)
 
 
-def ones(shape: Any, dtype: Any = None) -> Tensor:
+def ones(shape: Shape, dtype: DType | None = None) -> Tensor:
     return _full(shape, 1, dtype)
 
 
-def _like(model: TensorLike, number: int, dtype: Any) -> Tensor:
+def _like(model: TensorLike, number: int, dtype: DType | None) -> Tensor:
     model = as_tensor_variable(model)
     return fill(model, leaves.constant(number, model.dtype if dtype is None else dtype_name(dtype)))
 
 
-def zeros_like(model: TensorLike, dtype: Any = None) -> Tensor:
+def zeros_like(model: TensorLike, dtype: DType | None = None) -> Tensor:
     return _like(model, 0, dtype)
 
 
-def ones_like(model: TensorLike, dtype: Any = None) -> Tensor:
+def ones_like(model: TensorLike, dtype: DType | None = None) -> Tensor:
     return _like(model, 1, dtype)
 
 
@@ -84,7 +86,9 @@ def _against(model: Tensor, value: Tensor) -> Tensor:
     return views.broadcast(value, sizes, [a and b for a, b in zip(model.broadcastable, value.broadcastable)])
 
 
-def arange(start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dtype: Any = None) -> Tensor:
+def arange(
+    start: TensorLike, stop: TensorLike | None = None, step: TensorLike = 1, dtype: DType | None = None
+) -> Tensor:
     """The numbers from `start` up to `stop`, as NumPy's. Integer bounds give int64."""
     bounds = [as_operand(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
     for bound in bounds:
@@ -92,48 +96,48 @@ def arange(start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dty
             raise TypeError(f"The bounds and step of arange must be scalars, but {label(bound)} is a {bound.type}.")
     if fixed_value(bounds[2]) == 0:
         raise ValueError("The step of arange cannot be zero.")
-    whole = all(x.dtype[0] != "f" for x in bounds)
+    whole = all(not is_float(x) for x in bounds)
     natural = "int64" if whole else np.result_type(*[x.dtype for x in bounds])
-    start, stop, step = (cast(x, "int64" if whole else "float64") for x in bounds)
-    counts = cast(views.iota(_count(start, stop, step)), start.dtype)
-    offsets = counts if literal_value(step) == 1 else scalar.mul(counts, step)
-    values = offsets if literal_value(start) == 0 else scalar.add(offsets, start)
+    first, end, stride = (cast(x, "int64" if whole else "float64") for x in bounds)
+    counts: Tensor = cast(views.iota(_count(first, end, stride)), first.dtype)
+    offsets = counts if literal_value(stride) == 1 else scalar.mul(counts, stride)
+    values = offsets if literal_value(first) == 0 else scalar.add(offsets, first)
     return cast(values, dtype_name(natural if dtype is None else dtype))
 
 
-def _count(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+def _count(start: Tensor, stop: Tensor, stride: Tensor) -> Tensor:
     if start.dtype == "float64":
-        steps = scalar.maximum(scalar.ceil(scalar.div(scalar.sub(stop, start), step)), 0)
+        length = scalar.maximum(scalar.ceil(scalar.div(scalar.sub(stop, start), stride)), 0)
         message = "arange cannot count its steps: the step is zero, or a bound is NaN or too large."
-        return require(cast(steps, "int64"), scalar.lt(steps, 2.0**62), ValueError, message)
-    bounds: list[Any] = [fixed_value(x) for x in (start, stop, step)]
-    if any(bound is None for bound in bounds) or type(stop.op) is Size:
-        return _whole_count(start, stop, step)
-    count = views.as_index(len(range(*bounds)))
-    if all(literal_value(x) is not None for x in (start, stop, step)):
+        return require(cast(length, "int64"), scalar.lt(length, 2.0**62), ValueError, message)
+    bounds = [int(value) for x in (start, stop, stride) if (value := fixed_value(x)) is not None]
+    if len(bounds) < 3 or type(stop.op) is Size:
+        return _whole_count(start, stop, stride)
+    count: Tensor = views.as_index(len(range(*bounds)))
+    if all(literal_value(x) is not None for x in (start, stop, stride)):
         return count
-    return shortcut(count, _whole_count(start, stop, step), start, stop, step)
+    return shortcut(count, _whole_count(start, stop, stride), start, stop, stride)
 
 
-def _whole_count(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
-    if literal_value(step) != 1:
-        return scalar.maximum(scalar.neg(scalar.floordiv(scalar.sub(start, stop), step)), 0)
+def _whole_count(start: Tensor, stop: Tensor, stride: Tensor) -> Tensor:
+    if literal_value(stride) != 1:
+        return scalar.maximum(scalar.neg(scalar.floordiv(scalar.sub(start, stop), stride)), 0)
     span = stop if literal_value(start) == 0 else scalar.sub(stop, start)
     return span if type(span.op) is Size else scalar.maximum(span, 0)
 
 
 def diagonal_offsets(rows: TensorLike, columns: TensorLike) -> Tensor:
     """For each place in a matrix, how far above the main diagonal it is."""
-    down, across = (views.iota(integer_scalar(n, "The size of a matrix")) for n in (rows, columns))
-    return scalar.sub(transpose(across, [None, 0]), transpose(down, [0, None]))
+    ranges: list[Tensor] = [views.iota(integer_scalar(n, "The size of a matrix")) for n in (rows, columns)]
+    return scalar.sub(transpose(ranges[1], [None, 0]), transpose(ranges[0], [0, None]))
 
 
-def eye(n: TensorLike, m: TensorLike = None, k: TensorLike = 0, dtype: Any = None) -> Tensor:
+def eye(n: TensorLike, m: TensorLike | None = None, k: TensorLike = 0, dtype: DType | None = None) -> Tensor:
     """A matrix with ones on its `k`th diagonal."""
     return cast(scalar.eq(diagonal_offsets(n, n if m is None else m), integer_scalar(k, "k")), _or_floatx(dtype))
 
 
-def tri(N: TensorLike, M: TensorLike = None, k: TensorLike = 0, dtype: Any = None) -> Tensor:
+def tri(N: TensorLike, M: TensorLike | None = None, k: TensorLike = 0, dtype: DType | None = None) -> Tensor:
     """A matrix with ones on and below its `k`th diagonal."""
     return cast(scalar.le(diagonal_offsets(N, N if M is None else M), integer_scalar(k, "k")), _or_floatx(dtype))
 
@@ -154,7 +158,11 @@ class _Grid:
     def __init__(self, dense: bool) -> None:
         self.dense = dense
 
-    def __getitem__(self, key: Any) -> Any:
+    @overload
+    def __getitem__(self, key: slice) -> Tensor: ...
+    @overload
+    def __getitem__(self, key: tuple[slice, ...]) -> list[Tensor]: ...
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Tensor | list[Tensor]:
         cuts = key if isinstance(key, tuple) else (key,)
         if not all(isinstance(cut, slice) and cut.stop is not None for cut in cuts):
             raise TypeError("A grid is indexed with slices that each have an end, as in mgrid[0:3, 0:5].")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol, TypeGuard, TypeVar
 
 import numpy as np
 
 from croton.config import config
 from croton.graph import leaves
-from croton.graph.types import dtype_name
+from croton.graph.types import DType, dtype_name
+from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops import elementwise, scalar, special
 from croton.ops.checks import GradientMark
@@ -23,19 +24,28 @@ from croton.tensor.written import distinct, mentioning
 
 _NOT_FOR_BOOLS = {scalar.sub: "Use ^ (xor), or cast one of them.", scalar.neg: "Use ~ (not), or cast it."}
 _COUNTING = (scalar.power, scalar.mod, scalar.floordiv)
+_Function = TypeVar("_Function", bound=Callable[..., Tensor])
 
 
-def _fits_beside(number: Any, x: Any) -> bool:
+class _Variadic(Protocol):
+    def __call__(self, first: TensorLike, *rest: TensorLike) -> Tensor: ...
+
+
+def _fits_beside(number: TensorLike, x: Tensor) -> TypeGuard[float]:
     """Whether a Python number is the same in the float dtype of `x` as in its own, and so needs no constant first."""
-    if type(number) not in (int, float) or not isinstance(x, Variable) or x.dtype[0] != "f" or abs(number) > 1e38:
+    if (type(number) is not float and type(number) is not int) or not is_float(x) or abs(number) > 1e38:
         return False
     own = literal_dtype(number)
     return own in (x.dtype, "int8", "int16") or (own == "float32" and config.floatX == "float64")
 
 
 def _apply(function: ScalarFunction, *operands: TensorLike) -> Tensor:
-    if len(operands) == 2 and (_fits_beside(*operands) or _fits_beside(*operands[::-1])):
-        return function(*operands)
+    if len(operands) == 2:
+        a, b = operands
+        if isinstance(a, Variable) and _fits_beside(b, a):
+            return function(a, b)
+        if isinstance(b, Variable) and _fits_beside(a, b):
+            return function(a, b)
     values = [as_operand(x) for x in operands]
     dtypes = {x.dtype for x in values}
     if dtypes == {"bool"}:
@@ -43,7 +53,7 @@ def _apply(function: ScalarFunction, *operands: TensorLike) -> Tensor:
             raise TypeError(f"{function.name} is not defined for bools. {_NOT_FOR_BOOLS[function]}")
         if function in _COUNTING:
             values = [cast(x, "int8") for x in values]
-    elif function.kind == "comparison" and "uint64" in dtypes and any(dtype[0] == "i" for dtype in dtypes):
+    elif function.kind == "comparison" and "uint64" in dtypes and any(dtype.startswith("int") for dtype in dtypes):
         return _compare_mixed_signs(function, *values)
     elif function.kind == "arithmetic" and all(isinstance(x, int) for x in operands):
         values[0] = cast(values[0], _wide_enough(function, values))
@@ -53,7 +63,7 @@ def _apply(function: ScalarFunction, *operands: TensorLike) -> Tensor:
 def _wide_enough(function: ScalarFunction, literals: list[Tensor]) -> str:
     """A dtype in which arithmetic among Python integers does not wrap."""
     with np.errstate(all="ignore"):
-        result = float(function.numpy(*[x.known.astype("float64") for x in literals]))
+        result = float(function.numpy(*[np.asarray(x.known, "float64") for x in literals]))
     size = abs(result)
     if size >= 2**63 and function not in (scalar.floordiv, scalar.mod) and literals[0].known != 0:
         raise OverflowError(f"The result of {function.name} on these integers does not fit in 64 bits. Use floats.")
@@ -64,32 +74,32 @@ def _wide_enough(function: ScalarFunction, literals: list[Tensor]) -> str:
 def _compare_mixed_signs(function: ScalarFunction, a: Tensor, b: Tensor) -> Tensor:
     """uint64 against a signed integer, exactly: their common type, float64, would round."""
     first_is_signed = a.dtype != "uint64"
-    if_negative = leaves.constant(function.numpy(*((-1, 0) if first_is_signed else (0, -1))))
+    if_negative: Tensor = leaves.constant(function.numpy(*((-1, 0) if first_is_signed else (0, -1))))
     unsigned = function(cast(a, "uint64"), cast(b, "uint64"))
     return scalar.where(scalar.lt(a if first_is_signed else b, 0), if_negative, unsigned)
 
 
-def _named(function: Callable[..., Tensor], row: ScalarFunction) -> Callable[..., Tensor]:
-    function.__name__ = function.__qualname__ = row.name
-    function.__doc__ = f"`{row.name}`, element by element."
+def _named(function: _Function, model: ScalarFunction) -> _Function:
+    function.__name__ = function.__qualname__ = model.name
+    function.__doc__ = f"`{model.name}`, element by element."
     return function
 
 
-def _unary(function: ScalarFunction) -> Callable[..., Tensor]:
+def _unary(function: ScalarFunction) -> Callable[[TensorLike], Tensor]:
     return _named(lambda x: _apply(function, x), function)
 
 
-def _binary(function: ScalarFunction) -> Callable[..., Tensor]:
+def _binary(function: ScalarFunction) -> Callable[[TensorLike, TensorLike], Tensor]:
     return _named(lambda x, y: _apply(function, x, y), function)
 
 
-def _variadic(function: ScalarFunction) -> Callable[..., Tensor]:
+def _variadic(function: ScalarFunction) -> _Variadic:
     def combine(first: TensorLike, *rest: TensorLike) -> Tensor:
         if len(rest) == 1:
             return _apply(function, first, rest[0])
         operands = (first, *rest)
-        if rest and all(isinstance(x, int) for x in operands):
-            return _apply(function, function.numpy.reduce(np.array(operands[:-1], object)), rest[-1])  # type: ignore[attr-defined]
+        if rest and all(isinstance(x, int) for x in operands) and isinstance(function.numpy, np.ufunc):
+            return _apply(function, function.numpy.reduce(np.array(operands[:-1], object)), rest[-1])
         values = [as_operand(x) for x in operands]
         start = cast(values[0], np.result_type(*{x.dtype for x in values}))
         return distinct(functools.reduce(function, values[1:], start), *values)
@@ -97,11 +107,11 @@ def _variadic(function: ScalarFunction) -> Callable[..., Tensor]:
     return _named(combine, function)
 
 
-def _rounding(function: ScalarFunction) -> Callable[..., Tensor]:
+def _rounding(function: ScalarFunction) -> Callable[[TensorLike], Tensor]:
     return _named(lambda x: function(as_float(x)), function)
 
 
-def cast(x: TensorLike, dtype: Any) -> Tensor:
+def cast(x: TensorLike, dtype: DType) -> Tensor:
     """`x` in another dtype. Floats become integers by dropping their fraction."""
     return elementwise.cast(as_tensor_variable(x), dtype_name(dtype))
 
@@ -109,7 +119,7 @@ def cast(x: TensorLike, dtype: Any) -> Tensor:
 def as_float(x: TensorLike) -> Tensor:
     """`x` in the narrowest float type that NumPy would give it."""
     x = as_tensor_variable(x)
-    return x if x.dtype[0] == "f" else cast(x, np.result_type(x.dtype, "float32"))
+    return x if is_float(x) else cast(x, np.result_type(x.dtype, "float32"))
 
 
 add, mul, and_, or_, xor = map(_variadic, (scalar.add, scalar.mul, scalar.and_, scalar.or_, scalar.xor))
@@ -197,7 +207,7 @@ def smallest(*args: TensorLike) -> Tensor:
 
 def isfinite(a: TensorLike) -> Tensor:
     a = as_tensor_variable(a)
-    if a.dtype[0] == "f":
+    if is_float(a):
         return scalar.lt(scalar.absolute(a), math.inf)
     result = distinct(full_like(a, True, "bool"))
     mentioning([result], [a])

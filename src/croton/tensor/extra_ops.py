@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 from croton.graph.errors import label
-from croton.graph.types import dtype_name
+from croton.graph.types import DType, dtype_name
+from croton.graph.variables import Shape
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
@@ -39,6 +40,8 @@ __all__ = [
     "ravel_multi_index", "repeat", "searchsorted", "squeeze", "to_one_hot", "unique", "unravel_index",
 ]  # fmt: skip
 
+_Item = TypeVar("_Item")
+
 
 def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
     """The differences between neighbours along an axis, taken `n` times over."""
@@ -52,7 +55,7 @@ def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
     return x if times else distinct(x, x)
 
 
-def bincount(x: TensorLike, weights: TensorLike = None, minlength: TensorLike = None) -> Tensor:
+def bincount(x: TensorLike, weights: TensorLike | None = None, minlength: TensorLike | None = None) -> Tensor:
     """How often each number from 0 up occurs in a vector, or the sum of its weights there."""
     x = integer_tensor(x, "The argument of bincount")
     if x.ndim != 1:
@@ -67,21 +70,22 @@ def bincount(x: TensorLike, weights: TensorLike = None, minlength: TensorLike = 
     return scatter(zeros(length, "int64" if amounts.dtype == "bool" else amounts.dtype), [x], amounts, "add")
 
 
-def to_one_hot(y: TensorLike, nb_class: TensorLike, dtype: Any = None) -> Tensor:
+def to_one_hot(y: TensorLike, nb_class: TensorLike, dtype: DType | None = None) -> Tensor:
     """Labels as rows of zeros, each with a one at its label."""
     y, classes = integer_tensor(y, "The labels"), integer_scalar(nb_class, "nb_class")
-    hot = scalar.eq(insert_axes(scalar.position(y, classes), [y.ndim]), views.iota(classes))
+    hot: Tensor = scalar.eq(insert_axes(scalar.position(y, classes), [y.ndim]), views.iota(classes))
     return cast(hot, dtype_name("floatX" if dtype is None else dtype))
 
 
 def bartlett(M: TensorLike) -> Tensor:
     """The triangular window of `M` points."""
     points = scalar.maximum(integer_scalar(M, "M"), 0)
-    last, steps = cast(scalar.sub(points, 1), "float64"), cast(views.iota(points), "float64")
-    return scalar.sub(1, scalar.div(scalar.absolute(scalar.sub(scalar.mul(steps, 2), last)), scalar.maximum(last, 1)))
+    last = cast(scalar.sub(points, 1), "float64")
+    places: Tensor = cast(views.iota(points), "float64")
+    return scalar.sub(1, scalar.div(scalar.absolute(scalar.sub(scalar.mul(places, 2), last)), scalar.maximum(last, 1)))
 
 
-def _in_order(items: Sequence[Any], order: str) -> list[Any]:
+def _in_order(items: Sequence[_Item], order: str) -> list[_Item]:
     if order not in ("C", "F"):
         raise ValueError(f"The order must be 'C' or 'F', not {order!r}.")
     return list(items if order == "C" else reversed(items))
@@ -92,14 +96,14 @@ def _within(indices: Tensor, length: Tensor) -> Tensor:
     return require(indices, valid, ValueError, "An index is not between 0 and {}.", scalar.sub(length, 1))
 
 
-def unravel_index(indices: TensorLike, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Tensor, ...]:
+def unravel_index(indices: TensorLike, dims: Shape, order: str = "C", ndim: int | None = None) -> tuple[Tensor, ...]:
     """Positions in a flattened array of shape `dims`, as an index along each axis."""
     sizes = _in_order(sizes_from(dims, ndim), order)
     positions = _within(integer_tensor(indices, "The indices"), views.element_count(sizes))
     return tuple(_in_order(coordinates(positions, sizes), order))
 
 
-def ravel_multi_index(multi_index: Sequence[TensorLike], dims: Any, mode: str = "raise", order: str = "C") -> Tensor:
+def ravel_multi_index(multi_index: Sequence[TensorLike], dims: Shape, mode: str = "raise", order: str = "C") -> Tensor:
     """An index along each axis, as positions in the flattened array of shape `dims`."""
     positions = views.as_index(0)
     indices = stretched_together([integer_tensor(item, "The indices") for item in multi_index])

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from types import EllipsisType
+from typing import Any, Literal, TypeAlias, TypeGuard, overload
 
 import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
-from croton.graph.variables import Variable
+from croton.graph.types import Array
+from croton.graph.variables import Integer, Key, Variable
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
@@ -36,6 +38,8 @@ from croton.tensor.static import sizes_in
 from croton.tensor.written import distinct, fixed_value, pinned_value, shortcut
 
 _ALL = slice(None)
+# One item of a key, checked. A tensor holds integers or bools.
+_Entry: TypeAlias = Tensor | int | slice | EllipsisType | None
 
 
 def flatnonzero(a: TensorLike) -> Tensor:
@@ -72,7 +76,11 @@ def coordinates(positions: Tensor, sizes: list[Tensor]) -> list[Tensor]:
     return [positions, *reversed(indices)]
 
 
-def nonzero(a: TensorLike, return_matrix: bool = False) -> Any:
+@overload
+def nonzero(a: TensorLike, return_matrix: Literal[False] = False) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero(a: TensorLike, return_matrix: Literal[True]) -> Tensor: ...
+def nonzero(a: TensorLike, return_matrix: bool = False) -> tuple[Tensor, ...] | Tensor:
     """The indices of the elements that are not zero: a vector for each axis, or those as the rows of a matrix."""
     a = as_tensor_variable(a)
     indices = coordinates(flatnonzero(a), shape_of(a))
@@ -84,31 +92,30 @@ def nonzero_values(a: TensorLike) -> Tensor:
     return gather(flatten(a), [flatnonzero(a)])
 
 
-def _bound(bound: Any) -> Any:
+def _bound(bound: Integer | None) -> Tensor | int | None:
     return bound if bound is None or type(bound) is int else integer_scalar(bound, "A slice's bound")
 
 
-def _entry(item: Any) -> Any:
-    """One item of a key, checked: None, Ellipsis, a slice, a Python integer, or an integer or bool tensor."""
+def _entry(item: Any) -> _Entry:
     if item is None or item is Ellipsis or type(item) is int:
         return item
     if isinstance(item, slice):
-        step = _bound(item.step)
-        if (step if step is None or type(step) is int else fixed_value(step)) == 0:
+        stride = _bound(item.step)
+        if (fixed_value(stride) if isinstance(stride, Variable) else stride) == 0:
             raise ValueError("A slice's step cannot be zero.")
-        return slice(_bound(item.start), _bound(item.stop), step)
+        return slice(_bound(item.start), _bound(item.stop), stride)
     index = as_operand(np.zeros(0, "int64") if isinstance(item, list | tuple) and not item else item)
     if isinstance(item, bool) or (index.dtype == "bool" and not index.ndim):
         raise TypeError("A single bool cannot be an index. Use switch or ifelse, or cast it to an integer.")
     return index if index.dtype == "bool" else integer_tensor(index, "An index")
 
 
-def _is_mask(entry: Any) -> bool:
-    return getattr(entry, "dtype", None) == "bool"
+def _is_mask(entry: _Entry) -> TypeGuard[Tensor]:
+    return isinstance(entry, Variable) and entry.dtype == "bool"
 
 
-def _is_array(entry: Any) -> bool:
-    return bool(getattr(entry, "ndim", 0))
+def _is_array(entry: _Entry) -> TypeGuard[Tensor]:
+    return isinstance(entry, Variable) and entry.ndim > 0
 
 
 def _mask_indices(mask: Tensor, x: Tensor, first_axis: int) -> list[Tensor]:
@@ -119,7 +126,7 @@ def _mask_indices(mask: Tensor, x: Tensor, first_axis: int) -> list[Tensor]:
     return coordinates(positions, shape_of(mask))
 
 
-def _spelled_out(x: Tensor, entries: list[Any]) -> list[Any]:
+def _spelled_out(x: Tensor, entries: list[_Entry]) -> list[_Entry]:
     """A key with one entry for each axis of `x` (and None for each new one), and with positions for masks."""
     used = sum(e.ndim if _is_mask(e) else e is not None and e is not Ellipsis for e in entries)
     if used > x.ndim:
@@ -127,7 +134,7 @@ def _spelled_out(x: Tensor, entries: list[Any]) -> list[Any]:
     gaps = sum(e is Ellipsis for e in entries)
     if gaps > 1:
         raise IndexError("An index can have only one ellipsis (...).")
-    full: list[Any] = []
+    full: list[_Entry] = []
     for entry in entries if gaps else [*entries, Ellipsis]:
         if _is_mask(entry):
             full += _mask_indices(entry, x, sum(e is not None for e in full))
@@ -136,28 +143,30 @@ def _spelled_out(x: Tensor, entries: list[Any]) -> list[Any]:
     return full
 
 
-def _keeping_pattern(entry: Any, unit: bool) -> Any:
+def _keeping_pattern(entry: _Entry, unit: bool) -> _Entry:
     """A slice of a broadcastable axis is broadcastable if its bounds say so, which fixes any constants among them."""
     if not unit or not isinstance(entry, slice):
         return entry
 
-    def fixed(bound: Any) -> Any:
-        is_open = not isinstance(bound, Variable) or type(bound.op) is leaves.Size or fixed_value(bound) is None
-        return bound if is_open else pinned_value(bound, "A bound on a broadcastable axis")
+    def fixed(bound: Tensor | int | None) -> Tensor | Array | int | None:
+        if not isinstance(bound, Variable) or type(bound.op) is leaves.Size or fixed_value(bound) is None:
+            return bound
+        return pinned_value(bound, "A bound on a broadcastable axis")
 
     return slice(fixed(entry.start), fixed(entry.stop), fixed(entry.step))
 
 
-def indexed(x: Tensor, key: Any, stretches: bool = True) -> Tensor:
+def indexed(x: Tensor, key: Key, stretches: bool = True) -> Tensor:
     """`x[key]` as a slice, a transpose and a gather, each where needed. `tag.index_steps` counts them.
 
     If it `stretches`, index arrays also broadcast from a length that is 1 only when it runs.
     """
-    is_key_list = isinstance(key, list) and any(e is None or e is Ellipsis or isinstance(e, slice) for e in key)
-    entries = [_entry(item) for item in (key if isinstance(key, tuple) or is_key_list else [key])]
+    if isinstance(key, list) and any(e is None or e is Ellipsis or isinstance(e, slice) for e in key):
+        key = tuple(key)
+    entries = [_entry(item) for item in (key if isinstance(key, tuple) else [key])]
     full = _spelled_out(x, entries)
     cuts = [_ALL if _is_array(e) else e for e in full if e is not None]
-    steps = [x, sliced(x, list(map(_keeping_pattern, cuts, x.broadcastable)))]
+    chain = [x, sliced(x, list(map(_keeping_pattern, cuts, x.broadcastable)))]
     surviving = [e for e in full if e is None or isinstance(e, slice) or _is_array(e)]
     axes = iter(range(x.ndim))
     order = [None if e is None else next(axes) for e in surviving]
@@ -167,18 +176,18 @@ def indexed(x: Tensor, key: Any, stretches: bool = True) -> Tensor:
     apart = bool(arrays) and picks[-1] - picks[0] >= len(picks)
     if apart:
         order = [order[k] for k in arrays] + [axis for k, axis in enumerate(order) if k not in arrays]
-    steps.append(transpose(steps[-1], order))
+    chain.append(transpose(chain[-1], order))
     if arrays:
-        indices = [surviving[k] for k in arrays]
-        steps.append(
-            gather(steps[-1], stretched_together(indices) if stretches else indices, 0 if apart else arrays[0])
+        indices = [e for e in surviving if _is_array(e)]
+        chain.append(
+            gather(chain[-1], stretched_together(indices) if stretches else indices, 0 if apart else arrays[0])
         )
-    result = Slice((WHOLE,) * x.ndim)(x) if steps[-1] is x else steps[-1]
-    result.tag.index_steps = max(len(set(steps)) - 1, 1)
+    result = Slice((WHOLE,) * x.ndim)(x) if chain[-1] is x else chain[-1]
+    result.tag.index_steps = max(len(set(chain)) - 1, 1)
     return result
 
 
-def _part_of_shape(x: Tensor, key: Any) -> Tensor | None:
+def _part_of_shape(x: Tensor, key: Key) -> Tensor | None:
     """`x[key]` straight from the sizes that `x` holds, if it is a shape and the key is fixed."""
     key = int(key) if isinstance(key, np.integer) else key
     bounds = (key.start, key.stop, key.step) if isinstance(key, slice) else (0 if type(key) is int else "other",)
@@ -186,10 +195,10 @@ def _part_of_shape(x: Tensor, key: Any) -> Tensor | None:
         return None
     if isinstance(key, slice):
         return vector_of(sizes[key], "int64")
-    return sizes[key] if -len(sizes) <= key < len(sizes) else None
+    return sizes[key] if isinstance(key, int) and -len(sizes) <= key < len(sizes) else None
 
 
-def getitem(x: Tensor, key: Any) -> Tensor:
+def getitem(x: Tensor, key: Key) -> Tensor:
     written, part = indexed(x, key), _part_of_shape(x, key)
     return written if part is None else shortcut(part, written, x)
 

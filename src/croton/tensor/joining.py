@@ -8,7 +8,7 @@ from typing import Any
 
 from croton.graph.errors import label
 from croton.graph.leaves import Size, literal_value, shape_of
-from croton.graph.variables import Variable
+from croton.graph.variables import Shape, Variable
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.gather import gather, scatter
@@ -47,18 +47,19 @@ def join(axis: int, *tensors: TensorLike) -> Tensor:
     return concatenate(tensors, axis)
 
 
-def stack(*tensors: Any, axis: int = 0, **named: Any) -> Tensor:
+def stack(*tensors: TensorLike, axis: int = 0, **named: TensorLike) -> Tensor:
     """Tensors of one shape, joined along a new axis: `stack([a, b], axis)` or `stack(a, b)`."""
     if set(named) - {"tensors"}:
         raise TypeError(f"stack takes the arguments tensors and axis, not {', '.join(named)}.")
     tensors = (*named.values(), *tensors)
+    along: TensorLike = axis
     if 1 <= len(tensors) <= 2 and isinstance(tensors[0], list | tuple):
-        tensors, axis = tuple(tensors[0]), tensors[1] if len(tensors) == 2 else axis
+        tensors, along = tuple(tensors[0]), tensors[1] if len(tensors) == 2 else axis
     parts = [as_tensor_variable(x) for x in tensors]
-    return stack_along(parts, one_axis(axis, same_rank(parts, "stack") + 1))
+    return stack_along(parts, one_axis(along, same_rank(parts, "stack") + 1))
 
 
-def stacklists(arg: Any) -> Tensor:
+def stacklists(arg: TensorLike) -> Tensor:
     """Nested lists of tensors as one tensor."""
     return as_tensor_variable(arg)
 
@@ -71,7 +72,7 @@ def vertical_stack(*args: TensorLike) -> Tensor:
     return concatenate(args, 0)
 
 
-def split(x: TensorLike, splits_size: Any, n_splits: int | None = None, axis: int = 0) -> Any:
+def split(x: TensorLike, splits_size: Shape, n_splits: int | None = None, axis: int = 0) -> Any:
     """Consecutive pieces with the given lengths, which must add up to the length of the axis."""
     x, lengths = as_tensor_variable(x), sizes_from(splits_size, n_splits)
     axis, ends = one_axis(axis, x.ndim), [views.as_index(0)]
@@ -84,7 +85,7 @@ def split(x: TensorLike, splits_size: Any, n_splits: int | None = None, axis: in
     return pieces[0] if len(pieces) == 1 else pieces
 
 
-def _count(value: Any, role: str) -> Tensor:
+def _count(value: TensorLike, role: str) -> Tensor:
     count = integer_scalar(value, role)
     if (number := fixed_value(count)) is not None and number < 0:
         raise ValueError(f"{role} cannot be negative, but is {number}.")
@@ -131,7 +132,7 @@ def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tenso
     return gather(x, [CumulativeSum(0)(sliced(ended, [slice(total)]))], axis)
 
 
-def tile(x: TensorLike, reps: Any, ndim: int | None = None) -> Tensor:
+def tile(x: TensorLike, reps: Shape, ndim: int | None = None) -> Tensor:
     """The whole of `x` repeated along its last axes. A symbolic vector `reps` of unknown length needs `ndim`."""
     x = as_tensor_variable(x)
     if isinstance(reps, Variable) and reps.ndim == 1 and static_length(reps) is None:

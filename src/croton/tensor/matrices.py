@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def matrices(x: TensorLike, action: str) -> Tensor:
     return cast(x, np.result_type(x.dtype, "float32").name)
 
 
-def error_choice(on_error: Any) -> OnError:
+def error_choice(on_error: str) -> OnError:
     if on_error not in ("raise", "nan"):
         raise ValueError(f"on_error must be 'raise' or 'nan', not {on_error!r}.")
     return "raise" if on_error == "raise" else "nan"

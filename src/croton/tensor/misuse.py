@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
 from croton.graph.errors import label
 from croton.graph.origins import current_origin, is_library_file
-from croton.graph.variables import Variable
+from croton.graph.variables import Key, Variable
+from croton.tensor.conversion import TensorLike
 
 _COMPARED = "== and != tell whether two variables are one object. To compare values, use tensor.eq or tensor.neq."
 _last_equals: ContextVar[tuple[str, int] | None] = ContextVar("last_equals", default=None)
@@ -27,7 +28,7 @@ class SymbolicError(TypeError, AttributeError):
     """A variable was used where only a number will do. Being an AttributeError too, it lets `hasattr` say no."""
 
 
-def _refused(message: str) -> Any:
+def _refused(message: str) -> property:
     def refuse(x: Variable) -> NoReturn:
         raise SymbolicError(message.format(label(x)))
 
@@ -43,22 +44,21 @@ def warn_if_from_equals() -> None:
 class Symbolic(Variable):
     """The refusals that all tensor variables share."""
 
-    _is_comparison = False
-
-    __len__ = _refused("The length of {} is not known until it runs. Use .shape[0], which is symbolic too.")
-    __index__ = _refused(
-        "Python needs a number here, but {} is symbolic. Use scan for a loop, tensor.zeros or tensor.arange for a new "
-        "array, and tensor.constant(array)[index] to index an array."
-    )
-    __float__ = __int__ = _refused(
-        "Python needs a number here, but {} is symbolic. Use the functions of `tensor` in place of math's, "
-        "and .eval() or a compiled function to get a value."
-    )
-    get_value = set_value = _refused("Only a shared variable holds a value, and {} is not one. Use .eval().")
+    if not TYPE_CHECKING:  # a type checker that saw these names would let their uses pass
+        __len__ = _refused("The length of {} is not known until it runs. Use .shape[0], which is symbolic too.")
+        __index__ = _refused(
+            "Python needs a number here, but {} is symbolic. Use scan for a loop, tensor.zeros or tensor.arange for a "
+            "new array, and tensor.constant(array)[index] to index an array."
+        )
+        __float__ = __int__ = _refused(
+            "Python needs a number here, but {} is symbolic. Use the functions of `tensor` in place of math's, "
+            "and .eval() or a compiled function to get a value."
+        )
+        get_value = set_value = _refused("Only a shared variable holds a value, and {} is not one. Use .eval().")
 
     __hash__ = Variable.__hash__
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> bool:
         caller = sys._getframe(1)
         if not is_library_file(caller.f_code.co_filename):
             _last_equals.set((caller.f_code.co_filename, caller.f_lineno))
@@ -72,12 +72,16 @@ class Symbolic(Variable):
             )
         return True
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: Key, value: TensorLike) -> NoReturn:
         raise TypeError(f"Cannot assign into {label(self)}: it is symbolic. Write x = set_subtensor(x[key], value).")
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Sequence[Any], named: Mapping[str, Any]
-    ) -> Any:
+        self,
+        function: Callable[..., object],
+        types: Iterable[type],
+        args: Sequence[object],
+        named: Mapping[str, object],
+    ) -> object:
         """NumPy takes a variable for one element, so `np.dot(m, v)` would quietly be `m * v`."""
         if self.ndim and function.__name__ not in _SAFE_IN_NUMPY:
             raise TypeError(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal, overload
 
 import numpy as np
 
@@ -56,13 +57,27 @@ def eig(a: TensorLike) -> list[Tensor]:
     return list(decompositions.Eig().apply([matrices(a, "eig")]))
 
 
-def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+@overload
+def svd(a: TensorLike, full_matrices: int = True, compute_uv: Literal[True, 1] = True) -> list[Tensor]: ...
+@overload
+def svd(a: TensorLike, full_matrices: int, compute_uv: Literal[False, 0]) -> Tensor: ...
+@overload
+def svd(a: TensorLike, full_matrices: int = True, *, compute_uv: Literal[False, 0]) -> Tensor: ...
+@overload
+def svd(a: TensorLike, full_matrices: int = True, compute_uv: int = True) -> list[Tensor] | Tensor: ...
+def svd(a: TensorLike, full_matrices: int = True, compute_uv: int = True) -> list[Tensor] | Tensor:
     """u, s and vt with `a == u * s @ vt`, or s alone. u and vt have gradients unless `full_matrices`."""
     results = decompositions.SVD(bool(full_matrices), bool(compute_uv)).apply([matrices(a, "svd")])
     return list(results) if compute_uv else results[0]
 
 
-def qr(a: TensorLike, mode: str = "reduced") -> Any:
+@overload
+def qr(a: TensorLike, mode: Literal["reduced", "complete"] = "reduced") -> list[Tensor]: ...
+@overload
+def qr(a: TensorLike, mode: Literal["r"]) -> Tensor: ...
+@overload
+def qr(a: TensorLike, mode: str) -> list[Tensor] | Tensor: ...
+def qr(a: TensorLike, mode: str = "reduced") -> list[Tensor] | Tensor:
     """q and r with `a == q @ r`, or r alone for the mode "r". They have no gradient."""
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"The mode of qr must be 'reduced', 'complete' or 'r', not {mode!r}.")
@@ -89,7 +104,7 @@ def pinv(a: TensorLike, rcond: float | None = None) -> Tensor:
 
 def matrix_dot(*args: TensorLike) -> Tensor:
     """The `dot` of all the arguments, from left to right."""
-    return functools.reduce(dot, args)
+    return functools.reduce(dot, map(as_tensor_variable, args))
 
 
 def matrix_power(M: TensorLike, n: int) -> Tensor:
@@ -104,7 +119,7 @@ def matrix_power(M: TensorLike, n: int) -> Tensor:
     return distinct(result, base)
 
 
-def norm(x: TensorLike, ord: Any = None) -> Tensor:
+def norm(x: TensorLike, ord: float | str | None = None) -> Tensor:
     """The norm of a vector or a matrix, with NumPy's choices of `ord`."""
     x = as_tensor_variable(x)
     if x.ndim not in (1, 2):
@@ -139,7 +154,7 @@ def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
     return views.reshape(matrix_inverse(_as_matrix(a, ind)), shape_of(a)[ind:] + shape_of(a)[:ind])
 
 
-def tensorsolve(a: TensorLike, b: TensorLike, axes: Any = None) -> Tensor:
+def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """The x with `tensordot(a, x, x.ndim) == b`, once `axes` of `a` have been moved to the end."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     if axes is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from croton.graph.leaves import constant, shape_of
 from croton.ops import scalar, views
@@ -11,7 +11,7 @@ from croton.ops.slices import sliced, update_slice
 from croton.tensor.conversion import Tensor
 
 # What comes before and after each axis: Python's integers, or int64 scalars.
-Margins: TypeAlias = Sequence[tuple[Any, Any]]
+Margins: TypeAlias = Sequence[tuple[int | Tensor, int | Tensor]]
 
 
 def _is_empty(margins: Margins) -> bool:

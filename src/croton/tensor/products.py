@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
+from croton.graph.types import Array
+from croton.graph.variables import Axes, Integer
 from croton.ops import reductions, scalar, views
 from croton.ops.agreement import MISMATCH
 from croton.ops.checks import require
@@ -68,11 +69,14 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     stack = [n if unit else own for own, n, unit in zip(shape_of(a), shape_of(b), a.broadcastable[:-2])]
     units = [p and q for p, q in zip(a.broadcastable[:-2], b.broadcastable)]
     spread = [views.broadcast(x, [*stack, *shape_of(x)[-2:]], [*units, *x.broadcastable[-2:]]) for x in (a, b)]
-    product = _contract(*[_merged(x, [range(ndim - 2), [ndim - 2], [ndim - 1]]) for x in spread], [2], [1], True)  # type: ignore[call-arg]
+    left, right = (_merged(x, [range(ndim - 2), [ndim - 2], [ndim - 1]]) for x in spread)
+    product = _contract(left, right, [2], [1], True)
     return views.reshape(product, [*stack, *shape_of(product)[1:]], [*units, *product.broadcastable[1:]])
 
 
-def _paired_axes(a: Tensor, b: Tensor, axes: Any, first: int) -> tuple[list[int], list[int]]:
+def _paired_axes(
+    a: Tensor, b: Tensor, axes: Integer | Sequence[Axes] | Array, first: int
+) -> tuple[list[int], list[int]]:
     """The axes to sum over. Those before `first` are for the batch."""
     if not isinstance(axes, list | tuple | np.ndarray):
         count = whole_number(axes, "axes")
@@ -89,7 +93,7 @@ def _paired_axes(a: Tensor, b: Tensor, axes: Any, first: int) -> tuple[list[int]
     return left, right
 
 
-def tensordot(a: TensorLike, b: TensorLike, axes: Any = 2) -> Tensor:
+def tensordot(a: TensorLike, b: TensorLike, axes: Integer | Sequence[Axes] | Array = 2) -> Tensor:
     """As NumPy's: a sum over the last `axes` axes of `a` and the first of `b`, or over the two lists of axes given."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     return _contract(a, b, *_paired_axes(a, b, axes, 0))
@@ -111,7 +115,7 @@ def batched_dot(a: TensorLike, b: TensorLike) -> Tensor:
     return _contract(a, b, [a.ndim - 1], [max(b.ndim - 2, 1)], batched=True)
 
 
-def batched_tensordot(x: TensorLike, y: TensorLike, axes: Any = 2) -> Tensor:
+def batched_tensordot(x: TensorLike, y: TensorLike, axes: Integer | Sequence[Axes] | Array = 2) -> Tensor:
     """`tensordot(x[i], y[i])` for each i. Listed axes count the batch axis too."""
     x, y = _batches(x, y)
     return _contract(x, y, *_paired_axes(x, y, axes, 1), batched=True)
@@ -123,7 +127,7 @@ def outer(x: TensorLike, y: TensorLike) -> Tensor:
 
 
 def cov(
-    m: TensorLike, y: TensorLike = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+    m: TensorLike, y: TensorLike | None = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Tensor:
     """The covariances among the rows of `m` and `y`, or among their columns if not `rowvar`."""
     tables = [as_tensor_variable(x, ndim=2) for x in (m, y) if x is not None]

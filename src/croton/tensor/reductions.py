@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from croton.graph.leaves import shape_of
-from croton.graph.types import dtype_name
+from croton.graph.types import FLOATS, INTEGERS, DType, dtype_name
+from croton.graph.value import is_float
+from croton.graph.variables import Axes
 from croton.ops import scalar, views
 from croton.ops.checks import GradientMark
 from croton.ops.elementwise import ScalarFunction, cast
@@ -21,28 +22,34 @@ from croton.tensor.shapes import flatten
 from croton.tensor.static import sizes_in
 from croton.tensor.written import distinct, shortcut
 
-_WIDEST = {"b": "int64", "i": "int64", "u": "uint64"}
+_WIDEST = {name: "uint64" if name.startswith("uint") else "int64" for name in ("bool", *INTEGERS)}
 
 
-def _reduce(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _reduce(function: ScalarFunction, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
     axes = several_axes(axis, x.ndim)
     result = reduce(function, x, axes)
     return distinct(insert_axes(result, axes) if keepdims else result, x)
 
 
-def _accumulate(function: ScalarFunction, x: Tensor, axis: Any, dtype: Any, keepdims: bool, acc_dtype: Any) -> Tensor:
-    natural = _WIDEST.get(x.dtype[0], x.dtype)
+def _accumulate(
+    function: ScalarFunction, x: Tensor, axis: Axes | None, dtype: DType | None, keepdims: bool, acc_dtype: DType | None
+) -> Tensor:
+    natural = _WIDEST.get(x.dtype, x.dtype)
     dtype = natural if dtype is None else dtype_name(dtype)
     if acc_dtype is None:
         # Integers that are on their way to a float must not wrap.
-        working = "float64" if dtype == "float64" or dtype[0] == "f" != x.dtype[0] else natural
+        working = "float64" if dtype == "float64" or (dtype in FLOATS and not is_float(x)) else natural
     elif not np.can_cast(x.dtype, working := dtype_name(acc_dtype)):
         raise TypeError(f"Accumulating {x.dtype} in {working} would lose precision. Cast the input first.")
     return cast(_reduce(function, cast(x, working), axis, keepdims), dtype)
 
 
 def sum(
-    input: TensorLike, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
+    input: TensorLike,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    acc_dtype: DType | None = None,
 ) -> Tensor:
     """Integers and bools are summed in 64 bits."""
     return _accumulate(scalar.add, as_tensor_variable(input), axis, dtype, keepdims, acc_dtype)
@@ -50,10 +57,10 @@ def sum(
 
 def prod(
     input: TensorLike,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
     keepdims: bool = False,
-    acc_dtype: Any = None,
+    acc_dtype: DType | None = None,
     no_zeros_in_input: bool = False,
 ) -> Tensor:
     """The gradient is right at zeros, whatever `no_zeros_in_input` says."""
@@ -64,27 +71,27 @@ def prod(
     return result
 
 
-def _extreme(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _extreme(function: ScalarFunction, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
     return cast(_reduce(function, cast(x, "int8") if x.dtype == "bool" else x, axis, keepdims), x.dtype)
 
 
-def max(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+def max(x: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     return _extreme(scalar.maximum, as_tensor_variable(x), axis, keepdims)
 
 
-def min(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+def min(x: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     return _extreme(scalar.minimum, as_tensor_variable(x), axis, keepdims)
 
 
-def all(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+def all(x: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     return _reduce(scalar.and_, elementwise.cast(x, "bool"), axis, keepdims)
 
 
-def any(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+def any(x: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     return _reduce(scalar.or_, elementwise.cast(x, "bool"), axis, keepdims)
 
 
-def ptp(a: TensorLike, axis: Any = None) -> Tensor:
+def ptp(a: TensorLike, axis: Axes | None = None) -> Tensor:
     """The largest element less the smallest."""
     return elementwise.sub(max(a, axis), min(a, axis))
 
@@ -95,51 +102,58 @@ def _flat_positions(x: Tensor, axes: Sequence[int]) -> Tensor:
     for axis in axes:
         along = transpose(views.iota(sizes[axis]), [0 if other == axis else None for other in range(x.ndim)])
         positions = along if positions is None else scalar.add(scalar.mul(positions, sizes[axis]), along)
-    return views.as_index(0) if positions is None else positions
+    flat: Tensor = views.as_index(0) if positions is None else positions
+    return flat
 
 
-def _place_of(function: ScalarFunction, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _place_of(function: ScalarFunction, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
     hit = scalar.eq(x, _extreme(function, x, axis, keepdims=True))
-    if x.dtype[0] == "f":
+    if is_float(x):
         hit = scalar.or_(hit, scalar.isnan(x))
     positions = _flat_positions(x, several_axes(axis, x.ndim))
     return _reduce(scalar.minimum, scalar.where(hit, positions, scalar.LARGEST_SIZE), axis, keepdims)
 
 
-def argmax(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+def argmax(x: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """The position of the first largest element, or of the first NaN."""
     return _place_of(scalar.maximum, as_tensor_variable(x), axis, keepdims)
 
 
-def argmin(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+def argmin(x: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """The position of the first smallest element, or of the first NaN."""
     return _place_of(scalar.minimum, as_tensor_variable(x), axis, keepdims)
 
 
-def max_and_argmax(a: TensorLike, axis: Any = None, keepdims: bool = False) -> list[Tensor]:
+def max_and_argmax(a: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> list[Tensor]:
     return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
 
 
-def _per_element(total: Tensor, x: Tensor, axis: Any, fewer: int = 0) -> Tensor:
+def _per_element(total: Tensor, x: Tensor, axis: Axes | None, fewer: int = 0) -> Tensor:
     sizes = shape_of(x)
-    count = views.element_count([sizes[k] for k in several_axes(axis, x.ndim)])
+    count: Tensor = views.element_count([sizes[k] for k in several_axes(axis, x.ndim)])
     count = scalar.sub(count, fewer) if fewer else count
     return scalar.div(total, cast(count, "float32" if total.dtype == "float32" else "float64"))
 
 
 def mean(
-    input: TensorLike, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
+    input: TensorLike,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    acc_dtype: DType | None = None,
 ) -> Tensor:
     """The mean of integers is float64."""
     x = as_tensor_variable(input)
-    floating = dtype is not None and dtype_name(dtype)[0] == "f"
+    floating = dtype is not None and dtype_name(dtype) in FLOATS
     # Narrower integers are summed exactly, and quickly, in 64 bits.
     summed_in = dtype if floating else "float64" if x.dtype in ("int64", "uint64") else None
     result = _per_element(sum(x, axis, summed_in, keepdims, acc_dtype), x, axis)
     return result if dtype is None else elementwise.cast(result, dtype)
 
 
-def var(input: TensorLike, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+def var(
+    input: TensorLike, axis: Axes | None = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+) -> Tensor:
     """The variance, over `n - ddof`. `corrected` takes out the rounding error of the mean."""
     if isinstance(ddof, bool):
         raise ValueError("ddof must be a number. To keep the axes, write keepdims=True.")
@@ -151,16 +165,18 @@ def var(input: TensorLike, axis: Any = None, ddof: int = 0, keepdims: bool = Fal
     return _per_element(squares, x, axis, ddof)
 
 
-def std(input: TensorLike, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False) -> Tensor:
+def std(
+    input: TensorLike, axis: Axes | None = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+) -> Tensor:
     return scalar.sqrt(var(input, axis, ddof, keepdims, corrected))
 
 
-def norm(x: TensorLike, L: float, axis: Any = None, keepdims: bool = False) -> Tensor:
+def norm(x: TensorLike, L: float, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """The vector L-norm of the elements along some axes. L = 0 counts those that are not zero."""
     x = as_tensor_variable(x)
     if L == 0:
         return sum(scalar.ne(x, 0), axis, keepdims=keepdims)
-    x = x if x.dtype[0] == "f" else cast(x, "float64")
+    x = x if is_float(x) else cast(x, "float64")
     if L == 2:
         return scalar.sqrt(sum(scalar.square(x), axis, keepdims=keepdims))
     if L in (1, math.inf, -math.inf):
@@ -168,7 +184,7 @@ def norm(x: TensorLike, L: float, axis: Any = None, keepdims: bool = False) -> T
     return scalar.power(sum(scalar.power(scalar.absolute(x), L), axis, keepdims=keepdims), 1 / L)
 
 
-def logsumexp(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+def logsumexp(x: TensorLike, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), without overflow."""
     x = elementwise.as_float(x)
     top = max(x, axis, keepdims=True)

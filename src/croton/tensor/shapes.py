@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from croton.graph.errors import label
 from croton.graph.leaves import Size, shape_of
+from croton.graph.types import Array
+from croton.graph.variables import Axes, Pattern, Shape
 from croton.ops import scalar, views
 from croton.ops import transpose as axes_ops
 from croton.ops.checks import require
@@ -41,7 +42,7 @@ def size(x: TensorLike) -> Tensor:
     return result
 
 
-def reshape(x: TensorLike, newshape: Any, ndim: int | None = None) -> Tensor:
+def reshape(x: TensorLike, newshape: Shape, ndim: int | None = None) -> Tensor:
     """The same elements in another shape, of which one entry may be -1. `ndim` is the length of a symbolic shape."""
     sizes = sizes_from(newshape, ndim)
     negative = [int(n) for n in map(fixed_value, sizes) if n is not None and n < 0]
@@ -63,7 +64,7 @@ def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -
     return views.reshape(x, [*sizes[:kept], views.element_count(sizes[kept:])], pattern)
 
 
-def dimshuffle(x: TensorLike, *pattern: Any) -> Tensor:
+def dimshuffle(x: TensorLike, *pattern: Pattern | None) -> Tensor:
     """Reorder axes. "x" makes a new broadcastable axis, and a broadcastable axis that is left out is dropped."""
     x = as_tensor_variable(x)
     if len(pattern) == 1 and isinstance(pattern[0], list | tuple | range | np.ndarray):
@@ -80,7 +81,7 @@ def dimshuffle(x: TensorLike, *pattern: Any) -> Tensor:
     return distinct(axes_ops.transpose(x, order), x)
 
 
-def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
+def transpose(x: TensorLike, axes: Sequence[int] | Array | None = None) -> Tensor:
     """`x` with its axes in the given order, or reversed."""
     x = as_tensor_variable(x)
     return dimshuffle(x, *(reversed(range(x.ndim)) if axes is None else axes))
@@ -92,7 +93,7 @@ def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Tensor:
     return dimshuffle(y, [{a: b, b: a}.get(axis, axis) for axis in range(y.ndim)])
 
 
-def squeeze(x: TensorLike, axis: Any = None) -> Tensor:
+def squeeze(x: TensorLike, axis: Axes | None = None) -> Tensor:
     """`x` without its broadcastable axes, or without the given ones."""
     x = as_tensor_variable(x)
     dropped = [k for k in several_axes(axis, x.ndim) if axis is not None or x.broadcastable[k]]
@@ -115,7 +116,7 @@ def shape_padaxis(t: TensorLike, axis: int) -> Tensor:
     return axes_ops.insert_axes(t, [one_axis(axis, t.ndim + 1)])
 
 
-def patternbroadcast(x: TensorLike, broadcastable: Sequence[bool]) -> Tensor:
+def patternbroadcast(x: TensorLike, broadcastable: Sequence[int]) -> Tensor:
     """`x` with another broadcastable pattern. An axis that is marked must have length 1 when it runs."""
     x, pattern = as_tensor_variable(x), [bool(unit) for unit in broadcastable]
     if len(pattern) != x.ndim:
@@ -138,7 +139,7 @@ def unbroadcast(x: TensorLike, *axes: int) -> Tensor:
     return _marked(x, axes, False)
 
 
-def specify_shape(x: TensorLike, shape: Any) -> Tensor:
+def specify_shape(x: TensorLike, shape: Shape) -> Tensor:
     """`x`, checked to have this shape when it runs. Code that reads the result is compiled for those sizes."""
     x = as_tensor_variable(x)
     sizes = sizes_from(shape, x.ndim)

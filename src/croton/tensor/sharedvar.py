@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from croton.graph.errors import label
 from croton.graph.storage import Storage
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import SharedVariable, Variable
+from croton.tensor.conversion import TensorLike
 from croton.tensor.variable import TensorMethods
 
 __all__ = ["SharedVariable", "TensorSharedVariable", "shared"]
@@ -33,7 +34,7 @@ class TensorSharedVariable(TensorMethods, SharedVariable):
         value = self.storage.get()
         return value if borrow else value.copy()
 
-    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+    def set_value(self, new_value: TensorLike, borrow: bool = False) -> None:
         """Store a copy of a value. With `borrow`, keep the array itself where its layout allows."""
         try:
             array = self.type.filter(new_value, self.strict, self.allow_downcast)
@@ -53,28 +54,46 @@ class SharedObject:
 
     type = "Generic"
 
-    def __init__(self, value: Any, name: str | None, borrow: bool) -> None:
+    def __init__(self, value: object, name: str | None, borrow: bool) -> None:
         self.name = name
         self.set_value(value, borrow)
 
     def get_value(self, borrow: bool = False) -> Any:
         return self._value if borrow else copy.deepcopy(self._value)
 
-    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+    def set_value(self, new_value: object, borrow: bool = False) -> None:
         self._value = new_value if borrow else copy.deepcopy(new_value)
 
     def __repr__(self) -> str:
         return f"a shared {self._value.__class__.__name__} (for a shared tensor, write shared(np.asarray(value)))"
 
 
+@overload
 def shared(
-    value: Any,
+    value: Array | np.generic | float,
     name: str | None = None,
     strict: bool = False,
     allow_downcast: bool | None = None,
     borrow: bool = False,
     broadcastable: Sequence[bool] | None = None,
-) -> Any:
+) -> TensorSharedVariable: ...
+@overload
+def shared(
+    value: Sequence[object] | Mapping[Any, object] | np.random.RandomState | None,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    broadcastable: Sequence[bool] | None = None,
+) -> SharedObject: ...
+def shared(
+    value: object,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
+    broadcastable: Sequence[bool] | None = None,
+) -> TensorSharedVariable | SharedObject:
     """A shared variable that starts with a copy of an array or number, and has its dtype whatever floatX is."""
     if isinstance(value, Variable):
         raise TypeError(f"A shared variable starts from numbers, but {label(value)} is symbolic.")
@@ -83,6 +102,6 @@ def shared(
     array = np.asarray(value)
     type_ = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
     variable = TensorSharedVariable(type_, Storage(np.zeros(0)), name)
-    variable.set_value(value, borrow)
+    variable.set_value(value if isinstance(value, np.ndarray) else array, borrow)  # `array` has lost any mask
     variable.strict, variable.allow_downcast = strict, allow_downcast
     return variable

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from croton.graph.leaves import shape_of
 from croton.ops import decompositions, linalg, scalar, views
@@ -40,7 +39,7 @@ def cholesky(x: TensorLike, lower: bool = True, on_error: str = "raise") -> Tens
 def solve_triangular(
     a: TensorLike,
     b: TensorLike,
-    trans: Any = 0,
+    trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
     *,
@@ -87,7 +86,8 @@ def solve(
 
 
 def _mirrored(a: Tensor, lower: bool) -> Tensor:
-    return scalar.where((scalar.le if lower else scalar.ge)(linalg.above_diagonal(a), 0), a, swapped(a))
+    offsets: Tensor = linalg.above_diagonal(a)
+    return scalar.where((scalar.le if lower else scalar.ge)(offsets, 0), a, swapped(a))
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ solve_upper_triangular = Solve("upper_triangular")
 solve_symmetric = Solve("symmetric")
 
 
-def eigvalsh(a: TensorLike, b: TensorLike = None, lower: bool = True) -> Tensor:
+def eigvalsh(a: TensorLike, b: TensorLike | None = None, lower: bool = True) -> Tensor:
     """The ascending w with `a @ v == w * b @ v`, for a symmetric `a` and a positive definite `b` (or the identity)."""
     a = matrices(a, "eigvalsh")
     if b is not None:
@@ -162,7 +162,7 @@ def expm(a: TensorLike) -> Tensor:
 
     def every_other_term(top: int) -> Tensor:
         weights = [math.comb(_PADE_DEGREE, k) / math.perm(2 * _PADE_DEGREE, k) for k in range(top, -1, -2)]
-        total = scalar.add(scalar.mul(square, weights[0]), scalar.mul(identity, weights[1]))
+        total: Tensor = scalar.add(scalar.mul(square, weights[0]), scalar.mul(identity, weights[1]))
         for weight in weights[2:]:
             total = scalar.add(product(total, square), scalar.mul(identity, weight))
         return total

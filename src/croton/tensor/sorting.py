@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def sort(a: TensorLike, axis: int | None = -1, kind: str | None = None, order: N
     return take_along_axis(a, argsort(a, axis, kind, order), axis)
 
 
-def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike = None) -> Tensor:
+def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Tensor:
     """Where each element of `v` would go in the ascending vector `x`, or in `x[sorter]`."""
     x, v = as_tensor_variable(x), as_tensor_variable(v)
     if x.ndim != 1:
@@ -56,13 +56,23 @@ def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: Tenso
     return sorting.SearchSorted(side == "right")(cast(x, dtype), cast(v, dtype))
 
 
+@overload
+def unique(x: TensorLike, *, axis: int | None = None) -> Tensor: ...
+@overload
 def unique(
     x: TensorLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
-) -> Any:
+) -> Any: ...
+def unique(
+    x: TensorLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Tensor | list[Tensor]:
     """The distinct elements (or slices along an axis) in ascending order, and any extras. It runs in Python."""
     x, axis = _along(x, axis)
     extras = sorting.Unique().apply([transpose(x, [axis, *(k for k in range(x.ndim) if k != axis)])])

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
 from croton.graph.traverse import toposort
-from croton.graph.variables import Variable
+from croton.graph.types import Array
+from croton.graph.variables import Shape, Variable
 from croton.ops import scalar
 from croton.ops.checks import require
 from croton.ops.elementwise import Map
 from croton.ops.slices import Slice, SliceUpdate, key_of, sliced
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate, Iota
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, entries_of, integer_scalar
 from croton.tensor.written import fixed_value, mentioning, shortcut
 
-# No shape has more entries, and no shape is worked out in more steps.
+# No shape has more entries, and none is worked out by a longer chain of operations.
 _MOST_ENTRIES = 64
 _DEEPEST = 12
 
@@ -28,12 +29,15 @@ class NotScalarConstantError(Exception):
     """A variable's value is not one fixed number."""
 
 
-def _fixed_key(vector: Tensor) -> Any:
+def _fixed_key(vector: Tensor) -> slice | None:
     """The slice that made a vector from a vector, if its bounds are numbers."""
     if type(vector.op) is not Slice or vector.inputs[0].ndim != 1:
         return None
     bounds = [fixed_value(bound) for bound in vector.inputs[1:]]
-    return None if any(bound is None for bound in bounds) else key_of(vector.op.cuts, bounds)[0]
+    if any(bound is None for bound in bounds):
+        return None
+    key = key_of(vector.op.cuts, bounds)[0]
+    return key if isinstance(key, slice) else None
 
 
 def static_length(vector: Tensor, depth: int = _DEEPEST) -> int | None:
@@ -87,9 +91,9 @@ def scalars_in(vector: Tensor, depth: int = _DEEPEST) -> list[Tensor] | None:
                 return None
             joined += scalars
         return joined
-    if kind is Map and sum(x.ndim for x in inputs) == 1:
+    if isinstance(op := vector.op, Map) and sum(x.ndim for x in inputs) == 1:
         scalars = scalars_in(max(inputs, key=lambda x: x.ndim), depth - 1)
-        return None if scalars is None else [vector.op(*[item if x.ndim else x for x in inputs]) for item in scalars]
+        return None if scalars is None else [op(*[item if x.ndim else x for x in inputs]) for item in scalars]
     if (key := _fixed_key(vector)) is not None and (scalars := scalars_in(inputs[0], depth - 1)) is not None:
         return list(scalars[key])
     return None
@@ -103,20 +107,15 @@ def sizes_in(x: Tensor) -> list[Tensor] | None:
     return sizes if all(type(n.op) is leaves.Size or fixed_value(n) is not None for n in sizes or ()) else None
 
 
-def sizes_from(shape: Any, ndim: int | None = None) -> list[Tensor]:
+def sizes_from(shape: Shape, ndim: int | None = None) -> list[Tensor]:
     """A shape (a number, a sequence or a symbolic vector) as int64 scalars."""
-    if isinstance(shape, Variable) and shape.ndim == 1:
-        items = _entries(shape, ndim)
-    elif isinstance(shape, list | tuple | range) or (isinstance(shape, np.ndarray) and shape.ndim):
-        items = list(shape)
-    else:
-        items = [shape]
+    items = _entries(shape, ndim) if isinstance(shape, Variable) and shape.ndim == 1 else entries_of(shape)
     if ndim is not None and len(items) != ndim:
         raise ValueError(f"A shape of {len(items)} entries cannot give {ndim} dimension(s).")
     return [integer_scalar(item, "Each entry of a shape") for item in items]
 
 
-def shaped_by(result: Tensor, shape: Any) -> Tensor:
+def shaped_by(result: Tensor, shape: Shape) -> Tensor:
     """A new variable that was given a shape, which counts as used even if it has no entries."""
     mentioning([result], [shape] if isinstance(shape, Variable) and not result.ndim else [])
     return result
@@ -135,14 +134,14 @@ def _entries(shape: Tensor, ndim: int | None) -> list[Tensor]:
     return written if scalars is None else [shortcut(*pair, shape) for pair in zip(scalars, written)]
 
 
-def get_scalar_constant_value(v: TensorLike) -> Any:
+def get_scalar_constant_value(v: TensorLike) -> Array:
     """The one number that fills a tensor, as an array of rank 0, if it is known before anything runs."""
     v = as_tensor_variable(v)
 
-    def operands(x: Tensor) -> Any:
+    def operands(x: Tensor) -> Sequence[Tensor]:
         return x.inputs if type(x.op) is Map else x.inputs[:1] if type(x.op) in (Broadcast, Transpose, Slice) else ()
 
-    values: dict[Variable, Any] = {}
+    values: dict[Variable, Array] = {}
     for x in toposort([v], operands):
         if numbers := [values[operand] for operand in operands(x)]:
             with np.errstate(all="ignore"):

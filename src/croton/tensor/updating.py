@@ -32,23 +32,23 @@ def inc_subtensor(
     return updated(x, y, "set" if set_instead_of_inc else "add")
 
 
-def _steps_back(part: Tensor) -> list[Tensor]:
+def _chain_back(part: Tensor) -> list[Tensor]:
     """The variables from `part` back to, but without, the tensor that was indexed."""
-    steps, x = [], part
+    chain, x = [], part
     while not (x.owner and hasattr(x.tag, "index_steps")):
         if x.is_shortcut:
             x = x.mentions[0]
         elif type(x.op) in (Transpose, views.Reshape):
-            steps.append(x)
+            chain.append(x)
             x = x.inputs[0]
         else:
             raise TypeError(
                 f"The first argument must be an indexed tensor, as in set_subtensor(x[1:3], y), but is {label(part)}."
             )
     for _ in range(x.tag.index_steps):
-        steps.append(x)
+        chain.append(x)
         x = x.inputs[0]
-    return steps
+    return chain
 
 
 def updated(part: Tensor, y: TensorLike, mode: Mode, stretches: bool = True) -> Tensor:
@@ -63,22 +63,22 @@ def updated(part: Tensor, y: TensorLike, mode: Mode, stretches: bool = True) -> 
         whole = updated(part.inputs[0], _rearranged_back(y, part), mode, stretches)
         return transpose(whole, part.op.order) if set(part.op.order) == set(range(whole.ndim)) else whole
     y, placed = stretched_against(cast(y, part.dtype), [part] if stretches else []), False
-    for step in _steps_back(part):
-        source, *operands = step.inputs
-        if type(step.op) is Gather:
-            y, placed = scatter(source, operands, y, mode, step.op.axis), True
-        elif type(step.op) is Slice:
-            y, placed = update_slice(source, key_of(step.op.cuts, operands), y, "set" if placed else mode), True
+    for link in _chain_back(part):
+        source, *operands = link.inputs
+        if type(link.op) is Gather:
+            y, placed = scatter(source, operands, y, mode, link.op.axis), True
+        elif type(link.op) is Slice:
+            y, placed = update_slice(source, key_of(link.op.cuts, operands), y, "set" if placed else mode), True
         elif y.ndim:
-            y = _rearranged_back(y, step)
+            y = _rearranged_back(y, link)
     return y if placed else update_slice(source, [], y, mode)
 
 
-def _rearranged_back(y: Tensor, step: Tensor) -> Tensor:
+def _rearranged_back(y: Tensor, link: Tensor) -> Tensor:
     """A value for a transposed or reshaped tensor, as a value for its source."""
-    source = step.inputs[0]
-    if type(step.op) is views.Reshape:
-        return views.reshape(views.broadcast_like(y, step), shape_of(source), source.broadcastable)
-    order, y = step.op.order, pad_left(y, step.ndim)
+    source = link.inputs[0]
+    if not isinstance(link.op, Transpose):
+        return views.reshape(views.broadcast_like(y, link), shape_of(source), source.broadcastable)
+    order, y = link.op.order, pad_left(y, link.ndim)
     y = views.with_pattern(y, [unit or axis is None for unit, axis in zip(y.broadcastable, order)])
     return transpose(y, [order.index(axis) if axis in order else None for axis in range(source.ndim)])

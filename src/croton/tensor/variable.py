@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from importlib import import_module
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from croton.config import config
 from croton.graph.types import Array, TensorType
-from croton.graph.variables import Constant, Variable, next_serial
+from croton.graph.variables import Constant, Pattern, Shape, Variable, next_serial
 from croton.tensor import creation, diagonals, indexing, joining, products, reductions, shapes, sorting, static
 from croton.tensor import elementwise as each
 from croton.tensor.conversion import AsTensorError, Tensor, TensorLike
 from croton.tensor.misuse import Symbolic
 from croton.tensor.pickling import unwritten_ancestors
 
+_Result = TypeVar("_Result")
+_Operator: TypeAlias = Callable[[Tensor, TensorLike], _Result]
 
-def _both_ways(function: Callable[..., Tensor], name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
-    def forward(x: Tensor, y: TensorLike) -> Tensor:
+
+def _both_ways(
+    function: Callable[[TensorLike, TensorLike], _Result], name: str
+) -> tuple[_Operator[_Result], _Operator[_Result]]:
+    def forward(x: Tensor, y: TensorLike) -> Any:
         try:
             return function(x, y)
         except AsTensorError:
@@ -32,7 +36,7 @@ def _both_ways(function: Callable[..., Tensor], name: str) -> tuple[Callable[...
     return forward, lambda x, y: function(y, x)
 
 
-def _comparison(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _comparison(function: _Operator[Tensor]) -> _Operator[Tensor]:
     def compare(x: Tensor, y: TensorLike) -> Tensor:
         result = function(x, y)
         result._is_comparison = True
@@ -45,6 +49,8 @@ class TensorMethods(Symbolic):
     """What inputs, results, constants and shared variables can all do. `==` is identity: compare values with `eq`."""
 
     __array_priority__ = 1000  # an array on the left of an operator gives way
+    # What `eval` compiles with. The compiler stands on this package, so `croton/__init__.py` supplies it.
+    _compile: ClassVar[Callable[[list[Variable], Variable], Callable[..., Array]]]
 
     __add__, __radd__ = _both_ways(each.add, "add")
     __sub__, __rsub__ = _both_ways(each.sub, "sub")
@@ -63,7 +69,6 @@ class TensorMethods(Symbolic):
     __floor__, __ceil__, __trunc__ = each.floor, each.ceil, each.trunc
     __getitem__ = indexing.getitem
 
-    shape, size, T = property(shapes.shape), property(shapes.size), property(shapes.transpose)
     astype, copy, clip, round = each.cast, each.tensor_copy, each.clip, each.round
     dimshuffle, flatten, ravel = shapes.dimshuffle, shapes.flatten, shapes.flatten
     squeeze, swapaxes, repeat = shapes.squeeze, shapes.swapaxes, joining.repeat
@@ -85,33 +90,48 @@ class TensorMethods(Symbolic):
     arcsinh, arccosh, arctanh = each.arcsinh, each.arccosh, each.arctanh
     floor, ceil, trunc, deg2rad, rad2deg = each.floor, each.ceil, each.trunc, each.deg2rad, each.rad2deg
 
+    @property
+    def shape(self) -> Tensor:
+        """The length of each axis, as an int64 vector."""
+        return shapes.shape(self)
+
+    @property
+    def size(self) -> Tensor:
+        """The number of elements."""
+        return shapes.size(self)
+
+    @property
+    def T(self) -> Tensor:
+        """This tensor with its axes reversed."""
+        return shapes.transpose(self)
+
     def __pos__(self) -> Self:
         return self
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter([self[k] for k in range(static.get_vector_length(self))])
 
-    def reshape(self, shape: Any, ndim: int | None = None) -> Tensor:
+    def reshape(self, shape: Shape, ndim: int | None = None) -> Tensor:
         if ndim is not None and (not isinstance(shape, Variable | list | tuple) or not isinstance(ndim, int)):
             raise TypeError("reshape takes the shape as one tuple, as in x.reshape((2, 3)).")
         return shapes.reshape(self, shape, ndim)
 
-    def transpose(self, *axes: Any) -> Tensor:
+    def transpose(self, *axes: Pattern | None) -> Tensor:
         return shapes.dimshuffle(self, *axes) if axes and axes[0] is not None else shapes.transpose(self)
 
     def compress(self, condition: TensorLike, axis: int | None = None) -> Tensor:
         return indexing.compress(condition, self, axis)
 
-    def eval(self, inputs_to_values: Mapping[Variable, Any] | None = None) -> Any:
+    def eval(self, inputs_to_values: Mapping[Variable, object] | None = None) -> Array:
         """This variable's value, given those of its inputs. The compiled function is kept for the next call."""
         values = dict(inputs_to_values or {})
         for key in values:
             if not isinstance(key, Variable):
                 raise TypeError(f"eval takes a dict from variables to their values, but one key is {key!r}.")
         inputs = tuple(sorted(values, key=attrgetter("serial")))
-        compiled = self.__dict__.setdefault("_compiled", {})
+        compiled: dict[tuple[Variable, ...], Callable[..., Array]] = self.__dict__.setdefault("_compiled", {})
         if inputs not in compiled:
-            compiled[inputs] = import_module("croton.compile").function(list(inputs), self, on_unused_input="ignore")
+            compiled[inputs] = TensorMethods._compile(list(inputs), self)
         return compiled[inputs](*[values[x] for x in inputs])
 
     def clone(self) -> Self:
@@ -119,10 +139,10 @@ class TensorMethods(Symbolic):
         twin.__dict__.pop("_compiled", None)
         return twin
 
-    def __getstate__(self) -> tuple[list[Variable], dict[str, Any]]:
+    def __getstate__(self) -> tuple[list[Variable], dict[str, object]]:
         return unwritten_ancestors(self), {name: value for name, value in self.__dict__.items() if name != "_compiled"}
 
-    def __setstate__(self, state: tuple[list[Variable], dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[list[Variable], dict[str, object]]) -> None:
         self.__dict__.update(state[1], serial=next_serial())
 
 

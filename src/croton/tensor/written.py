@@ -11,7 +11,7 @@ an axis, is pinned, and `clone` refuses to change it. A gradient's long way is m
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -27,14 +27,15 @@ from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate
 
 _MOST_WRAPPERS = 8
+_Other = TypeVar("_Other")
 
 
-def alias(x: Variable) -> Any:
+def alias(x: Variable) -> Variable:
     """Another variable with the same value. It compiles to nothing."""
     return Transpose(tuple(range(x.ndim)))(x)
 
 
-def distinct(result: Variable, *operands: Variable) -> Any:
+def distinct(result: Variable, *operands: object) -> Variable:
     """A result as a variable of its own, which can be named, replaced or made an input, even where nothing was done."""
     return alias(result) if result.owner is None or any(result is x for x in operands) else result
 
@@ -50,13 +51,15 @@ def mentioning(results: Sequence[Variable], sources: Iterable[Variable]) -> None
         result.mentions = (*result.mentions, *mentions)
 
 
-def own_results(results: Sequence[Any], mark: int, sources: Iterable[Variable]) -> list[Any]:
+def own_results(
+    results: Sequence[Variable | _Other], mark: int, sources: Iterable[Variable]
+) -> list[Variable | _Other]:
     """The results, each variable among them a different one made after the serial `mark`, that mentions the sources."""
     own, found = list(results), dict[Variable, None]()
     for k, x in enumerate(results):
         if isinstance(x, Variable):
-            own[k] = x if x.owner and x.serial > mark and not x.is_shortcut and x not in found else alias(x)
-            found[own[k]] = None
+            own[k] = new = x if x.owner and x.serial > mark and not x.is_shortcut and x not in found else alias(x)
+            found[new] = None
     mentioning(list(found), sources)
     return own
 
@@ -98,12 +101,12 @@ def _looked_into(x: Variable) -> Sequence[Variable]:
 
 
 def _is_renaming(x: Variable) -> bool:
-    return type(x.op) in (Map, Transpose) and x.op.is_wrapper and x.inputs[0].broadcastable == x.broadcastable
+    return isinstance(x.op, (Map, Transpose)) and x.op.is_wrapper and x.inputs[0].broadcastable == x.broadcastable
 
 
-def shortcut(quick: Variable, written: Variable, *sources: Variable) -> Any:
+def shortcut(quick: Variable, written: Variable, *sources: Variable) -> Variable:
     """A new variable equal to `quick`, which was worked out from the sources and stands for `written`."""
-    result = quick.op(*quick.inputs) if type(quick.op) in (Size, Concatenate) else alias(quick)
+    result = quick.op(*quick.inputs) if isinstance(quick.op, (Size, Concatenate)) else alias(quick)
     result.mentions, result.is_shortcut = (written, *toposort(sources, _looked_into)), True
     return result
 

@@ -52,7 +52,9 @@ def ones_like(model: TensorLike, dtype: Any = None, opt: bool = False) -> Tensor
     return tensor.ones_like(model, dtype)
 
 
-def bincount(x: TensorLike, weights: TensorLike = None, minlength: Any = None, assert_nonneg: bool = False) -> Tensor:
+def bincount(
+    x: TensorLike, weights: TensorLike | None = None, minlength: Any = None, assert_nonneg: bool = False
+) -> Tensor:
     return tensor.bincount(x, weights, minlength)
 
 
@@ -60,14 +62,14 @@ def _is_symbolic(*values: Any) -> bool:
     return any(isinstance(x, tensor.Variable | list | tuple) for x in values)
 
 
-def relu(x: TensorLike, alpha: TensorLike = 0) -> Any:
+def relu(x: Any, alpha: Any = 0) -> Any:
     """`nnet.relu`, which without a slope gives numbers and arrays for numbers and arrays."""
     if _is_symbolic(x, alpha) or np.ndim(alpha) or alpha != 0:
         return nnet.relu(x, alpha)
     return np.maximum(1.0 * x, 0)
 
 
-def power(x: TensorLike, y: TensorLike) -> Any:
+def power(x: Any, y: Any) -> Any:
     """`x ** y`, which for numbers and arrays gives numbers and arrays."""
     return tensor.pow(x, y) if _is_symbolic(x, y) else x**y
 
@@ -132,7 +134,7 @@ def undefined_grad(x: TensorLike) -> Tensor:
     """`x`, through which no gradient may be taken."""
     x = as_tensor_variable(x)
     operand, refusal = x.type(), NullType(f"A gradient passes through undefined_grad({label(x)}).")()
-    return OpFromGraph([operand], [operand], grad_overrides=[refusal])(x)
+    return as_tensor_variable(OpFromGraph([operand], [operand], grad_overrides=[refusal])(x))
 
 
 def xlogy0(x: TensorLike, y: TensorLike) -> Tensor:

@@ -20,7 +20,7 @@ from croton.config import config
 from croton.graph.leaves import constant
 from croton.graph.origins import attributed_to, current_origin
 from croton.graph.types import Array, TensorType
-from croton.graph.variables import Variable
+from croton.graph.variables import SharedVariable, Variable
 from croton.ops.elementwise import CAST, function_of
 from croton.ops.external import External
 from croton.profiling.record import Trial
@@ -123,7 +123,7 @@ class _Replay:
         self._restore()
         with config.change_flags(threads=self._setting.threads):
             outputs = [np.asarray(x) for arguments in self._calls for x in self._function(*arguments)]
-        return outputs + [variable.get_value() for variable in self._updates]
+        return outputs + [variable.get_value() for variable in self._updates if isinstance(variable, SharedVariable)]
 
     def seconds(self, repeats: int) -> float:
         self._restore()

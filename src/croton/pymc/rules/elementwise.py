@@ -34,7 +34,8 @@ _MOST_SELECTIONS = 8
 def plain(x: Tensor) -> Tensor:
     """The scalar that PyTensor padded to the rank of its neighbours, or else `x`."""
     if x.known is not None and x.ndim and all(x.broadcastable):
-        return leaves.constant(x.known.reshape(()))
+        number: Tensor = leaves.constant(x.known.reshape(()))
+        return number
     if type(x.op) is Transpose and all(x.broadcastable) and (inner := plain(x.inputs[0])).ndim == 0:
         return inner
     return x

@@ -109,7 +109,7 @@ def _eigh(t: Translator, node: Apply, a: Tensor, *metric: Tensor) -> list[Tensor
 @_stacked
 def _svd(t: Translator, node: Apply, a: Tensor) -> Tensor | Sequence[Tensor]:
     op = core_of(node.op)
-    return nlinalg.svd(_floats(node, a)[0], full_matrices=op.full_matrices, compute_uv=op.compute_uv)
+    return nlinalg.svd(_floats(node, a)[0], full_matrices=bool(op.full_matrices), compute_uv=bool(op.compute_uv))
 
 
 @rule(classes.Expm)

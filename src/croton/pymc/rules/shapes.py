@@ -61,7 +61,7 @@ def _shape(t: Translator, node: Apply, x: Tensor) -> Tensor:
 
 @rule(Shape_i)
 def _size(t: Translator, node: Apply, x: Tensor) -> Tensor:
-    return sizes_of(x, node.inputs[0])[node.op.i]
+    return sizes_of(x, node.inputs[0])[int(node.op.i)]
 
 
 @rule(SpecifyShape, takes_objects=True)
@@ -103,7 +103,8 @@ def _alloc(t: Translator, node: Apply, x: Tensor, *sizes: Tensor) -> Tensor:
 
 @rule(AllocEmpty)
 def _alloc_empty(t: Translator, node: Apply, *sizes: Tensor) -> Tensor:
-    return views.broadcast(leaves.constant(0, node.op.dtype), sizes)
+    zeros: Tensor = views.broadcast(leaves.constant(0, node.op.dtype), sizes)
+    return zeros
 
 
 @rule(MakeVector)
@@ -120,7 +121,8 @@ def _join(t: Translator, node: Apply, *operands: Tensor) -> Tensor:
 @rule(Split)
 def _split(t: Translator, node: Apply, *operands: Tensor) -> Tensor | Sequence[Tensor]:
     axis, (x, lengths) = fixed_axis(node, operands, 1)
-    return T.split(x, _entries(lengths, node.op.len_splits), axis=axis)
+    pieces: Tensor | list[Tensor] = T.split(x, _entries(lengths, node.op.len_splits), axis=axis)
+    return pieces
 
 
 @rule(ARange)

@@ -28,4 +28,5 @@ def reduce_untied(function: ScalarFunction, x: Tensor, axes: Sequence[int]) -> T
         wins.append(scalar.eq(places, _PLACES[function](rest, axis, keepdims=True)))
         rest = insert_axes(reduce(function, rest, [axis]), [axis])
     # Both sides have one value, so only a gradient computes the places.
-    return reduce(function, scalar.where(functools.reduce(scalar.and_, wins), x, GradientMark("zero")(x)), axes)
+    untied: Tensor = scalar.where(functools.reduce(scalar.and_, wins), x, GradientMark("zero")(x))
+    return reduce(function, untied, axes)

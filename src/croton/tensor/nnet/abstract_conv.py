@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
+from croton.graph.types import Array
+from croton.graph.variables import Integer, Shape
 from croton.ops import scalar
 from croton.ops.convolution import Convolution, Role
 from croton.ops.elementwise import cast
@@ -21,7 +23,7 @@ from croton.ops.gather import gather
 from croton.ops.slices import sliced
 from croton.ops.transpose import insert_axes, transpose
 from croton.ops.views import iota
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, whole_number
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, entries_of, whole_number
 from croton.tensor.padding import Margins, cropped, padded, widened
 from croton.tensor.static import sizes_from
 
@@ -32,15 +34,27 @@ __all__ = [
     "conv3d_grad_wrt_weights", "get_conv_output_shape", "separable_conv2d", "separable_conv3d",
 ]  # fmt: skip
 
+BorderMode: TypeAlias = str | int | Sequence[int | Sequence[int]]
+StatedShape: TypeAlias = Sequence[Integer | None] | Array | Tensor  # None for a size that is not known
 
-def _steps(value: Any, rank: int, role: str) -> tuple[int, ...]:
-    steps = (1,) * rank if value is None else tuple(whole_number(step, role) for step in np.ravel(value))
-    if len(steps) != rank or not all(0 < step < 2**31 for step in steps):
+
+class _NamedSettings(TypedDict, total=False):
+    border_mode: BorderMode
+    subsample: Shape | None
+    filter_flip: bool
+    filter_dilation: Shape | None
+    num_groups: int
+    unshared: bool
+
+
+def _strides(value: Shape | None, rank: int, role: str) -> tuple[int, ...]:
+    strides = (1,) * rank if value is None else tuple(whole_number(stride, role) for stride in entries_of(value))
+    if len(strides) != rank or not all(0 < stride < 2**31 for stride in strides):
         raise ValueError(f"{role} must be {rank} positive integers, not {value!r}.")
-    return steps
+    return strides
 
 
-def _margins(mode: Any, window: Sequence[Any], dilations: Sequence[int]) -> Margins:
+def _margins(mode: BorderMode, window: Sequence[int | Tensor], dilations: Sequence[int]) -> Margins:
     if isinstance(mode, str) and mode in ("half", "full"):
         spans = [size if dilation == 1 else (size - 1) * dilation + 1 for size, dilation in zip(window, dilations)]
         return [(span // 2 if mode == "half" else span - 1,) * 2 for span in spans]
@@ -56,12 +70,16 @@ def _margins(mode: Any, window: Sequence[Any], dilations: Sequence[int]) -> Marg
 
 
 def get_conv_output_shape(
-    image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, filter_dilation: Any = None
+    image_shape: StatedShape,
+    kernel_shape: StatedShape,
+    border_mode: BorderMode,
+    subsample: Sequence[int],
+    filter_dilation: Shape | None = None,
 ) -> tuple[Any, ...]:
     """The shape of a convolution's result. A size may be a number, symbolic, or None where it is not known."""
     rank = len(subsample)
-    dilations = _steps(filter_dilation, rank, "filter_dilation")
-    lengths, window = ([shape[axis] for axis in range(2, 2 + rank)] for shape in (image_shape, kernel_shape))
+    dilations = _strides(filter_dilation, rank, "filter_dilation")
+    lengths, window = _last(image_shape, rank), _last(kernel_shape, rank)
     margins = _margins(border_mode, [1 if size is None else size for size in window], dilations)
     places = [
         None if n is None or size is None else (n + before + after - (size - 1) * dilation - 1) // stride + 1
@@ -77,12 +95,12 @@ class _Settings:
 
     def __init__(
         self,
-        imshp: Any = None,
-        kshp: Any = None,
-        border_mode: Any = "valid",
-        subsample: Any = None,
+        imshp: StatedShape | None = None,
+        kshp: StatedShape | None = None,
+        border_mode: BorderMode = "valid",
+        subsample: Shape | None = None,
         filter_flip: bool = True,
-        filter_dilation: Any = None,
+        filter_dilation: Shape | None = None,
         num_groups: int = 1,
         unshared: bool = False,
     ) -> None:
@@ -91,11 +109,11 @@ class _Settings:
         if whole_number(num_groups, "num_groups") < 1:
             raise ValueError(f"num_groups must be at least 1, not {num_groups}.")
         self.imshp, self.kshp, self.border_mode, self.filter_flip = imshp, kshp, border_mode, filter_flip
-        self.subsample, self.num_groups = _steps(subsample, self.convdim, "subsample"), int(num_groups)
-        self.filter_dilation = _steps(filter_dilation, self.convdim, "filter_dilation")
+        self.subsample, self.num_groups = _strides(subsample, self.convdim, "subsample"), int(num_groups)
+        self.filter_dilation = _strides(filter_dilation, self.convdim, "filter_dilation")
         self._margins([1] * self.convdim)
 
-    def _margins(self, window: Sequence[Any]) -> Margins:
+    def _margins(self, window: Sequence[int | Tensor]) -> Margins:
         return _margins(self.border_mode, window, self.filter_dilation)
 
     def _flipped(self, filters: Tensor) -> Tensor:
@@ -123,7 +141,7 @@ class _Output(_Settings):
 
 
 class _GradInputs(_Settings):
-    def __call__(self, kern: TensorLike, topgrad: TensorLike, shape: Any) -> Tensor:
+    def __call__(self, kern: TensorLike, topgrad: TensorLike, shape: Shape) -> Tensor:
         """`shape` is the image's, less its first two axes."""
         (filters, output), lengths = self._operands(kern, topgrad), sizes_from(shape, self.convdim)
         margins = self._margins(shape_of(filters)[2:])
@@ -132,7 +150,7 @@ class _GradInputs(_Settings):
 
 
 class _GradWeights(_Settings):
-    def __call__(self, img: TensorLike, topgrad: TensorLike, shape: Any) -> Tensor:
+    def __call__(self, img: TensorLike, topgrad: TensorLike, shape: Shape) -> Tensor:
         """`shape` is the filters', less their first two axes."""
         (image, output), window = self._operands(img, topgrad), sizes_from(shape, self.convdim)
         return self._flipped(self._op("filters")(padded(image, self._margins(window)), output, *window))
@@ -165,13 +183,13 @@ class AbstractConv3d_gradWeights(_GradWeights):
 def conv2d(
     input: TensorLike,
     filters: TensorLike,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    input_shape: StatedShape | None = None,
+    filter_shape: StatedShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: Shape = (1, 1),
     filter_flip: bool = True,
-    image_shape: Any = None,
-    filter_dilation: Any = (1, 1),
+    image_shape: StatedShape | None = None,
+    filter_dilation: Shape = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Tensor:
@@ -183,12 +201,12 @@ def conv2d(
 def conv3d(
     input: TensorLike,
     filters: TensorLike,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    input_shape: StatedShape | None = None,
+    filter_shape: StatedShape | None = None,
+    border_mode: BorderMode = "valid",
+    subsample: Shape = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: Shape = (1, 1, 1),
     num_groups: int = 1,
 ) -> Tensor:
     """As `conv2d`, along three axes."""
@@ -196,7 +214,7 @@ def conv3d(
     return AbstractConv3d(input_shape, filter_shape, *settings)(input, filters)
 
 
-def _last(shape: Any, rank: int) -> list[Any]:
+def _last(shape: StatedShape, rank: int) -> list[Any]:
     return [shape[axis] for axis in range(2, 2 + rank)]
 
 
@@ -204,10 +222,10 @@ def _grad_wrt_inputs(
     kind: type[_GradInputs],
     output_grad: TensorLike,
     filters: TensorLike,
-    input_shape: Any,
-    filter_shape: Any = None,
+    input_shape: StatedShape,
+    filter_shape: StatedShape | None = None,
     *settings: Any,
-    **named: Any,
+    **named: Unpack[_NamedSettings],
 ) -> Tensor:
     return kind(input_shape, filter_shape, *settings, **named)(filters, output_grad, _last(input_shape, kind.convdim))
 
@@ -216,10 +234,10 @@ def _grad_wrt_weights(
     kind: type[_GradWeights],
     input: TensorLike,
     output_grad: TensorLike,
-    filter_shape: Any,
-    input_shape: Any = None,
+    filter_shape: StatedShape,
+    input_shape: StatedShape | None = None,
     *settings: Any,
-    **named: Any,
+    **named: Unpack[_NamedSettings],
 ) -> Tensor:
     return kind(input_shape, filter_shape, *settings, **named)(input, output_grad, _last(filter_shape, kind.convdim))
 
@@ -233,12 +251,12 @@ conv3d_grad_wrt_weights = functools.partial(_grad_wrt_weights, AbstractConv3d_gr
 def conv2d_transpose(
     input: TensorLike,
     filters: TensorLike,
-    output_shape: Any,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    input_dilation: Any = (1, 1),
+    output_shape: StatedShape,
+    filter_shape: StatedShape | None = None,
+    border_mode: BorderMode = "valid",
+    input_dilation: Shape = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: Shape = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Tensor:
@@ -253,11 +271,11 @@ def _separable(
     depthwise_filters: TensorLike,
     pointwise_filters: TensorLike,
     num_channels: int,
-    input_shape: Any = None,
-    depthwise_filter_shape: Any = None,
-    pointwise_filter_shape: Any = None,
+    input_shape: StatedShape | None = None,
+    depthwise_filter_shape: StatedShape | None = None,
+    pointwise_filter_shape: StatedShape | None = None,
     *settings: Any,
-    **named: Any,
+    **named: Unpack[_NamedSettings],
 ) -> Tensor:
     """A convolution of each channel by itself, then a mixing of the channels."""
     named["num_groups"] = num_channels
@@ -274,8 +292,8 @@ separable_conv3d = functools.partial(_separable, AbstractConv3d)
 def causal_conv1d(
     input: TensorLike,
     filters: TensorLike,
-    filter_shape: Any,
-    input_shape: Any = None,
+    filter_shape: StatedShape,
+    input_shape: StatedShape | None = None,
     subsample: int = 1,
     filter_flip: bool = True,
     filter_dilation: int = 1,
@@ -289,10 +307,10 @@ def causal_conv1d(
 
 def bilinear_upsampling(
     input: TensorLike,
-    ratio: TensorLike = None,
+    ratio: Integer | None = None,
     frac_ratio: None = None,
-    batch_size: Any = None,
-    num_input_channels: Any = None,
+    batch_size: Integer | None = None,
+    num_input_channels: Integer | None = None,
     use_1D_kernel: bool = True,
 ) -> Tensor:
     """Images with `ratio` times the rows and columns, interpolated. Their edges are held."""

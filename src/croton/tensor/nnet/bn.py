@@ -6,10 +6,10 @@ the second. A parameter either lacks those axes, or has the inputs' rank with le
 
 from __future__ import annotations
 
-from typing import Any
-
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
+from croton.graph.value import is_float
+from croton.graph.variables import Axes
 from croton.ops import scalar, views
 from croton.ops.elementwise import cast
 from croton.ops.transpose import insert_axes, transpose
@@ -27,7 +27,7 @@ def batch_normalization(
     return (as_tensor_variable(inputs) - mean) * (as_tensor_variable(gamma) / std) + beta
 
 
-def _axes_of(x: Tensor, axes: Any) -> list[int]:
+def _axes_of(x: Tensor, axes: Axes | str) -> list[int]:
     if isinstance(axes, str):
         if axes not in ("per-activation", "spatial"):
             raise ValueError(f"axes must be 'per-activation', 'spatial' or a list of axes, not {axes!r}.")
@@ -47,18 +47,18 @@ def _aligned(parameter: TensorLike, x: Tensor, axes: list[int]) -> Tensor:
 
 
 def _in_type(number: TensorLike, x: Tensor) -> Tensor:
-    return cast(as_tensor_variable(number), x.dtype if x.dtype[0] == "f" else "float64")
+    return cast(as_tensor_variable(number), x.dtype if is_float(x) else "float64")
 
 
 def batch_normalization_train(
     inputs: TensorLike,
     gamma: TensorLike,
     beta: TensorLike,
-    axes: Any = "per-activation",
+    axes: Axes | str = "per-activation",
     epsilon: TensorLike = 1e-4,
     running_average_factor: TensorLike = 0.1,
-    running_mean: TensorLike = None,
-    running_var: TensorLike = None,
+    running_mean: TensorLike | None = None,
+    running_var: TensorLike | None = None,
 ) -> tuple[Tensor, ...]:
     """The normalised inputs, their mean and their inverse deviation, then the next value of each running average."""
     x = as_tensor_variable(inputs)
@@ -87,7 +87,7 @@ def batch_normalization_test(
     beta: TensorLike,
     mean: TensorLike,
     var: TensorLike,
-    axes: Any = "per-activation",
+    axes: Axes | str = "per-activation",
     epsilon: TensorLike = 1e-4,
 ) -> Tensor:
     """The inputs, normalised by the statistics given."""

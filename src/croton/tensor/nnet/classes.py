@@ -23,15 +23,15 @@ def confusion_matrix(actual: TensorLike, pred: TensorLike) -> list[Tensor]:
 
 def h_softmax(
     x: TensorLike,
-    batch_size: TensorLike,
-    n_outputs: TensorLike,
-    n_classes: TensorLike,
-    n_outputs_per_class: TensorLike,
+    batch_size: int | Tensor,
+    n_outputs: int | Tensor,
+    n_classes: int | Tensor,
+    n_outputs_per_class: int | Tensor,
     W1: TensorLike,
     b1: TensorLike,
     W2: TensorLike,
     b2: TensorLike,
-    target: TensorLike = None,
+    target: TensorLike | None = None,
 ) -> Tensor:
     """A softmax in two levels: over classes of outputs (`W1`, `b1`), then within a class (`W2`, `b2`).
 

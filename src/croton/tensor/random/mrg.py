@@ -4,30 +4,36 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
-from croton.graph.types import FLOATS, Array, dtype_name
+from croton.graph.types import FLOATS, Array, DType, dtype_name
+from croton.graph.variables import Shape
 from croton.ops import scalar, views
 from croton.ops.checks import GradientMark, require
 from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.random import MODULI, MULTIPLIERS, STATE_WORDS, MRGUniform
-from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar, whole_number
+from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, entries_of, integer_scalar, whole_number
 from croton.tensor.indexing import flatnonzero
 from croton.tensor.joining import concatenate
 from croton.tensor.random.shapes import sizes_of_draw
-from croton.tensor.sharedvar import shared
+from croton.tensor.sharedvar import TensorSharedVariable, shared
 from croton.tensor.written import pinned_value, unit_pattern
 
 # Each variable starts 2**134 draws after the one before it, and each of its streams 2**72 after the one before.
 _BETWEEN_VARIABLES, _BETWEEN_STREAMS = 134, 72
 _MOST_STREAMS = 15360
 _TRUNCATED_STD = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(2 * math.pi) / math.erf(math.sqrt(2)))
+
+_Seed: TypeAlias = int | np.integer | Sequence[int] | Array
+# A state, the next state, the size and nstreams.
+_StateUpdate: TypeAlias = tuple[TensorSharedVariable, Tensor, Shape | None, int | None]
 
 
 def _modular_product(a: Array, b: Array) -> Array:
@@ -54,8 +60,10 @@ def _spaced(state: Array, count: int, doublings: int) -> Array:
     return columns.reshape(STATE_WORDS, -1).T[:count].astype("int32", order="C")
 
 
-def _first_state(seed: Any) -> Array:
-    words = [whole_number(word, "A seed") for word in ([seed] * STATE_WORDS if np.ndim(seed) == 0 else seed)]
+def _first_state(seed: _Seed) -> Array:
+    words = [
+        whole_number(word, "A seed") for word in ([seed] * STATE_WORDS if np.ndim(seed) == 0 else entries_of(seed))
+    ]
     halves = zip((words[:3], words[3:]), MODULI)
     if len(words) != STATE_WORDS or not all(min(half) >= 0 and 0 < max(half) < m for half, m in halves):
         raise ValueError(
@@ -65,7 +73,7 @@ def _first_state(seed: Any) -> Array:
     return np.array(words, "int32")
 
 
-def _float_dtype(dtype: Any, *parameters: Tensor) -> str:
+def _float_dtype(dtype: DType | None, *parameters: Tensor) -> str:
     name = dtype_name(np.result_type(config.floatX, *(x.dtype for x in parameters)) if dtype is None else dtype)
     if name not in FLOATS:
         raise TypeError(f"This draw must have the dtype float32 or float64, not {name}.")
@@ -76,7 +84,7 @@ def _without_gradient(x: Tensor) -> Tensor:
     return GradientMark("zero")(x)
 
 
-def _table(p: TensorLike, name: str) -> Tensor:
+def _table(p: TensorLike | None, name: str) -> Tensor:
     if p is None:
         raise TypeError(f"This draw needs {name}, a matrix with a row of probabilities for each case.")
     p = as_tensor_variable(p)
@@ -86,30 +94,30 @@ def _table(p: TensorLike, name: str) -> Tensor:
 
 
 class MRG_RandomStreams:
-    """A source of random variables. `nstreams` changes which numbers are drawn, but not their distribution."""
+    """A maker of random variables. `nstreams` changes which numbers are drawn, but not their distribution."""
 
-    def __init__(self, seed: Any = 12345) -> None:
+    def __init__(self, seed: _Seed = 12345) -> None:
         self.default_instance_seed = seed
         self.rstate = _first_state(seed)
-        self.state_updates: list[tuple[Tensor, Tensor, Any, int | None]] = []  # state, next state, size, nstreams
+        self.state_updates: list[_StateUpdate] = []
 
-    def seed(self, seed: Any = None) -> None:
-        """Start every variable again, as if this source had been made with the seed."""
+    def seed(self, seed: _Seed | None = None) -> None:
+        """Start every variable again, as if this object had been made with the seed."""
         self.rstate = _first_state(self.default_instance_seed if seed is None else seed)
         for state, _, size, nstreams in self.state_updates:
             state.set_value(self.get_substream_rstates(nstreams or self.n_streams(size)), borrow=True)
 
-    def updates(self) -> list[tuple[Tensor, Tensor, Any, int | None]]:
+    def updates(self) -> list[_StateUpdate]:
         return list(self.state_updates)
 
-    def n_streams(self, size: Any) -> int:
+    def n_streams(self, size: Shape | None) -> int:
         """How many streams a variable gets by default."""
         if not isinstance(size, list | tuple) or not all(isinstance(entry, int) for entry in size):
             return _MOST_STREAMS
         count = math.prod(size)
         return max(min(count // 6 if count > 6 else count, _MOST_STREAMS), 1)
 
-    def get_substream_rstates(self, n_streams: int, dtype: Any = None, inc_rstate: bool = True) -> Array:
+    def get_substream_rstates(self, n_streams: int, dtype: DType | None = None, inc_rstate: bool = True) -> Array:
         """The first states of the next variable's streams."""
         if whole_number(n_streams, "nstreams") < 1:
             raise ValueError(f"A random variable needs at least one stream, not {n_streams}.")
@@ -118,12 +126,13 @@ class MRG_RandomStreams:
             self.rstate = _spaced(self.rstate, 2, _BETWEEN_VARIABLES)[1]
         return states
 
-    def _draw(self, count: Tensor, dtype: str, nstreams: int | None, size: Any = None) -> Tensor:
+    def _draw(self, count: Tensor, dtype: str, nstreams: int | None, size: Shape | None = None) -> Tensor:
         """A vector of numbers between 0 and 1."""
         state = shared(self.get_substream_rstates(self.n_streams(size) if nstreams is None else nstreams), borrow=True)
         state.tag.is_rng = True
-        state.default_update, numbers = MRGUniform(dtype).apply([state, count])
-        self.state_updates.append((state, state.default_update, size, nstreams))
+        following, numbers = MRGUniform(dtype).apply([state, count])
+        state.default_update = following
+        self.state_updates.append((state, following, size, nstreams))
         return numbers
 
     def _with_state(self, result: Tensor) -> Tensor:
@@ -132,11 +141,11 @@ class MRG_RandomStreams:
 
     def uniform(
         self,
-        size: Any,
+        size: Shape | None,
         low: TensorLike = 0.0,
         high: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
+        dtype: DType | None = None,
         nstreams: int | None = None,
     ) -> Tensor:
         """Numbers between `low` and `high`."""
@@ -149,11 +158,11 @@ class MRG_RandomStreams:
 
     def binomial(
         self,
-        size: Any = None,
+        size: Shape | None = None,
         n: TensorLike = 1,
         p: TensorLike = 0.5,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DType = "int64",
         nstreams: int | None = None,
     ) -> Tensor:
         """Ones with probability `p`, and otherwise zeros."""
@@ -166,11 +175,11 @@ class MRG_RandomStreams:
 
     def normal(
         self,
-        size: Any,
+        size: Shape | None,
         avg: TensorLike = 0.0,
         std: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
+        dtype: DType | None = None,
         nstreams: int | None = None,
         truncate: bool = False,
     ) -> Tensor:
@@ -199,11 +208,11 @@ class MRG_RandomStreams:
 
     def truncated_normal(
         self,
-        size: Any,
+        size: Shape | None,
         avg: TensorLike = 0.0,
         std: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
+        dtype: DType | None = None,
         nstreams: int | None = None,
     ) -> Tensor:
         """A truncated `normal`, widened to make up for the spread that truncation takes away."""
@@ -219,11 +228,11 @@ class MRG_RandomStreams:
 
     def multinomial(
         self,
-        size: Any = None,
+        size: Shape | None = None,
         n: TensorLike = 1,
-        pvals: TensorLike = None,
+        pvals: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DType = "int64",
         nstreams: int | None = None,
     ) -> Tensor:
         """For each row of `pvals`, how often each column comes up in `n` trials. A row should sum to 1."""
@@ -240,9 +249,9 @@ class MRG_RandomStreams:
         size: TensorLike = 1,
         a: None = None,
         replace: bool = True,
-        p: TensorLike = None,
+        p: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DType = "int64",
         nstreams: int | None = None,
     ) -> Tensor:
         """For each row of probabilities in `p`, `size` of its column numbers."""

@@ -11,7 +11,8 @@ from croton.config import config
 from croton.graph.errors import label
 from croton.graph.leaves import shape_of
 from croton.graph.storage import Storage
-from croton.graph.types import TensorType, dtype_name
+from croton.graph.types import Array, DType, TensorType, dtype_name
+from croton.graph.variables import Shape
 from croton.ops.random import NumPyDraw, packed, unpacked
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar, integer_tensor
 from croton.tensor.random.shapes import sizes_of_draw
@@ -26,105 +27,124 @@ class RandomStateSharedVariable(TensorSharedVariable):
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
         return unpacked(self.storage.get())
 
-    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+    def set_value(self, new_value: TensorLike | np.random.RandomState, borrow: bool = False) -> None:
         super().set_value(packed(new_value) if isinstance(new_value, np.random.RandomState) else new_value, borrow)
 
 
 class RandomStreams:
-    """A source of random variables, each with a RandomState of its own. By default a draw has its parameters' shape."""
+    """A maker of random variables, each with a RandomState of its own. By default a draw has its parameters' shape."""
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: int | Sequence[int] | Array | None = None) -> None:
         self.default_instance_seed = seed
         self.gen_seedgen = np.random.RandomState(seed)
-        self.state_updates: list[tuple[Tensor, Tensor]] = []
+        self.state_updates: list[tuple[RandomStateSharedVariable, Tensor]] = []
 
     def _next_generator(self) -> np.random.RandomState:
         return np.random.RandomState(self.gen_seedgen.randint(2**30))
 
-    def seed(self, seed: Any = None) -> None:
-        """Start every variable again, as if this source had been made with the seed."""
+    def seed(self, seed: int | Sequence[int] | Array | None = None) -> None:
+        """Start every variable again, as if this object had been made with the seed."""
         self.gen_seedgen.seed(self.default_instance_seed if seed is None else seed)
         for state, _ in self.state_updates:
             state.set_value(self._next_generator())
 
-    def updates(self) -> list[tuple[Tensor, Tensor]]:
+    def updates(self) -> list[tuple[RandomStateSharedVariable, Tensor]]:
         return list(self.state_updates)
 
-    def __getitem__(self, state: Tensor) -> Any:
-        return state.get_value()
+    def __getitem__(self, state: RandomStateSharedVariable) -> np.random.RandomState:
+        return unpacked(state.storage.get())
 
-    def __setitem__(self, state: Tensor, generator: np.random.RandomState) -> None:
+    def __setitem__(self, state: RandomStateSharedVariable, generator: np.random.RandomState) -> None:
         state.set_value(generator)
 
-    def _draw(self, method: str, sizes: Sequence[Tensor], dtype: Any, *parameters: Tensor) -> Tensor:
-        state: Tensor = RandomStateSharedVariable(
-            TensorType("int64", (False,)), Storage(packed(self._next_generator()))
-        )
+    def _draw(self, method: str, sizes: Sequence[Tensor], dtype: DType, *parameters: Tensor) -> Tensor:
+        state = RandomStateSharedVariable(TensorType("int64", (False,)), Storage(packed(self._next_generator())))
         state.tag.is_rng = True
         op = NumPyDraw(method, TensorType(dtype_name(dtype), unit_pattern(sizes)))
-        state.default_update, result = op.apply([state, *sizes, *parameters])
-        result.rng, result.update = state, (state, state.default_update)
-        self.state_updates.append(result.update)
+        following, result = op.apply([state, *sizes, *parameters])
+        state.default_update, result.rng, result.update = following, state, (state, following)
+        self.state_updates.append((state, following))
         return result
 
-    def _each(self, method: str, size: Any, ndim: int | None, dtype: Any, *given: TensorLike) -> Tensor:
+    def _each(
+        self, method: str, size: Shape | None, ndim: int | None, dtype: DType | None, *given: TensorLike
+    ) -> Tensor:
         parameters = [as_tensor_variable(x) for x in given]
         dtype = np.result_type(config.floatX, *(x.dtype for x in parameters)) if dtype is None else dtype
         return self._draw(method, sizes_of_draw(size, ndim, parameters), dtype, *parameters)
 
     def uniform(
         self,
-        size: Any = None,
+        size: Shape | None = None,
         low: TensorLike = 0.0,
         high: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
+        dtype: DType | None = None,
     ) -> Tensor:
         return self._each("uniform", size, ndim, dtype, low, high)
 
     def normal(
-        self, size: Any = None, avg: TensorLike = 0.0, std: TensorLike = 1.0, ndim: int | None = None, dtype: Any = None
+        self,
+        size: Shape | None = None,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DType | None = None,
     ) -> Tensor:
         return self._each("normal", size, ndim, dtype, avg, std)
 
     def binomial(
-        self, size: Any = None, n: TensorLike = 1, p: TensorLike = 0.5, ndim: int | None = None, dtype: Any = "int64"
+        self,
+        size: Shape | None = None,
+        n: TensorLike = 1,
+        p: TensorLike = 0.5,
+        ndim: int | None = None,
+        dtype: DType = "int64",
     ) -> Tensor:
         return self._each("binomial", size, ndim, dtype, integer_tensor(n, "n"), p)
 
-    def poisson(self, size: Any = None, lam: TensorLike = 1.0, ndim: int | None = None, dtype: Any = "int64") -> Tensor:
+    def poisson(
+        self, size: Shape | None = None, lam: TensorLike = 1.0, ndim: int | None = None, dtype: DType = "int64"
+    ) -> Tensor:
         return self._each("poisson", size, ndim, dtype, lam)
 
     def random_integers(
-        self, size: Any = None, low: TensorLike = 0, high: TensorLike = 1, ndim: int | None = None, dtype: Any = "int64"
+        self,
+        size: Shape | None = None,
+        low: TensorLike = 0,
+        high: TensorLike = 1,
+        ndim: int | None = None,
+        dtype: DType = "int64",
     ) -> Tensor:
         """Integers from `low` to `high`, both included."""
         return self._each("randint", size, ndim, dtype, integer_tensor(low, "low"), integer_tensor(high, "high") + 1)
 
     def choice(
         self,
-        size: Any = None,
+        size: Shape | None = None,
         a: TensorLike = 2,
         replace: TensorLike = True,
-        p: TensorLike = None,
+        p: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DType = "int64",
     ) -> Tensor:
         """Elements of the vector `a`, or integers below it, with the probabilities `p`."""
         parameters = [as_tensor_variable(x) for x in (a, replace, p) if x is not None]
         return self._draw("choice", sizes_of_draw(size, ndim), dtype, *parameters)
 
-    def permutation(self, size: Any = None, n: TensorLike = 1, ndim: int | None = None, dtype: Any = "int64") -> Tensor:
+    def permutation(
+        self, size: Shape | None = None, n: TensorLike = 1, ndim: int | None = None, dtype: DType = "int64"
+    ) -> Tensor:
         """Permutations of `range(n)`, along one more axis than `size` has."""
         return self._draw("permutation", [*sizes_of_draw(size, ndim), integer_scalar(n, "n")], dtype)
 
     def multinomial(
         self,
-        size: Any = None,
+        size: Shape | None = None,
         n: TensorLike = 1,
         pvals: TensorLike = (0.5, 0.5),
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DType = "int64",
     ) -> Tensor:
         """How often each outcome comes up in `n` trials, along one more axis than `size` has."""
         trials, p = integer_tensor(n, "n"), as_tensor_variable(pvals)
@@ -139,5 +159,5 @@ class RandomStreams:
         *lead, n = shape_of(x)
         order = self.permutation(lead, n)
         result = take_along_axis(x, order, x.ndim - 1)
-        result.permutation = order
+        vars(result)["permutation"] = order
         return result

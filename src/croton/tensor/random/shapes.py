@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from croton.graph.leaves import Size, literal_value, shape_of
-from croton.graph.variables import Variable
+from croton.graph.variables import Shape, Variable
 from croton.ops.checks import require
 from croton.ops.transpose import pad_left
 from croton.tensor.conversion import Tensor
@@ -14,7 +13,7 @@ from croton.tensor.static import sizes_from
 from croton.tensor.written import fixed_value, pinned_value, shortcut
 
 
-def sizes_of_draw(size: Any, ndim: int | None, parameters: Sequence[Tensor] = ()) -> list[Tensor]:
+def sizes_of_draw(size: Shape | None, ndim: int | None, parameters: Sequence[Tensor] = ()) -> list[Tensor]:
     """The sizes asked for. Those of the broadcast parameters stand in for a `size` of None, and for an entry of -1."""
     if size is None:
         size = [-1] * (max([x.ndim for x in parameters], default=0) if ndim is None else ndim)

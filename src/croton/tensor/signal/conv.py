@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from croton.graph.errors import label
+from croton.graph.variables import Shape
 from croton.ops.transpose import insert_axes, transpose
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.nnet import abstract_conv
@@ -15,10 +14,10 @@ __all__ = ["conv2d"]
 def conv2d(
     input: TensorLike,
     filters: TensorLike,
-    image_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    image_shape: abstract_conv.StatedShape | None = None,
+    filter_shape: abstract_conv.StatedShape | None = None,
+    border_mode: abstract_conv.BorderMode = "valid",
+    subsample: Shape = (1, 1),
 ) -> Tensor:
     """Each image with each filter. Either may be one matrix or a stack, and the result has an axis for each stack."""
     operands = [as_tensor_variable(x) for x in (input, filters)]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.leaves import literal_value, shape_of
+from croton.graph.value import is_float
+from croton.graph.variables import Shape
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
@@ -26,7 +28,7 @@ __all__ = ["max_pool_2d_same_size", "pool_2d", "pool_3d"]
 _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
 
 
-def _numbers(value: Any, rank: int, role: str, least: int) -> list[Tensor]:
+def _numbers(value: Shape | None, rank: int, role: str, least: int) -> list[Tensor]:
     if value is None:
         raise ValueError(f"Pooling needs {role}.")
     numbers = sizes_from(value, rank)
@@ -35,13 +37,14 @@ def _numbers(value: Any, rank: int, role: str, least: int) -> list[Tensor]:
     return numbers
 
 
-def _checked_padding(pad: Tensor, window: Tensor) -> Any:
+def _checked_padding(pad: Tensor, window: Tensor) -> Tensor | int:
     message = "The padding must be smaller than the window, and not negative, but they are {} and {}."
-    if literal_value(pad) is None or (literal_value(window) is None and pad.known):
+    width, size = literal_value(pad), literal_value(window)
+    if width is None or (size is None and width):
         return require(pad, scalar.and_(scalar.ge(pad, 0), scalar.lt(pad, window)), ValueError, message, pad, window)
-    if pad.known and pad.known >= window.known:
+    if width and size is not None and width >= size:
         raise ValueError(message.format(pad, window))
-    return int(pad.known)
+    return int(width)
 
 
 def _overhang(length: Tensor, window: Tensor, stride: Tensor) -> Tensor:
@@ -51,7 +54,20 @@ def _overhang(length: Tensor, window: Tensor, stride: Tensor) -> Tensor:
     return scalar.maximum(scalar.minimum(touching, (length - 1) // stride) * stride + window - length, 0)
 
 
-def _pool(rank: int, x: TensorLike, ws: Any, ignore_border: bool | None, stride: Any, pad: Any, mode: str) -> Tensor:
+def _per_element(sums: Tensor, lengths: Sequence[Tensor], dtype: str) -> Tensor:
+    count: Tensor = views.element_count(lengths)
+    return scalar.div(sums, cast(count, dtype))
+
+
+def _pool(
+    rank: int,
+    x: TensorLike,
+    ws: Shape | None,
+    ignore_border: bool | None,
+    stride: Shape | None,
+    pad: Shape | None,
+    mode: str,
+) -> Tensor:
     x = as_tensor_variable(x)
     if x.ndim < rank:
         raise TypeError(f"Pooling over {rank} axes needs at least {rank} dimensions, but {label(x)} has {x.ndim}.")
@@ -66,9 +82,9 @@ def _pool(rank: int, x: TensorLike, ws: Any, ignore_border: bool | None, stride:
         raise NotImplementedError("Pooling can pad only with ignore_border=True.")
     else:
         margins = [(0, width) for width in map(_overhang, lengths, window, strides)]
-    if mode.startswith("average") and x.dtype[0] != "f":  # the sums must not wrap
+    if mode.startswith("average") and not is_float(x):  # the sums must not wrap
         x = cast(x, config.floatX)
-    lowest = -math.inf if x.dtype[0] == "f" else 0 if x.dtype == "bool" else np.iinfo(x.dtype).min
+    lowest = -math.inf if is_float(x) else 0 if x.dtype == "bool" else np.iinfo(x.dtype).min
     windows = Unfold(rank)(padded(x, margins, lowest if mode == "max" else 0), *window, *strides)
     # With one axis for the window and one for its places, the reduction runs over long rows.
     lead, counts = shape_of(x)[:-rank], shape_of(windows)[-rank:]
@@ -78,20 +94,20 @@ def _pool(rank: int, x: TensorLike, ws: Any, ignore_border: bool | None, stride:
     if mode in ("max", "sum"):
         return pooled
     if ignore_border and mode == "average_inc_pad":
-        return scalar.div(pooled, cast(views.element_count(window), x.dtype))
+        return _per_element(pooled, window, x.dtype)
     covered = []
-    for axis, (count, length, size, step, (before, _)) in enumerate(zip(counts, lengths, window, strides, margins)):
-        start = insert_axes(views.iota(count), [k for k in range(rank) if k != axis]) * step - before
+    for axis, (count, length, size, spacing, (before, _)) in enumerate(zip(counts, lengths, window, strides, margins)):
+        start = insert_axes(views.iota(count), [k for k in range(rank) if k != axis]) * spacing - before
         covered.append(scalar.minimum(start + size, length) - scalar.maximum(start, 0))
-    return scalar.div(pooled, cast(views.element_count(covered), x.dtype))
+    return _per_element(pooled, covered, x.dtype)
 
 
 def pool_2d(
     input: TensorLike,
-    ws: Any = None,
+    ws: Shape | None = None,
     ignore_border: bool | None = None,
-    stride: Any = None,
-    pad: Any = (0, 0),
+    stride: Shape | None = None,
+    pad: Shape | None = (0, 0),
     mode: str = "max",
 ) -> Tensor:
     """The "max", "sum", "average_inc_pad" or "average_exc_pad" of each window of shape `ws`.
@@ -103,17 +119,17 @@ def pool_2d(
 
 def pool_3d(
     input: TensorLike,
-    ws: Any = None,
+    ws: Shape | None = None,
     ignore_border: bool | None = None,
-    stride: Any = None,
-    pad: Any = (0, 0, 0),
+    stride: Shape | None = None,
+    pad: Shape | None = (0, 0, 0),
     mode: str = "max",
 ) -> Tensor:
     """As `pool_2d`, over three axes."""
     return _pool(3, input, ws, ignore_border, stride, pad, mode)
 
 
-def max_pool_2d_same_size(input: TensorLike, patch_size: Any) -> Tensor:
+def max_pool_2d_same_size(input: TensorLike, patch_size: Shape) -> Tensor:
     """The largest element of each whole patch where it stands, and zeros elsewhere."""
     x, window = as_tensor_variable(input), _numbers(patch_size, 2, "patch_size", 1)
     largest = insert_axes(pool_2d(x, patch_size, True), [x.ndim - 2, x.ndim - 1])

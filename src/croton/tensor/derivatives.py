@@ -1,0 +1,346 @@
+"""Gradients, Jacobians and Hessians, and their products with vectors."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar, overload
+
+from croton.autodiff.derivation import Derivation
+from croton.autodiff.paths import Paths, unconditional_inputs
+from croton.config import config
+from croton.graph.errors import label
+from croton.graph.evaluate import compute_test_values
+from croton.graph.leaves import constant, shape_of
+from croton.graph.traverse import toposort
+from croton.graph.value import is_float
+from croton.graph.variables import AVariable, Variable, next_serial
+from croton.ops.elementwise import cast
+from croton.ops.loop import LoopParts, new_scope
+from croton.ops.slices import sliced
+from croton.ops.views import broadcast_like, full_like
+from croton.tensor.conversion import Tensor, TensorLike
+from croton.tensor.written import derived, own_results
+
+P = ParamSpec("P")
+_Item = TypeVar("_Item")
+_Known = TypeVar("_Known", bound=Variable)
+_Variables: TypeAlias = Variable | Sequence[Variable]
+_Constants: TypeAlias = Iterable[Variable] | None
+
+
+class DisconnectedInputError(ValueError):
+    """A gradient was asked for with respect to a variable that the cost does not depend on."""
+
+
+class DisconnectedType:
+    """The `.type` of what `grad` gives for a disconnected variable under `return_disconnected="Disconnected"`."""
+
+    def __call__(self) -> _Disconnected:
+        return _Disconnected()
+
+
+class _Disconnected:
+    type = DisconnectedType()
+
+    def __repr__(self) -> str:
+        return "<disconnected>"
+
+
+# Only `return_disconnected` gives the last two, so the public signatures leave them out.
+_Gradient: TypeAlias = Variable | _Disconnected | None
+
+
+def _variables(given: object, role: str) -> list[Variable]:
+    found: list[Variable] = []
+    for x in given if isinstance(given, list | tuple) else [given]:
+        if not isinstance(x, Variable):
+            raise TypeError(f"{role} must be a symbolic variable, or a list or tuple of them, but holds {x!r}.")
+        found.append(x)
+    return found
+
+
+def _shaped_as(given: object, results: Sequence[_Item]) -> _Item | Sequence[_Item]:
+    """The results in the kind of container that was given, if one was."""
+    return tuple(results) if isinstance(given, tuple) else list(results) if isinstance(given, list) else results[0]
+
+
+def _variables_in(given: object) -> list[Variable]:
+    if isinstance(given, Mapping):
+        given = [*given, *given.values()]
+    return [x for x in (given if isinstance(given, list | tuple) else [given]) if isinstance(x, Variable)]
+
+
+def _derivative(build: Callable[P, object]) -> Callable[P, Any]:
+    """Make each result a new variable that mentions those given, whether or not it needs them.
+
+    Only the results get test values: the work behind them may belong to a side that is not taken.
+    """
+
+    @functools.wraps(build)
+    def finished(*given: P.args, **named: P.kwargs) -> object:
+        mark, sources = next_serial(), [x for argument in (*given, *named.values()) for x in _variables_in(argument)]
+        with config.change_flags(compute_test_value="off"):
+            built = build(*given, **named)
+            results = own_results(built if isinstance(built, list | tuple) else [built], mark, sources)
+        if config.compute_test_value != "off":
+            compute_test_values(_variables_in(results))
+        return _shaped_as(built, results)
+
+    return finished
+
+
+def _one_of(name: str, value: str, *choices: str) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def _float_dtype(x: Variable) -> str:
+    return x.dtype if is_float(x) else config.floatX
+
+
+def _seed(x: Variable, adjoint: TensorLike, role: str) -> tuple[Variable, Variable]:
+    """A given adjoint of `x`, as floats whose shape is checked to be its own."""
+    if not isinstance(adjoint, Variable):
+        adjoint = constant(adjoint, _float_dtype(x))
+    if adjoint.ndim != x.ndim:
+        raise ValueError(f"{role} for {label(x)} must have {x.ndim} dimension(s), but has {adjoint.ndim}.")
+    return x, broadcast_like(cast(adjoint, adjoint.dtype if is_float(adjoint) else _float_dtype(x)), x)
+
+
+def _report(problem: str, x: Variable, action: str) -> None:
+    message = f"{problem} The variable was made at\n{x.origin}"
+    if action == "raise":
+        raise DisconnectedInputError(message)
+    if action == "warn":
+        warnings.warn(message, stacklevel=5)
+
+
+def _for_disconnected(x: Variable, kind: str) -> _Gradient:
+    if kind.lower() == "zero":
+        return full_like(x, 0, _float_dtype(x))
+    return None if kind.lower() == "none" else _Disconnected()
+
+
+def _gradients(
+    seeds: Sequence[tuple[Variable, Variable]],
+    wrt: Sequence[Variable],
+    consider_constant: _Constants,
+    disconnected_inputs: str,
+    return_disconnected: str = "zero",
+    fixed: Sequence[Variable] = (),
+) -> list[_Gradient]:
+    _one_of("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
+    _one_of("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
+    if isinstance(consider_constant, Variable):
+        raise TypeError("consider_constant must be a list of variables, not a variable.")
+    constants = _variables(list(consider_constant or ()), "consider_constant")
+    derivation = Derivation(tuple(seeds), tuple(wrt), tuple(constants), tuple(fixed))
+    found: dict[Variable, _Gradient] = {x: g for x, g in zip(wrt, derived(derivation)) if g is not None}
+    missing = [x for x in wrt if x not in found]
+    connected = derivation.paths().reachable(derivation.roots) if missing else set()
+    for x in missing:
+        if x not in connected:
+            problem = f"The cost does not depend on the elements of {label(x)}, so it has no gradient."
+            if x.owner is not None:
+                problem += " Each expression is a new variable: pass the very one that the cost was built from."
+            _report(f"{problem} Pass disconnected_inputs='ignore' to get zeros.", x, disconnected_inputs)
+        found[x] = _for_disconnected(x, "zero" if x in connected else return_disconnected)
+    return [found[x] for x in wrt]
+
+
+@overload
+def grad(
+    cost: Variable | None, wrt: Variable, consider_constant: _Constants = None, disconnected_inputs: str = "raise",
+    add_names: bool = True, known_grads: Mapping[_Known, TensorLike] | None = None, return_disconnected: str = "zero",
+    null_gradients: str = "raise"
+) -> Tensor: ...  # fmt: skip
+@overload
+def grad(
+    cost: Variable | None, wrt: list[AVariable], consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise", add_names: bool = True, known_grads: Mapping[_Known, TensorLike] | None = None,
+    return_disconnected: str = "zero", null_gradients: str = "raise"
+) -> list[Tensor]: ...  # fmt: skip
+@overload
+def grad(
+    cost: Variable | None, wrt: Sequence[Variable], consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise", add_names: bool = True, known_grads: Mapping[_Known, TensorLike] | None = None,
+    return_disconnected: str = "zero", null_gradients: str = "raise"
+) -> Sequence[Tensor]: ...  # fmt: skip
+@_derivative
+def grad(
+    cost: Variable | None,
+    wrt: _Variables,
+    consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[_Known, TensorLike] | None = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> _Gradient | Sequence[_Gradient]:
+    """The gradient of a scalar cost with respect to a variable, or to each of a list or tuple of them.
+
+    No gradient passes through a variable in `consider_constant`. `known_grads` gives some variables their gradients
+    outright, and the cost may then be None. For a variable that the cost does not depend on, `disconnected_inputs` says
+    whether to "raise", "warn" or "ignore", and `return_disconnected` whether to give "zero", "None" or "Disconnected".
+    A derivative that does not exist raises at once, whatever `null_gradients` says.
+
+    A formula with a stable form, such as `log(1 + exp(x))`, is differentiated in that form.
+    """
+    _one_of("null_gradients", null_gradients, "raise", "return")
+    variables, mark = _variables(wrt, "wrt"), next_serial()
+    known: dict[Variable, TensorLike] = dict((known_grads or {}).items())
+    fixed = [x for x in _variables(list(known), "known_grads") if not isinstance(known[x], _Disconnected)]
+    seeds = [_seed(x, known[x], "The known gradient") for x in fixed]
+    if cost is None and not known:
+        raise ValueError("grad needs a cost or known_grads.")
+    if cost is not None and (not isinstance(cost, Variable) or cost.ndim):
+        found = f"{label(cost)} has {cost.ndim} dimension(s)" if isinstance(cost, Variable) else f"it is {cost!r}"
+        raise TypeError(f"The cost must be a symbolic scalar, but {found}. Sum it, or use jacobian.")
+    if cost is not None and cost not in known:
+        seeds.append((cost, constant(1, _float_dtype(cost))))
+    results = _gradients(seeds, variables, consider_constant, disconnected_inputs, return_disconnected, fixed)
+    if add_names and cost is not None and cost.name:
+        results = own_results(results, mark, ())
+        for x, result in zip(variables, results):
+            if x.name and isinstance(result, Variable) and not result.name:
+                result.name = f"(d{cost.name}/d{x.name})"
+    return _shaped_as(wrt, results)
+
+
+def _seeds(variables: Sequence[Variable], eval_points: TensorLike) -> list[tuple[Variable, Variable]]:
+    points = list(eval_points) if isinstance(eval_points, list | tuple) else [eval_points]
+    if len(points) != len(variables):
+        raise ValueError(f"{len(variables)} evaluation point(s) are needed, but {len(points)} were given.")
+    return [_seed(x, point, "The evaluation point") for x, point in zip(variables, points)]
+
+
+@overload
+def Lop(
+    f: _Variables, wrt: Variable, eval_points: TensorLike, consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise"
+) -> Tensor: ...  # fmt: skip
+@overload
+def Lop(
+    f: _Variables, wrt: list[AVariable], eval_points: TensorLike, consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise"
+) -> list[Tensor]: ...  # fmt: skip
+@overload
+def Lop(
+    f: _Variables, wrt: Sequence[Variable], eval_points: TensorLike, consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise"
+) -> Sequence[Tensor]: ...  # fmt: skip
+@_derivative
+def Lop(
+    f: _Variables,
+    wrt: _Variables,
+    eval_points: TensorLike,
+    consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise",
+) -> _Gradient | Sequence[_Gradient]:
+    """`eval_points`, one for each of `f`, times the Jacobian of `f` with respect to `wrt`."""
+    seeds = _seeds(_variables(f, "f"), eval_points)
+    return _shaped_as(wrt, _gradients(seeds, _variables(wrt, "wrt"), consider_constant, disconnected_inputs))
+
+
+@overload
+def Rop(
+    f: Variable, wrt: _Variables, eval_points: TensorLike, disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero"
+) -> Tensor: ...  # fmt: skip
+@overload
+def Rop(
+    f: list[AVariable], wrt: _Variables, eval_points: TensorLike, disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero"
+) -> list[Tensor]: ...  # fmt: skip
+@overload
+def Rop(
+    f: Sequence[Variable], wrt: _Variables, eval_points: TensorLike, disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero"
+) -> Sequence[Tensor]: ...  # fmt: skip
+@_derivative
+def Rop(
+    f: _Variables,
+    wrt: _Variables,
+    eval_points: TensorLike,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> _Gradient | Sequence[_Gradient]:
+    """The Jacobian of `f` with respect to `wrt`, times `eval_points`, one for each of `wrt`."""
+    _one_of("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
+    _one_of("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
+    outputs, variables = _variables(f, "f"), _variables(wrt, "wrt")
+    # Lop is linear in its points, so its own derivative with respect to them is the transpose, whatever they hold.
+    points = [full_like(y, 0, _float_dtype(y)) for y in outputs]
+    pulled = _gradients(list(zip(outputs, points)), variables, None, "ignore")
+    seeds = [(g, direction) for g, (_, direction) in zip(_variables_in(pulled), _seeds(variables, eval_points))]
+    results = _gradients(seeds, points, None, "ignore", "None")
+    for k, y in enumerate(outputs):
+        if results[k] is None and Paths(()).reachable([y]).isdisjoint(variables):
+            message = f"{label(y)} does not depend on wrt. Pass disconnected_outputs='ignore' to get zeros."
+            _report(message, y, disconnected_outputs)
+            results[k] = _for_disconnected(y, return_disconnected)
+        elif results[k] is None:
+            results[k] = points[k]
+    return _shaped_as(f, results)
+
+
+@overload
+def jacobian(
+    expression: Variable, wrt: Variable, consider_constant: _Constants = None, disconnected_inputs: str = "raise"
+) -> Tensor: ...  # fmt: skip
+@overload
+def jacobian(
+    expression: Variable, wrt: list[AVariable], consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise"
+) -> list[Tensor]: ...  # fmt: skip
+@overload
+def jacobian(
+    expression: Variable, wrt: Sequence[Variable], consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise"
+) -> Sequence[Tensor]: ...  # fmt: skip
+@_derivative
+def jacobian(
+    expression: Variable,
+    wrt: _Variables,
+    consider_constant: _Constants = None,
+    disconnected_inputs: str = "raise",
+) -> _Gradient | Sequence[_Gradient]:
+    """The gradient of each element of a vector, stacked along a new first axis. For a scalar, its gradient."""
+    if not isinstance(expression, Variable):
+        raise TypeError(f"jacobian needs a symbolic scalar or vector, not {expression!r}.")
+    if expression.ndim > 1:
+        raise ValueError(f"jacobian needs a scalar or a vector, but {label(expression)} has {expression.ndim} axes.")
+    if expression.ndim == 0:
+        return grad(expression, wrt, consider_constant, disconnected_inputs)
+    scope = new_scope()
+    rows = grad(sliced(expression, [scope.counter()]), _variables(wrt, "wrt"), consider_constant, disconnected_inputs)
+    certain = toposort(rows, lambda x: unconditional_inputs(x) if scope.id in x.free else ())
+    invariants = [x for x in certain if scope.id not in x.free and x.known is None]
+    return _shaped_as(wrt, LoopParts(scope, shape_of(expression)[0], [], [], rows, invariants).apply().histories)
+
+
+@overload
+def hessian(
+    cost: Variable, wrt: Variable, consider_constant: _Constants = None, disconnected_inputs: str = "raise"
+) -> Tensor: ...  # fmt: skip
+@overload
+def hessian(
+    cost: Variable, wrt: list[AVariable], consider_constant: _Constants = None, disconnected_inputs: str = "raise"
+) -> list[Tensor]: ...  # fmt: skip
+@overload
+def hessian(
+    cost: Variable, wrt: Sequence[Variable], consider_constant: _Constants = None, disconnected_inputs: str = "raise"
+) -> Sequence[Tensor]: ...  # fmt: skip
+@_derivative
+def hessian(
+    cost: Variable, wrt: _Variables, consider_constant: _Constants = None, disconnected_inputs: str = "raise"
+) -> _Gradient | Sequence[_Gradient]:
+    """The matrix of second derivatives of a scalar cost with respect to a vector, or to each of several."""
+    vectors, constants = _variables(wrt, "wrt"), list(consider_constant or ())
+    for x in vectors:
+        if x.ndim != 1:
+            raise ValueError(f"hessian needs vectors for wrt, but {label(x)} has {x.ndim} dimension(s).")
+    slopes = grad(cost, vectors, constants, disconnected_inputs)
+    return _shaped_as(wrt, [jacobian(slope, x, constants, "ignore") for slope, x in zip(slopes, vectors)])

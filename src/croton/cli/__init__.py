@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from croton.cli.errors import CommandError
 from croton.profiling.record import ProfileError
 from croton.profiling.words import printable
 from croton.version import __version__
@@ -24,10 +25,6 @@ COMMANDS = {
     "doctor": "describe the CPU, BLAS, threads, devices and cache, and what is wrong with them",
     "cache": "show or clear the cache of compiled code",
 }
-
-
-class CommandError(Exception):
-    """A fault in what the user asked for: one line on standard error, and exit status 2."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from croton.backends import store
-from croton.cli import CommandError
+from croton.cli.errors import CommandError
 from croton.config import config
 from croton.profiling.words import counted, size
 

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from croton.cli import CommandError
+from croton.cli.errors import CommandError
 from croton.profiling.record import Profile
 from croton.profiling.reports.classic import classic_report
 from croton.profiling.reports.files import FORMATS, render

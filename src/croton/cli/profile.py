@@ -8,8 +8,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 
-from croton.cli import CommandError
 from croton.cli import run as running
+from croton.cli.errors import CommandError
 from croton.cli.output import add_report_options, check_targets, report_targets, write_reports
 from croton.profiling import record
 from croton.profiling.reports.files import FORMATS

@@ -6,12 +6,11 @@ import os
 import sys
 import traceback
 from argparse import REMAINDER, ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType
-from typing import Any
 
-from croton.cli import CommandError
+from croton.cli.errors import CommandError
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -71,5 +70,5 @@ class _StandInWhenUnpickled:
     def __init__(self, old_names: bool) -> None:
         self.old_names = old_names
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[bool], None], tuple[bool]]:
         return _stand_in, (self.old_names,)

@@ -1,7 +1,7 @@
 """Where the time went, where it ran, and what to change."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from croton.profiling.record import Profile, ProfileError
 from croton.profiling.recording import record
@@ -17,7 +17,7 @@ __all__ = ["Profile", "ProfileError", "ProfileStats", "load", "merge", "record",
 _HOMES = {"ProfileStats": "stats", "load": "loading", "merge": "merging", "write_report": "reports.terminal"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """`import croton` does not wait for the readers, the analysis and the reports."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -26,8 +26,8 @@ _ROLES = {
 
 
 @dataclass
-class Row:
-    """One row's seconds in each profile; ``None`` where that profile does not list it."""
+class Comparison:
+    """One entry's seconds in each profile; ``None`` where that profile does not list it."""
 
     name: str
     before: float | None
@@ -47,7 +47,7 @@ class Difference:
     before: float
     after: float
     per_call: bool
-    rows: list[Row]
+    rows: list[Comparison]
     resolved: list[str]  # ids of the findings that only the first profile has
     introduced: list[str]
     notes: list[str]
@@ -86,11 +86,11 @@ def compare(first: Sequence[Profile], second: Sequence[Profile]) -> Difference:
     else:
         notes.append("One profile has no times for its steps, so only the totals can be compared.")
     if rows and whole_calls and a.overhead_seconds is not None and b.overhead_seconds is not None:
-        rows.append(Row("call overhead", a.overhead_seconds * scales[0], b.overhead_seconds * scales[1]))
+        rows.append(Comparison("call overhead", a.overhead_seconds * scales[0], b.overhead_seconds * scales[1]))
     rows.sort(key=lambda row: -abs(row.change))
     span = " for a call" if per_call else f" for {counted(a.calls, 'call')}" if a.calls and b.calls else ""
     verdict = _verdict(before, after, rows, span)
-    rest = Row("not listed", before - sum(r.before or 0 for r in rows), after - sum(r.after or 0 for r in rows))
+    rest = Comparison("not listed", before - sum(r.before or 0 for r in rows), after - sum(r.after or 0 for r in rows))
     if abs(rest.change) > 1e-9 * max(before, after):
         rows.append(replace(rest, remark="rows left out of the tables, and rounding"))
     old, new = _finding_ids(sides[0]), _finding_ids(sides[1])
@@ -137,21 +137,21 @@ def _entries(profile: Profile, scale: float, by_role: bool, by_class: bool, open
     return entries
 
 
-def _pair(first: dict[str, _Entry], second: dict[str, _Entry]) -> list[Row]:
+def _pair(first: dict[str, _Entry], second: dict[str, _Entry]) -> list[Comparison]:
     """Equal names pair up. What is left pairs within its class, heaviest with heaviest: a kernel that changed."""
-    rows = [_row(entry, second[key]) for key, entry in first.items() if key in second]
+    rows = [_compared(entry, second[key]) for key, entry in first.items() if key in second]
     spare: dict[str, list[_Entry]] = defaultdict(list)
     for entry in sorted((entry for key, entry in first.items() if key not in second), key=lambda e: e.seconds):
         spare[entry.family].append(entry)
     for entry in sorted((entry for key, entry in second.items() if key not in first), key=lambda e: -e.seconds):
         if spare[entry.family]:
-            rows.append(_row(spare[entry.family].pop(), entry))
+            rows.append(_compared(spare[entry.family].pop(), entry))
         else:
-            rows.append(Row(entry.name, None, entry.seconds, "new"))
-    return rows + [Row(entry.name, entry.seconds, None, "gone") for group in spare.values() for entry in group]
+            rows.append(Comparison(entry.name, None, entry.seconds, "new"))
+    return rows + [Comparison(entry.name, entry.seconds, None, "gone") for group in spare.values() for entry in group]
 
 
-def _row(old: _Entry, new: _Entry) -> Row:
+def _compared(old: _Entry, new: _Entry) -> Comparison:
     remarks = []
     if old.where != new.where:
         remarks.append(f"{old.where} -> {new.where}")
@@ -159,10 +159,10 @@ def _row(old: _Entry, new: _Entry) -> Row:
         remarks.append(f"now also computes {listed(added, 4)}")
     if dropped := sorted(old.operations - new.operations):
         remarks.append(f"no longer computes {listed(dropped, 4)}")
-    return Row(new.name, old.seconds, new.seconds, "; ".join(remarks))
+    return Comparison(new.name, old.seconds, new.seconds, "; ".join(remarks))
 
 
-def _verdict(before: float, after: float, rows: list[Row], span: str) -> str:
+def _verdict(before: float, after: float, rows: list[Comparison], span: str) -> str:
     times = f"{duration(after)} against {duration(before)}{span}"
     change = after - before
     if abs(change) <= 0.02 * max(before, after):

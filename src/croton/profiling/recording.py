@@ -11,18 +11,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from croton.config import config
 
 if TYPE_CHECKING:
-    from croton.profiling.stats import ProfileStats, Source
+    from croton.profiling.stats import Measurements, ProfileStats
+
+# A compiled function, whose class belongs to a higher layer.
+_Function = TypeVar("_Function", contravariant=True)
 
 
-class Watch(Protocol):
+class Watch(Protocol[_Function]):
     """Starts to measure a function. ``compiled_now`` says that its compile time belongs in the profile."""
 
-    def __call__(self, function: Any, /, *, compiled_now: bool, keep_calls: bool) -> Source: ...
+    def __call__(self, function: _Function, /, *, compiled_now: bool, keep_calls: bool) -> Measurements: ...
 
 
 @dataclass(eq=False)
@@ -31,20 +34,20 @@ class _Block:
     keep_calls: bool
     closers: list[Callable[[], None]] = field(default_factory=list)
 
-    def add(self, function: Any, watch: Watch, compiled_now: bool) -> None:
-        source = watch(function, compiled_now=compiled_now, keep_calls=self.keep_calls)
-        self.stats.add(source)
-        self.closers.append(source.close)
+    def add(self, function: _Function, watch: Watch[_Function], compiled_now: bool) -> None:
+        measurements = watch(function, compiled_now=compiled_now, keep_calls=self.keep_calls)
+        self.stats.add(measurements)
+        self.closers.append(measurements.close)
 
 
-_functions: weakref.WeakKeyDictionary[Any, Watch] = weakref.WeakKeyDictionary()
+_functions: weakref.WeakKeyDictionary[object, Watch[Any]] = weakref.WeakKeyDictionary()
 _blocks: list[_Block] = []
 _at_exit: dict[ProfileStats, int] = {}  # with the process that will print each
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def announce(function: Any, watch: Watch) -> None:
+def announce(function: _Function, watch: Watch[_Function]) -> None:
     """Makes a new function known to the ``record`` blocks, those that are open and those to come. Internal."""
     with _lock:
         _functions[function] = watch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from enum import Enum
@@ -27,7 +28,7 @@ def to_json(profiles: Sequence[Profile]) -> str:
     return json.dumps({"format": FORMAT, "version": VERSION, "profiles": described}, indent=1) + "\n"
 
 
-def _describe(profile: Profile, findings: list[Finding]) -> dict[str, Any]:
+def _describe(profile: Profile, findings: list[Finding]) -> dict[str, object]:
     total = analysis.step_seconds(profile)
     lines = [
         {
@@ -56,7 +57,7 @@ def _describe(profile: Profile, findings: list[Finding]) -> dict[str, Any]:
     }
 
 
-def _steps(steps: list[Step], profile: Profile, total: float, inner: bool) -> list[dict[str, Any]]:
+def _steps(steps: list[Step], profile: Profile, total: float, inner: bool) -> list[dict[str, object]]:
     described = []
     for step in analysis.heaviest_first(steps):
         share = percent(step.seconds, total) if inner else analysis.percent_of(step, total)
@@ -67,7 +68,7 @@ def _steps(steps: list[Step], profile: Profile, total: float, inner: bool) -> li
     return described
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     """JSON values for a record, leaving out what is empty by default, and steps, which ``_steps`` describes."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
@@ -105,7 +106,7 @@ def from_json(text: str) -> list[Profile]:
 _hints = cache(get_type_hints)
 
 
-def _build(kind: Any, value: Any, path: str, depth: int) -> Any:
+def _build(kind: Any, value: object, path: str, depth: int) -> Any:
     """A value of the annotated type ``kind``, checked all the way down."""
     origin, arguments = get_origin(kind), get_args(kind)
     if depth > _DEEPEST:
@@ -129,8 +130,9 @@ def _build(kind: Any, value: Any, path: str, depth: int) -> Any:
     if isinstance(kind, type) and issubclass(kind, Enum) and value in [member.value for member in kind]:
         return kind(value)
     if kind in (int, float):
-        if type(value) in (int, float) and (value == 0 or 1e-30 < value < 1e30) and (kind is float or value % 1 == 0):
-            return kind(value)
+        number = value if type(value) is int or type(value) is float else math.nan
+        if (number == 0 or 1e-30 < number < 1e30) and (kind is float or number % 1 == 0):
+            return kind(number)
     elif type(value) is kind:
         return value
     raise ProfileError(f"{shorten(path, 120)} cannot be {shorten(repr(value), 40)}")

@@ -17,8 +17,8 @@ from croton.profiling.record import Profile, Trial, walk
 _SUFFIXES = {".json": "json", ".html": "html", ".htm": "html", ".trace": "trace"}
 
 
-class Source(Protocol):
-    """The measurements of one function."""
+class Measurements(Protocol):
+    """Those of one function, which may still be running."""
 
     def measured(self) -> Profile | None:
         """The figures so far; None if nothing has happened that is worth a mention."""
@@ -43,40 +43,40 @@ class ProfileStats:
     def __init__(self, atexit_print: bool = True, message: str | None = None, *, name: str | None = None) -> None:
         self.atexit_print = atexit_print
         self.message = message if message is not None else name
-        self._sources: list[Source] = []
-        self._trials: dict[Source, list[Trial]] = {}
+        self._functions: list[Measurements] = []
+        self._trials: dict[Measurements, list[Trial]] = {}
 
-    def add(self, source: Source) -> None:
+    def add(self, function: Measurements) -> None:
         """Adds a function. Internal."""
-        self._sources.append(source)
+        self._functions.append(function)
 
     def reset(self) -> None:
         """Forgets the calls so far, such as those that warmed up."""
-        for source in self._sources:
-            source.reset()
+        for function in self._functions:
+            function.reset()
 
     def try_settings(self) -> None:
         """Runs the calls kept by ``record(keep_calls=True)`` under other settings, for the reports to show.
 
         Only the functions that took 5% of the time are tried.
         """
-        seconds = {source: p.seconds for source in self._sources if (p := source.measured()) and p.seconds}
+        seconds = {function: p.seconds for function in self._functions if (p := function.measured()) and p.seconds}
         least = 0.05 * sum(seconds.values())
-        self._trials = {source: source.trials() for source in seconds if seconds[source] >= least}
+        self._trials = {function: function.trials() for function in seconds if seconds[function] >= least}
 
     def profiles(self) -> list[Profile]:
         """A snapshot of each function, with the source text of its lines."""
         profiles = []
-        for source in self._sources:
-            if profile := source.examined():
-                profiles.append(with_sources(replace(profile, trials=self._trials.get(source, profile.trials))))
+        for function in self._functions:
+            if profile := function.examined():
+                profiles.append(with_sources(replace(profile, trials=self._trials.get(function, profile.trials))))
         if self.message and len(profiles) == 1:
             return [replace(profiles[0], name=self.message)]
         return profiles
 
     def total(self) -> Profile:
         """One snapshot, summed over the functions."""
-        profiles = [profile for source in self._sources if (profile := source.measured())]
+        profiles = [profile for function in self._functions if (profile := function.measured())]
         return profiles[0] if len(profiles) == 1 else merge(profiles, self.message or "all functions")
 
     def _reported(self) -> list[Profile]:

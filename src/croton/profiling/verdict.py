@@ -191,7 +191,7 @@ def step_remarks(step: Step, profile: Profile) -> list[str]:
 
 
 @dataclass
-class SourceRow:
+class SourceLine:
     """A line of source, with its time if it has any."""
 
     number: int
@@ -199,7 +199,7 @@ class SourceRow:
     time: analysis.LineTime | None
 
 
-def annotated_source(profile: Profile, most: int = _MOST_LINES, least: float = 0.0) -> dict[str, list[SourceRow]]:
+def annotated_source(profile: Profile, most: int = _MOST_LINES, least: float = 0.0) -> dict[str, list[SourceLine]]:
     """The heaviest lines, down to ``least`` of the first one's time, and their neighbours, file by file."""
     times = analysis.line_times(profile)
     by_line = {time.line: time for time in times}
@@ -214,7 +214,7 @@ def annotated_source(profile: Profile, most: int = _MOST_LINES, least: float = 0
     for file, numbers in wanted.items():
         lines = profile.sources.get(file, "").split("\n")
         rows = [
-            SourceRow(n, lines[n - 1].expandtabs(4) if 0 < n <= len(lines) else "", by_line.get(Line(file, n)))
+            SourceLine(n, lines[n - 1].expandtabs(4) if 0 < n <= len(lines) else "", by_line.get(Line(file, n)))
             for n in sorted(numbers)
         ]
         listing[file] = [row for row in rows if row.time or row.text.strip()]

@@ -9,7 +9,7 @@ from croton.profiling import recording
 
 if TYPE_CHECKING:
     from croton.compile.function import Function
-    from croton.profiling.stats import ProfileStats, Source
+    from croton.profiling.stats import Measurements, ProfileStats
 
 
 def attach_profile(compiled: Function, profile: Any) -> ProfileStats | None:
@@ -37,7 +37,7 @@ def _stats_for(profile: Any) -> ProfileStats:
     return ProfileStats()
 
 
-def _watch(function: Function, /, *, compiled_now: bool, keep_calls: bool) -> Source:
+def _watch(function: Function, /, *, compiled_now: bool, keep_calls: bool) -> Measurements:
     from croton.compile.profiled.window import Window
 
     return Window(function, compiled_now, keep_calls)

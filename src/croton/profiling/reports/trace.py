@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
 from croton.profiling import analysis
 from croton.profiling.record import Event, Profile, Step, walk
@@ -18,7 +17,7 @@ _AVERAGE = "average call (laid out from totals)"
 
 def trace_report(profiles: Sequence[Profile]) -> str:
     """A process for each profile and a thread for each lane. Without a recorded timeline, one average call."""
-    events: list[dict[str, Any]] = []
+    events: list[dict[str, object]] = []
     zero = min((event.start for profile in profiles for event in profile.timeline), default=0.0)
     for process, profile in enumerate(profiles, 1):
         events.append({"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": profile.name}})

@@ -46,17 +46,24 @@ class MarkChecks(GraphRewriter):  # type: ignore[misc]
 
 
 def compile_graph(
-    inputs: Sequence[Variable], outputs: Sequence[Variable], checks: str = "raise", **options: Any
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    checks: str = "raise",
+    *,
+    name: str | None = None,
+    mode: str | None = None,
+    device: str | None = None,
 ) -> Callable[..., list[Any]]:
-    """PyTensor's variables as a callable, which takes and gives their kinds of value. `options` are `function`'s."""
+    """PyTensor's variables as a callable, which takes and gives their kinds of value."""
     arguments = [type_for(x)(x.name) for x in inputs]
     sized = [with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)]
     results = translate_graph(Translator({}, checks), inputs, sized, outputs)
     if held := {k: x for k, x in enumerate(results) if isinstance(x, Held)}:
-        rest = compile_graph(inputs, [x for k, x in enumerate(outputs) if k not in held], checks, **options)
+        computed = [x for k, x in enumerate(outputs) if k not in held]
+        rest = compile_graph(inputs, computed, checks, name=name, mode=mode, device=device)
         return lambda *values: _with_held(rest(*values), held)
     ours = tensors(results)
-    compiled = function(arguments, ours, on_unused_input="ignore", **options)
+    compiled = function(arguments, ours, mode, name=name, on_unused_input="ignore", device=device)
     if all(map(is_numeric, (*inputs, *outputs))) and not any(op.carries_objects for op in python_ops(ours)):
         return compiled.__call__
     return with_objects(compiled, inputs, outputs)

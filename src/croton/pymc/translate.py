@@ -59,7 +59,7 @@ def rule_for(op: Op) -> Rule | None:
 
 
 def core_of(op: Op) -> Op:
-    """The Op that an Elemwise, a reduction or a Blockwise applies. Any other is its own core."""
+    """The Op that an Elemwise, a reduction or a Blockwise applies, or else the Op itself."""
     if isinstance(op, (Elemwise, CAReduce)):
         return op.scalar_op
     return op.core_op if isinstance(op, Blockwise) else op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 _GPU = "Croton places work on a GPU itself: use the functions of theano.tensor, and set the flag device."
 _SPARSE = "Croton has no sparse tensors. Use dense arrays; a constant one-hot matrix in a dot is compiled as indexing."
@@ -68,13 +68,13 @@ class Unsupported:
             raise AttributeError(name)
         return Unsupported(f"{self._path}.{name}")
 
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+    def __call__(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError(f"{self._path} is not supported. {unsupported_part(self._path)}")
 
     def __instancecheck__(self, instance: object) -> bool:
         return False
 
-    def __mro_entries__(self, bases: Any) -> tuple[type]:
+    def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type]:
         return (type(self._path.rpartition(".")[2], (), {"__new__": self}),)
 
     def __repr__(self) -> str:
@@ -85,8 +85,13 @@ class Unsupported:
 unavailable = False
 
 
-def never(*_: Any) -> bool:
-    return False
+class _Never:
+    """A test for cuDNN. Theano's kept its reason in `msg`."""
+
+    msg = _GPU
+
+    def __call__(self, *_: object) -> bool:
+        return False
 
 
-never.msg = _GPU  # type: ignore[attr-defined]
+never = _Never()

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from croton.theano.absent import Unsupported, advice_for, unsupported_part
 from croton.theano.elementwise import as_theano_had_it
@@ -19,7 +18,7 @@ from croton.theano.paths import BORROWED, LOADED_ON_REQUEST, PATHS
 class LegacyModule(ModuleType):
     """A module of Theano's. Its submodules need no import, and a name that it lacks gets advice."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> ModuleType | Unsupported | list[str]:
         path = f"{self.__name__}.{name}"
         if name == "__all__":
             return self._starred()
@@ -44,7 +43,7 @@ class LegacyModule(ModuleType):
         harmless = [name for name in modules if name not in sys.stdlib_module_names and name not in vars(builtins)]
         return list(dict.fromkeys([*(name for name in vars(self) if not name.startswith("_")), *harmless]))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # `scan`, `var` and `sort` each name a function and a module. Importing the module must not hide the function.
         if not (isinstance(value, LegacyModule) and name in vars(self)):
             super().__setattr__(name, value)
@@ -53,7 +52,7 @@ class LegacyModule(ModuleType):
 class _UnsupportedModule(LegacyModule):
     """Any name under `theano.sparse` can be imported as a module, even one that was a function."""
 
-    def __call__(self, *_: Any, **__: Any) -> None:
+    def __call__(self, *_: object, **__: object) -> None:
         Unsupported(self.__name__)()
 
 
@@ -72,9 +71,9 @@ def _lacking(path: str, neighbours: Sequence[str]) -> str:
     return f"Croton, which stands in for Theano here, has no {path}. {advice}"
 
 
-def _contents(source: str) -> dict[str, Any]:
+def _contents(entry: str) -> dict[str, object]:
     """The names that one entry of `PATHS` stands for. Submodules have entries of their own."""
-    home, _, listed = source.partition(":")
+    home, _, listed = entry.partition(":")
     module = import_module(f"croton.{home}".rstrip("."))
     pairs = [word.partition("=") for word in listed.split() or module.__all__]
     found = {legacy: as_theano_had_it(module.__name__, own or legacy, legacy) for legacy, _, own in pairs}
@@ -82,7 +81,9 @@ def _contents(source: str) -> dict[str, Any]:
 
 
 class _Finder:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name.partition(".")[0] != "theano":
             return None
         if name in PATHS or unsupported_part(name):
@@ -98,8 +99,8 @@ class _Finder:
         if module.__name__ == "theano":
             import_module("croton.theano.flags").config.read_environment()
             import_module("croton.theano.graph").add_legacy_attributes()
-        for source in PATHS.get(module.__name__, ()):
-            vars(module).update(_contents(source))
+        for entry in PATHS.get(module.__name__, ()):
+            vars(module).update(_contents(entry))
         module.__file__ = __file__
 
 

@@ -28,28 +28,28 @@ _DEFAULTS = {"optimizer": "fast_run"} | {name: flag.default for name, flag in OB
 _NAMES = [*FLAGS, *_DEFAULTS]
 
 
-def mode_name(mode: Any) -> str:
+def mode_name(mode: object) -> str:
     """Croton's name for one of Theano's modes."""
     return _MODE_NAMES.get(str(mode), str(mode))
 
 
-def mode_for(optimizer: Any) -> str:
+def mode_for(optimizer: object) -> str:
     """The mode that does what one of Theano's optimizers did."""
     return "FAST_COMPILE" if _checked("optimizer", optimizer) in _QUICK_OPTIMIZERS else "FAST_RUN"
 
 
-def _checked(name: str, value: Any, source: str = "") -> Any:
+def _checked(name: str, value: object, place: str = "") -> object:
     """The value to keep for any flag, in Croton's spelling."""
     if name in FLAGS:
-        return checked(name, _translated(name, value), FLAGS[name][1], source)
+        return checked(name, _translated(name, value), FLAGS[name][1], place)
     if name not in _DEFAULTS:
         raise AttributeError(_unknown(name))
     if name in _CHOICES:
-        return checked(name, value, _CHOICES[name], source)
-    return checked(name, value, boolean, source) if isinstance(_DEFAULTS[name], bool) else value
+        return checked(name, value, _CHOICES[name], place)
+    return checked(name, value, boolean, place) if isinstance(_DEFAULTS[name], bool) else value
 
 
-def _translated(name: str, value: Any) -> Any:
+def _translated(name: str, value: object) -> object:
     if name == "mode":
         return mode_name(value)
     if name == "device":
@@ -69,9 +69,14 @@ def _unknown(name: str) -> str:
     return f"There is no flag {name!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else "")
 
 
+class _Parser(configparser.RawConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        """A name keeps its case, for messages."""
+        return optionstr
+
+
 def _in_file(path: str) -> Iterator[tuple[str, str]]:
-    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
-    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    parser = _Parser(strict=False, inline_comment_prefixes=("#", ";"))
     try:
         # A comment or a path in an older encoding is no reason to refuse the file.
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
@@ -104,7 +109,7 @@ def obsolete_flags() -> dict[str, str]:
 class LegacyConfig:
     """Croton's flags under Theano's names. Those that no longer matter are only remembered."""
 
-    def __init__(self, prefix: str = "", remembered: dict[str, Any] | None = None) -> None:
+    def __init__(self, prefix: str = "", remembered: dict[str, object] | None = None) -> None:
         vars(self).update(_prefix=prefix, _remembered={} if remembered is None else remembered)
 
     def __getattr__(self, attribute: str) -> Any:
@@ -119,10 +124,10 @@ class LegacyConfig:
             return LegacyConfig(f"{name}.", self._remembered)
         raise AttributeError(_unknown(name))
 
-    def __setattr__(self, attribute: str, value: Any) -> None:
+    def __setattr__(self, attribute: str, value: object) -> None:
         self._update({self._prefix + _dotted(attribute): value})
 
-    def _update(self, changes: Mapping[str, Any]) -> None:
+    def _update(self, changes: Mapping[str, object]) -> None:
         """Set all of these flags or, if one is wrong, none."""
         values = {name: _checked(name, value) for name, value in changes.items()}
         # A mode outranks an optimizer, unless it is "Mode", which stands for the optimizer.
@@ -141,15 +146,15 @@ class LegacyConfig:
         chosen.update(split_flags(os.environ.get("CROTON_FLAGS", "")))
         chosen.update(["optimizer"] if "mode" in chosen else [])
         changes = {}
-        for name, (value, source) in _given_flags().items():
+        for name, (value, place) in _given_flags().items():
             if name not in _NAMES:
-                warnings.warn(f"{_unknown(name)} It is set in {source}, and is ignored.", stacklevel=2)
+                warnings.warn(f"{_unknown(name)} It is set in {place}, and is ignored.", stacklevel=2)
             elif name not in chosen:
-                _checked(name, value, source)  # here, so that an error names the source
+                _checked(name, value, place)  # here, so that an error names the file or variable
                 changes[name] = value
         self._update(changes)
 
-    def change_flags(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> change_flags:
+    def change_flags(self, flags: Mapping[str, object] | None = None, /, **more: object) -> change_flags:
         return change_flags(flags, **more)
 
     def __repr__(self) -> str:
@@ -165,7 +170,7 @@ class change_flags(ContextDecorator):
     PyMC3 pickles these, drops some without leaving them and leaves others twice, so a generator will not do.
     """
 
-    def __init__(self, flags: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+    def __init__(self, flags: Mapping[str, object] | None = None, /, **more: object) -> None:
         self._changes = {_dotted(name): value for name, value in {**(flags or {}), **more}.items()}
 
     def _recreate_cm(self) -> change_flags:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import TypeVar, overload
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from croton.ops.checks import GradientMark
 from croton.tensor.conversion import TensorLike, as_tensor_variable
 from croton.tensor.random import MRG_RandomStreams
 
+_Item = TypeVar("_Item")
+
 
 class TestValueError(AttributeError):
     """A variable has no test value."""
@@ -35,9 +37,23 @@ class ShapeError(NotImplementedError):
     """An Op's `infer_shape` cannot tell."""
 
 
+@overload
 def walk(
-    nodes: Iterable[Any], expand: Callable[[Any], Iterable[Any] | None], bfs: bool = True, return_children: bool = False
-) -> Iterator[Any]:
+    nodes: Iterable[_Item], expand: Callable[[_Item], Iterable[_Item] | None], bfs: bool = True
+) -> Iterator[_Item]: ...
+@overload
+def walk(
+    nodes: Iterable[_Item],
+    expand: Callable[[_Item], Iterable[_Item] | None],
+    bfs: bool = True,
+    return_children: bool = False,
+) -> Iterator[_Item | tuple[_Item, list[_Item]]]: ...
+def walk(
+    nodes: Iterable[_Item],
+    expand: Callable[[_Item], Iterable[_Item] | None],
+    bfs: bool = True,
+    return_children: bool = False,
+) -> Iterator[_Item | tuple[_Item, list[_Item]]]:
     """Everything that `expand` reaches, once each, breadth first or depth first."""
     pending, seen = deque(nodes), {}
     while pending:
@@ -100,7 +116,7 @@ def get_test_value(v: TensorLike) -> Array:
     return np.asarray(x.tag.test_value if x.known is None else x.known)
 
 
-def get_debug_values(*given: TensorLike) -> list[Any]:
+def get_debug_values(*given: TensorLike) -> list[Array | tuple[Array, ...]]:
     """The test values, as the one item of a list. It is empty if they are not being computed, or one is missing."""
     try:
         values = () if config.compute_test_value == "off" else tuple(map(get_test_value, given))
@@ -116,7 +132,7 @@ class ViewOp(Op):
 
     __props__ = ()
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: TensorLike) -> Apply:
         (x,) = map(as_tensor_variable, inputs)
         return Apply(self, [x], [x.type()])
 
@@ -142,7 +158,7 @@ def _default_output(node: Apply) -> Variable:
     return node.outputs[position or 0]
 
 
-_ATTRIBUTES: dict[type, dict[str, Any]] = {
+_ATTRIBUTES: dict[type, dict[str, object]] = {
     Variable: {
         "get_parents": lambda x: [x.owner] if x.owner else [],
         "auto_name": property(lambda x: f"auto_{x.serial}"),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, Self
 
 from croton import compile
 from croton.config import MODES, config
+from croton.graph.variables import Variable
 from croton.theano import flags
 
 __all__ = ["FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "get_default_mode", "get_mode"]
@@ -15,7 +17,7 @@ __all__ = ["FAST_COMPILE", "FAST_RUN", "DebugMode", "Mode", "get_default_mode", 
 class Mode:
     """One of Croton's modes, chosen by Theano's optimizer. The linker no longer matters."""
 
-    def __init__(self, linker: Any = None, optimizer: Any = "default") -> None:
+    def __init__(self, linker: object = None, optimizer: str | None = "default") -> None:
         optimizer = flags.config.optimizer if optimizer == "default" else optimizer
         self._name = flags.mode_for(optimizer)
 
@@ -30,16 +32,16 @@ class Mode:
 
 
 class DebugMode(Mode):
-    def __init__(self, *_: Any, **settings: Any) -> None:
+    def __init__(self, *_: object, **settings: object) -> None:
         self._name = "DebugMode"
 
 
 class NanGuardMode(Mode):
-    def __init__(self, *_: Any, **settings: Any) -> None:
+    def __init__(self, *_: object, **settings: object) -> None:
         self._name = "NanGuardMode"
 
 
-def get_mode(mode: Any) -> Mode:
+def get_mode(mode: Mode | str | None) -> Mode:
     found = Mode()
     found._name = config.mode if mode is None else flags.mode_name(mode)
     if found._name not in MODES:
@@ -55,12 +57,25 @@ FAST_RUN, FAST_COMPILE = get_mode("FAST_RUN"), get_mode("FAST_COMPILE")
 
 
 @functools.wraps(compile.function)
-def function(inputs: Any, outputs: Any = None, mode: Any = None, *more: Any, **options: Any) -> compile.Function:
-    return compile.function(inputs, outputs, mode and flags.mode_name(mode), *more, **options)
+def function(
+    inputs: Sequence[Variable | compile.In],
+    outputs: Any = None,
+    mode: Mode | str | None = None,
+    *more: Any,
+    **options: Any,
+) -> compile.Function:
+    return compile.function(inputs, outputs, None if mode is None else flags.mode_name(mode), *more, **options)
 
 
 class In(compile.In):
-    def __init__(self, variable: Any, name: Any = None, value: Any = None, update: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        variable: Variable,
+        name: str | None = None,
+        value: object = None,
+        update: Variable | None = None,
+        **options: Any,
+    ) -> None:
         if update is not None or options.pop("implicit", None) or options.pop("shared", None):
             raise NotImplementedError(
                 "An input keeps no state. Make it a shared variable, and pass updates to function."
@@ -68,6 +83,6 @@ class In(compile.In):
         super().__init__(variable, name, value, **options)
 
 
-def Param(variable: Any, default: Any = None, name: str | None = None, **options: Any) -> In:
+def Param(variable: Variable, default: object = None, name: str | None = None, **options: Any) -> In:
     """The name that `In` once had."""
     return In(variable, name, default, **options)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from croton.config import config
 
+_Default: TypeAlias = str | int | None
+
 
 class Obsolete(NamedTuple):
-    default: Any
+    default: _Default
     reason: str
 
 
-def _all(default: Any, names: str) -> dict[str, Any]:
+def _all(default: _Default, names: str) -> dict[str, _Default]:
     return dict.fromkeys(names.split(), default)
 
 
-_BY_REASON: dict[str, dict[str, Any]] = {
+_BY_REASON: dict[str, dict[str, _Default]] = {
     "Buffers are planned when a function is compiled, and reused from call to call.": {
         "allow_gc": True, "scan.allow_gc": False, "scan.allow_output_prealloc": True, "vm.lazy": None,
     },

@@ -10,13 +10,18 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import numpy as np
+
+from croton.graph.types import Array, DType
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _COLLECTIONS = (
     "Callable Container Hashable ItemsView Iterable Iterator KeysView Mapping MutableMapping MutableSequence "
@@ -25,7 +30,7 @@ _COLLECTIONS = (
 
 
 class _Casts:
-    def __getitem__(self, dtype: Any) -> Any:
+    def __getitem__(self, dtype: DType) -> Callable[[ArrayLike], Array]:
         return lambda x: np.asarray(x).astype(dtype)
 
 
@@ -33,22 +38,22 @@ class _ArgSpec(NamedTuple):
     args: list[str]
     varargs: str | None
     keywords: str | None
-    defaults: tuple[Any, ...] | None
+    defaults: tuple[object, ...] | None
 
 
 class _Tester:
-    def __init__(self, *_: Any, **__: Any) -> None:
+    def __init__(self, *_: object, **__: object) -> None:
         """Packages make one when they are imported."""
 
-    def test(self, *_: Any, **__: Any) -> NoReturn:
+    def test(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("NumPy no longer runs other packages' tests. Run them with pytest.")
 
 
-def _as_float_array(a: Any, dtype: Any = float) -> Any:
+def _as_float_array(a: ArrayLike, dtype: DType = float) -> Array:
     return np.asarray(a, dtype if np.issubdtype(dtype, np.inexact) else float)
 
 
-def _numpy_names() -> dict[str, Any]:
+def _numpy_names() -> dict[str, object]:
     return {
         "int": int, "float": float, "complex": complex, "object": object, "str": str, "unicode": str,
         "float_": np.float64, "complex_": np.complex128, "string_": np.bytes_, "unicode_": np.str_, "bool8": np.bool_,
@@ -74,8 +79,8 @@ def _resource_filename(package: str, resource: str) -> str:
     return os.path.join(os.path.dirname(importlib.import_module(package).__file__ or ""), *resource.split("/"))
 
 
-def _resource_functions() -> dict[str, Callable[[str, str], Any]]:
-    uses: dict[str, Callable[[str], Any]] = {
+def _resource_functions() -> dict[str, Callable[[str, str], object]]:
+    uses: dict[str, Callable[[str], object]] = {
         "filename": str,
         "exists": os.path.exists,
         "isdir": os.path.isdir,
@@ -84,7 +89,7 @@ def _resource_functions() -> dict[str, Callable[[str, str], Any]]:
         "string": lambda path: Path(path).read_bytes(),
     }
 
-    def applied(use: Callable[[str], Any]) -> Callable[[str, str], Any]:
+    def applied(use: Callable[[str], object]) -> Callable[[str, str], object]:
         return lambda package_or_requirement, resource_name: use(
             _resource_filename(package_or_requirement, resource_name)
         )
@@ -92,19 +97,21 @@ def _resource_functions() -> dict[str, Callable[[str, str], Any]]:
     return {f"resource_{name}": applied(use) for name, use in uses.items()}
 
 
-def _add_missing(module: ModuleType, names: dict[str, Any]) -> None:
+def _add_missing(module: ModuleType, names: Mapping[str, object]) -> None:
     vars(module).update({name: value for name, value in names.items() if name not in vars(module)})
 
 
 # These take long to import, so each gets its names when a program asks for it.
-_ON_IMPORT: dict[str, Callable[[Any], dict[str, Any]]] = {
+_ON_IMPORT: dict[str, Callable[[ModuleType], dict[str, object]]] = {
     "numpy.testing": lambda module: {"Tester": _Tester},
     "scipy.signal": lambda module: {"gaussian": module.windows.gaussian},
 }
 
 
 class _AfterImport:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name in _ON_IMPORT else None
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
@@ -117,7 +124,7 @@ class _AfterImport:
         return spec
 
 
-def _module(name: str, **contents: Any) -> ModuleType:
+def _module(name: str, **contents: object) -> ModuleType:
     module = importlib.util.module_from_spec(ModuleSpec(name, None))
     vars(module).update(contents)
     return sys.modules.setdefault(name, module)

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from croton import tensor
 from croton.tensor import extra_ops, nlinalg, nnet, slinalg
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 
 
-def _op_class(name: str, function: Callable[..., Any]) -> type:
+def _op_class(name: str, function: Callable[..., Tensor | Sequence[Tensor]]) -> type:
     """A class whose instances hold the function's options, which follow its one operand."""
 
     class Settings:
-        def __init__(self, *options: Any, **named: Any) -> None:
+        def __init__(self, *options: object, **named: object) -> None:
             self.options, self.named = options, named
 
-        def __call__(self, x: TensorLike) -> Any:
+        def __call__(self, x: TensorLike) -> Tensor | Sequence[Tensor]:
             return function(x, *self.options, **self.named)
 
     Settings.__name__ = Settings.__qualname__ = name
     return Settings
 
 
-def _dimshuffle(x: TensorLike, input_broadcastable: Any, new_order: Any, inplace: bool = True) -> Tensor:
+def _dimshuffle(
+    x: TensorLike, input_broadcastable: Sequence[bool], new_order: Sequence[int | str], inplace: bool = True
+) -> Tensor:
     return as_tensor_variable(x).dimshuffle(new_order)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from croton import tensor
 from croton.extending import ScalarOp
-from croton.graph.types import DTYPES, TensorType
+from croton.graph.types import DTYPES, FLOATS, DType, TensorType
+from croton.tensor.conversion import Tensor, TensorLike
 
 __all__ = [
     "BinaryScalarOp", "Scalar", "ScalarOp", "UnaryScalarOp", "complex_types", "continuous_types", "discrete_types",
@@ -27,17 +27,17 @@ class BinaryScalarOp(ScalarOp):
     nin, nout = 2, 1
 
 
-def Scalar(dtype: Any) -> TensorType:
+def Scalar(dtype: DType) -> TensorType:
     return TensorType(dtype, ())
 
 
 get_scalar_type = Scalar
 int8, int16, int32, int64, float32, float64 = map(Scalar, ("int8", "int16", "int32", "int64", "float32", "float64"))
 int_types, float_types, complex_types = (int8, int16, int32, int64), (float32, float64), ()
-discrete_types, continuous_types = tuple(Scalar(dtype) for dtype in DTYPES if dtype[0] != "f"), float_types
+discrete_types, continuous_types = tuple(Scalar(dtype) for dtype in DTYPES if dtype not in FLOATS), float_types
 
 
-def upcast(dtype: Any, *dtypes: Any) -> str:
+def upcast(dtype: DType, *dtypes: DType) -> str:
     """The dtype that holds all of these."""
     return np.result_type(dtype, *dtypes).name
 
@@ -74,7 +74,7 @@ float_out, upgrade_to_float_no_complex = upgrade_to_float64, upgrade_to_float
 same_out_nocomplex = same_out_float_only = same_out
 
 
-def _scalar_class(function: Callable[..., Any]) -> Callable[..., Any]:
+def _scalar_class(function: Callable[[TensorLike], Tensor]) -> Callable[..., Callable[[TensorLike], Tensor]]:
     """In place of a class whose instances were one of our own functions."""
     return lambda output_types_preference=None, name=None: function
 

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from croton import gradient, tensor
 from croton.extending import NullType, OpFromGraph
 from croton.graph.errors import label
-from croton.graph.types import DTYPES, FLOATS, INTEGERS, Array
+from croton.graph.types import DTYPES, FLOATS, INTEGERS, Array, DType
+from croton.graph.variables import Axes, Integer
 from croton.tensor import nnet
 from croton.tensor.constructors import _several
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, one_axis
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 all_dtypes, float_dtypes, continuous_dtypes, complex_dtypes = list(DTYPES), list(FLOATS), list(FLOATS), list[str]()
 integer_dtypes, discrete_dtypes = list(INTEGERS), ["bool", *INTEGERS]
-int_dtypes, uint_dtypes = ([dtype for dtype in INTEGERS if dtype[0] == kind] for kind in "iu")
+int_dtypes, uint_dtypes = ([dtype for dtype in INTEGERS if np.dtype(dtype).kind == kind] for kind in "iu")
 tensor3s, ftensor3s, dtensor3s = _several(tensor.tensor3), _several(tensor.ftensor3), _several(tensor.dtensor3)
 tensor4s, ftensor4s, dtensor4s = _several(tensor.tensor4), _several(tensor.ftensor4), _several(tensor.dtensor4)
 disconnected_type = gradient.DisconnectedType()
 
 
-def asarray(a: Any, dtype: Any, order: Any = None) -> Array:
+def asarray(a: ArrayLike, dtype: DType, order: Literal["C", "F", "A", "K"] | None = None) -> Array:
     return np.asarray(a, tensor.TensorType(dtype, ()).dtype if str(dtype) == "floatX" else dtype, order)
 
 
@@ -44,21 +48,21 @@ def advanced_inc_subtensor1(x: TensorLike, y: TensorLike, indices: TensorLike) -
     return tensor.inc_subtensor(advanced_subtensor1(x, indices), y)
 
 
-def zeros_like(model: TensorLike, dtype: Any = None, opt: bool = False) -> Tensor:
+def zeros_like(model: TensorLike, dtype: DType | None = None, opt: bool = False) -> Tensor:
     return tensor.zeros_like(model, dtype)
 
 
-def ones_like(model: TensorLike, dtype: Any = None, opt: bool = False) -> Tensor:
+def ones_like(model: TensorLike, dtype: DType | None = None, opt: bool = False) -> Tensor:
     return tensor.ones_like(model, dtype)
 
 
 def bincount(
-    x: TensorLike, weights: TensorLike | None = None, minlength: Any = None, assert_nonneg: bool = False
+    x: TensorLike, weights: TensorLike | None = None, minlength: Integer | None = None, assert_nonneg: bool = False
 ) -> Tensor:
     return tensor.bincount(x, weights, minlength)
 
 
-def _is_symbolic(*values: Any) -> bool:
+def _is_symbolic(*values: TensorLike) -> bool:
     return any(isinstance(x, tensor.Variable | list | tuple) for x in values)
 
 
@@ -74,20 +78,28 @@ def power(x: Any, y: Any) -> Any:
     return tensor.pow(x, y) if _is_symbolic(x, y) else x**y
 
 
-def stacklists(arg: Any) -> Any:
+def stacklists(arg: TensorLike) -> TensorLike:
     return tensor.stacklists(arg) if _is_symbolic(arg) else arg
 
 
-def mean(input: TensorLike, axis: Any = None, dtype: Any = None, *given: Any, op: bool = False, **named: Any) -> Tensor:
+def mean(
+    input: TensorLike,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    acc_dtype: DType | None = None,
+    *,
+    op: bool = False,
+) -> Tensor:
     """Its `op` chose between two ways to the same value."""
-    return tensor.mean(input, axis, dtype, *given, **named)
+    return tensor.mean(input, axis, dtype, keepdims, acc_dtype)
 
 
 def _without_options(function: Callable[..., Tensor], *options: str) -> Callable[..., Tensor]:
     """A function that also takes these options of Theano's, so long as they are None."""
 
     @functools.wraps(function)
-    def plain(*given: Any, **named: Any) -> Tensor:
+    def plain(*given: object, **named: object) -> Tensor:
         for option in options:
             if named.pop(option, None) is not None:
                 raise NotImplementedError(f"Croton's {function.__name__} has no {option}, so it must be None.")
@@ -102,7 +114,7 @@ choose, cov = _without_options(tensor.choose, "out"), _without_options(tensor.co
 
 def get_scalar_constant_value(
     v: TensorLike, elemwise: bool = True, only_process_constants: bool = False, max_recur: int = 10
-) -> Any:
+) -> Array:
     """`elemwise` and `max_recur` only limited how hard Theano looked."""
     v = as_tensor_variable(v)
     if only_process_constants and v.known is None:
@@ -122,12 +134,16 @@ def topk_and_argtopk(
     return tensor.sort(x, axis)[key], tensor.argsort(x, axis)[key].astype(idx_dtype)
 
 
-def topk(*given: Any, **named: Any) -> Tensor:
-    return topk_and_argtopk(*given, **named)[0]
+def topk(
+    x: TensorLike, kth: TensorLike, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> Tensor:
+    return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
 
 
-def argtopk(*given: Any, **named: Any) -> Tensor:
-    return topk_and_argtopk(*given, **named)[1]
+def argtopk(
+    x: TensorLike, kth: TensorLike, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> Tensor:
+    return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
 
 
 def undefined_grad(x: TensorLike) -> Tensor:

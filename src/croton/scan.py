@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeGuard, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, overload
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from croton.graph.errors import label
 from croton.graph.leaves import shape_of
 from croton.graph.traverse import rebuild, toposort
 from croton.graph.value import free_scopes
-from croton.graph.variables import SharedVariable, Variable, next_serial
+from croton.graph.variables import Operand, SharedVariable, Variable, next_serial
 from croton.ops import scalar
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
@@ -49,51 +49,44 @@ class OrderedUpdates(OrderedDict[Any, Tensor]):
         return OrderedUpdates(other) + self
 
 
-_Updates: TypeAlias = Mapping[Any, Tensor] | Sequence[tuple[Variable, Tensor]]
-_Returned: TypeAlias = (
-    TensorLike | _Updates | until | Sequence[TensorLike | _Updates | until | Sequence[TensorLike | until]] | None
-)
-_OneOutput: TypeAlias = Tensor | tuple[Tensor, _Updates | until] | tuple[Tensor, _Updates, until]
-_SeveralOutputs: TypeAlias = tuple[Tensor, Tensor, *tuple[Tensor | _Updates | until, ...]]
 # A tensor, or a dict that holds one and its taps.
 _Entry: TypeAlias = TensorLike | Mapping[str, Any] | None
 _Entries: TypeAlias = _Entry | Sequence[_Entry]
+_Updates: TypeAlias = Mapping[Any, Tensor] | Sequence[tuple[Variable, Tensor]]
+# What a step may return. The length of a list is no part of its type, so only a tuple tells how many outputs there are.
+_OneOutput: TypeAlias = Operand | tuple[Tensor, _Updates | until] | tuple[Tensor, _Updates, until]
+_SeveralOutputs: TypeAlias = tuple[Tensor, Tensor, *tuple[Tensor | _Updates | until, ...]]
+_Uncounted: TypeAlias = _Updates | until | Sequence[Operand | _Updates | until | Sequence[Operand | until]] | None
+_Returned: TypeAlias = Operand | _Uncounted
 
 
-class _Options(TypedDict, total=False):
-    truncate_gradient: int
-    go_backwards: bool
-    mode: object
-    name: str | None
-    profile: object
-    allow_gc: bool | None
-    strict: bool
-
-
-@overload
-def scan(
-    fn: Callable[..., _Returned], sequences: _Entries = None, outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None,
-    *, return_list: Literal[True], **options: Unpack[_Options]
-) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
-@overload
-def scan(
-    fn: Callable[..., _OneOutput], sequences: _Entries = None, outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None,
-    **options: Unpack[_Options]
-) -> tuple[Tensor, OrderedUpdates]: ...  # fmt: skip
-@overload
-def scan(
-    fn: Callable[..., _SeveralOutputs], sequences: _Entries = None, outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None,
-    **options: Unpack[_Options]
-) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
 @overload
 def scan(
     fn: Callable[..., _Returned], sequences: _Entries = None, outputs_info: _Entries = None,
     non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
     go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
-    allow_gc: bool | None = None, strict: bool = False, return_list: bool = False
+    allow_gc: bool | None = None, strict: bool = False, *, return_list: Literal[True]
+) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
+@overload
+def scan(
+    fn: Callable[..., _OneOutput], sequences: _Entries = None, outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
+    allow_gc: bool | None = None, strict: bool = False, return_list: Literal[False] = False
+) -> tuple[Tensor, OrderedUpdates]: ...  # fmt: skip
+@overload
+def scan(
+    fn: Callable[..., _SeveralOutputs], sequences: _Entries = None, outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
+    allow_gc: bool | None = None, strict: bool = False, return_list: Literal[False] = False
+) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
+@overload
+def scan(
+    fn: Callable[..., _Uncounted], sequences: _Entries = None, outputs_info: _Entries = None,
+    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
+    allow_gc: bool | None = None, strict: bool = False, return_list: Literal[False] = False
 ) -> tuple[Any, OrderedUpdates]: ...  # fmt: skip
 def scan(
     fn: Callable[..., _Returned],
@@ -155,11 +148,15 @@ def scan(
     for result in results.steps_run.outputs if profile else ():
         result.tag.profile = True
     histories = list(results.histories)
-    return histories if return_list or len(histories) > 1 else histories[0] if histories else None, final
+    return histories if return_list else _unlisted(histories), final
 
 
 def _listed(items: object) -> list[Any]:
     return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _unlisted(outputs: list[Tensor]) -> Tensor | list[Tensor] | None:
+    return outputs if len(outputs) > 1 else outputs[0] if outputs else None
 
 
 def _called(
@@ -363,7 +360,10 @@ def map(
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """A `scan` that feeds nothing back."""
-    return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, mode, name)
+    outputs, updates = scan(
+        fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, mode, name, return_list=True
+    )
+    return _unlisted(outputs), updates
 
 
 def reduce(
@@ -376,8 +376,10 @@ def reduce(
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
     """A `scan` that returns only the outputs of its last step."""
-    outputs, updates = scan(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
-    return [x[-1] for x in outputs] if isinstance(outputs, list) else outputs and outputs[-1], updates
+    outputs, updates = scan(
+        fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name, return_list=True
+    )
+    return _unlisted([x[-1] for x in outputs]), updates
 
 
 def foldl(
@@ -433,4 +435,5 @@ def scan_checkpoints(
         outputs, updates = scan(fn, rest, starts, non_sequences, steps, name=name, return_list=True)
         return [x[-1] for x in outputs], updates
 
-    return scan(stretch, arange(0, total, save_every_N), outputs_info, name=name)
+    kept, updates = scan(stretch, arange(0, total, save_every_N), outputs_info, name=name, return_list=True)
+    return _unlisted(kept), updates

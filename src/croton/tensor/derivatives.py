@@ -72,18 +72,18 @@ def _variables_in(given: object) -> list[Variable]:
     return [x for x in (given if isinstance(given, list | tuple) else [given]) if isinstance(x, Variable)]
 
 
-def _derivative(build: Callable[P, object]) -> Callable[P, Any]:
+def _derivative(build: Callable[P, _Item]) -> Callable[P, _Item]:
     """Make each result a new variable that mentions those given, whether or not it needs them.
 
     Only the results get test values: the work behind them may belong to a side that is not taken.
     """
 
     @functools.wraps(build)
-    def finished(*given: P.args, **named: P.kwargs) -> object:
-        mark, sources = next_serial(), [x for argument in (*given, *named.values()) for x in _variables_in(argument)]
+    def finished(*given: P.args, **named: P.kwargs) -> Any:
+        mark, variables = next_serial(), [x for argument in (*given, *named.values()) for x in _variables_in(argument)]
         with config.change_flags(compute_test_value="off"):
             built = build(*given, **named)
-            results = own_results(built if isinstance(built, list | tuple) else [built], mark, sources)
+            results = own_results(built if isinstance(built, list | tuple) else [built], mark, variables)
         if config.compute_test_value != "off":
             compute_test_values(_variables_in(results))
         return _shaped_as(built, results)

@@ -126,7 +126,7 @@ def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tenso
     given = Size(0)(counts)
     counts = require(counts, scalar.eq(given, needed), ValueError, "There are {} repeats for {} items.", given, needed)
     counts = require(counts, reduce(scalar.and_, scalar.ge(counts, 0), [0]), ValueError, "A repeat count is negative.")
-    # The source of each result is the number of runs that have ended by then.
+    # Each result is read from the position that is the number of runs that have ended by then.
     total = reduce(scalar.add, counts, [0])
     ended = scatter(zeros(scalar.add(total, 1), "int64"), [CumulativeSum(0)(counts)], views.as_index(1), "add")
     return gather(x, [CumulativeSum(0)(sliced(ended, [slice(total)]))], axis)

@@ -64,21 +64,21 @@ def updated(part: Tensor, y: TensorLike, mode: Mode, stretches: bool = True) -> 
         return transpose(whole, part.op.order) if set(part.op.order) == set(range(whole.ndim)) else whole
     y, placed = stretched_against(cast(y, part.dtype), [part] if stretches else []), False
     for link in _chain_back(part):
-        source, *operands = link.inputs
+        parent, *operands = link.inputs
         if type(link.op) is Gather:
-            y, placed = scatter(source, operands, y, mode, link.op.axis), True
+            y, placed = scatter(parent, operands, y, mode, link.op.axis), True
         elif type(link.op) is Slice:
-            y, placed = update_slice(source, key_of(link.op.cuts, operands), y, "set" if placed else mode), True
+            y, placed = update_slice(parent, key_of(link.op.cuts, operands), y, "set" if placed else mode), True
         elif y.ndim:
             y = _rearranged_back(y, link)
-    return y if placed else update_slice(source, [], y, mode)
+    return y if placed else update_slice(parent, [], y, mode)
 
 
 def _rearranged_back(y: Tensor, link: Tensor) -> Tensor:
-    """A value for a transposed or reshaped tensor, as a value for its source."""
-    source = link.inputs[0]
+    """A value for a transposed or reshaped tensor, as a value for the one it was made from."""
+    parent = link.inputs[0]
     if not isinstance(link.op, Transpose):
-        return views.reshape(views.broadcast_like(y, link), shape_of(source), source.broadcastable)
+        return views.reshape(views.broadcast_like(y, link), shape_of(parent), parent.broadcastable)
     order, y = link.op.order, pad_left(y, link.ndim)
     y = views.with_pattern(y, [unit or axis is None for unit, axis in zip(y.broadcastable, order)])
-    return transpose(y, [order.index(axis) if axis in order else None for axis in range(source.ndim)])
+    return transpose(y, [order.index(axis) if axis in order else None for axis in range(parent.ndim)])

@@ -40,9 +40,9 @@ def distinct(result: Variable, *operands: object) -> Variable:
     return alias(result) if result.owner is None or any(result is x for x in operands) else result
 
 
-def mentioning(results: Sequence[Variable], sources: Iterable[Variable]) -> None:
+def mentioning(results: Sequence[Variable], operands: Iterable[Variable]) -> None:
     """Record what new variables were written in terms of."""
-    mentions = tuple(sources)
+    mentions = tuple(operands)
     if len(results) > 1 and len(mentions) > 1:  # one go-between keeps the links linear in number
         with config.change_flags(compute_test_value="off"):
             between = alias(mentions[0])
@@ -52,15 +52,15 @@ def mentioning(results: Sequence[Variable], sources: Iterable[Variable]) -> None
 
 
 def own_results(
-    results: Sequence[Variable | _Other], mark: int, sources: Iterable[Variable]
+    results: Sequence[Variable | _Other], mark: int, operands: Iterable[Variable]
 ) -> list[Variable | _Other]:
-    """The results, each variable among them a different one made after the serial `mark`, that mentions the sources."""
+    """The results, each variable among them a different one made after the serial `mark`, that mentions the operands."""
     own, found = list(results), dict[Variable, None]()
     for k, x in enumerate(results):
         if isinstance(x, Variable):
             own[k] = new = x if x.owner and x.serial > mark and not x.is_shortcut and x not in found else alias(x)
             found[new] = None
-    mentioning(list(found), sources)
+    mentioning(list(found), operands)
     return own
 
 
@@ -104,10 +104,10 @@ def _is_renaming(x: Variable) -> bool:
     return isinstance(x.op, (Map, Transpose)) and x.op.is_wrapper and x.inputs[0].broadcastable == x.broadcastable
 
 
-def shortcut(quick: Variable, written: Variable, *sources: Variable) -> Variable:
-    """A new variable equal to `quick`, which was worked out from the sources and stands for `written`."""
+def shortcut(quick: Variable, written: Variable, *operands: Variable) -> Variable:
+    """A new variable equal to `quick`, which was worked out from the operands and stands for `written`."""
     result = quick.op(*quick.inputs) if isinstance(quick.op, (Size, Concatenate)) else alias(quick)
-    result.mentions, result.is_shortcut = (written, *toposort(sources, _looked_into)), True
+    result.mentions, result.is_shortcut = (written, *toposort(operands, _looked_into)), True
     return result
 
 
@@ -119,9 +119,9 @@ def fixed_value(x: Variable, depth: int = _MOST_WRAPPERS) -> Array | None:
     if x.known is not None:
         return x.known
     if type(x.op) is Size:
-        source, axis = x.inputs[0], x.op.axis
-        if source.broadcastable[axis] or source.known is not None:
-            return np.asarray(1 if source.known is None else source.known.shape[axis])
+        array, axis = x.inputs[0], x.op.axis
+        if array.broadcastable[axis] or array.known is not None:
+            return np.asarray(1 if array.known is None else array.known.shape[axis])
     elif depth and _is_renaming(x) and (value := fixed_value(x.inputs[0], depth - 1)) is not None:
         with np.errstate(all="ignore"):
             return value.astype(x.dtype, copy=False)
@@ -134,8 +134,8 @@ def fixed_value(x: Variable, depth: int = _MOST_WRAPPERS) -> Array | None:
 def pinned_value(x: Variable, role: str) -> Array | None:
     """`fixed_value`, for a use that leaves the variable out of the graph."""
     value = fixed_value(x)
-    for source in () if value is None else toposort([x], _looked_into):
-        source.pinned_as = role
+    for operand in () if value is None else toposort([x], _looked_into):
+        operand.pinned_as = role
     return value
 
 

@@ -96,9 +96,11 @@ class Callback(External):
         nodes = dict(leaves)
         for x in order:
             if x not in nodes:
-                known = () if x.owner else intern_variables([x], {}).values()
-                interner.origins = origins
-                nodes.update(zip(x.outputs, known or interner.apply(x.op, [nodes[y] for y in x.inputs])))
+                if x.op is None:
+                    nodes.update(intern_variables([x], {}))
+                    interner.origins = origins
+                else:
+                    nodes.update(zip(x.outputs, interner.apply(x.op, [nodes[y] for y in x.inputs])))
         return [Sizes([None if size is None else as_size(nodes[size]) for size in shape]) for shape in shapes]
 
     def _inferred_shapes(self) -> list[list[Tensor | None]] | None:

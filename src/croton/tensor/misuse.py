@@ -12,8 +12,7 @@ import numpy as np
 
 from croton.graph.errors import label
 from croton.graph.origins import current_origin, is_library_file
-from croton.graph.variables import Key, Variable
-from croton.tensor.conversion import TensorLike
+from croton.graph.variables import Key, TensorLike, Variable
 
 _COMPARED = "== and != tell whether two variables are one object. To compare values, use tensor.eq or tensor.neq."
 _last_equals: ContextVar[tuple[str, int] | None] = ContextVar("last_equals", default=None)

@@ -54,7 +54,7 @@ def mentioning(results: Sequence[Variable], operands: Iterable[Variable]) -> Non
 def own_results(
     results: Sequence[Variable | _Other], mark: int, operands: Iterable[Variable]
 ) -> list[Variable | _Other]:
-    """The results, each variable among them a different one made after the serial `mark`, that mentions the operands."""
+    """The results: each variable among them a different one newer than the serial `mark`, mentioning the operands."""
     own, found = list(results), dict[Variable, None]()
     for k, x in enumerate(results):
         if isinstance(x, Variable):

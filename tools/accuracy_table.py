@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from cpu.vecmath_harness import DTYPES, EXACT, arguments, exact_values, run, runs_here, ulp_errors
 
-from croton.backends.cpu import jit
+from croton.backends.cpu.llvm import jit
 
 POINTS_PER_RANGE = 4000
 

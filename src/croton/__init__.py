@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 from croton import extending, gradient, ifelse, printing, tensor
 from croton.cloning import clone
 from croton.compile import In, Out, function
+from croton.compile.function import Hooks as _Hooks
 from croton.config import config
+from croton.debug import MODES as _MODES
 from croton.extending import Apply, Op, OpFromGraph, as_op
 from croton.gradient import Lop, Rop, grad
 from croton.printing import debugprint, pp
+from croton.profiling.measure import attach_profile as _attach_profile
 from croton.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from croton.tensor.sharedvar import shared
 from croton.tensor.variable import TensorMethods as _TensorMethods
@@ -22,7 +25,9 @@ __all__ = [
     "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until",
 ]  # fmt: skip
 
+# A lower layer imports no higher one, so what it needs of one is handed down here.
 _TensorMethods._compile = lambda inputs, output: function(inputs, output, on_unused_input="ignore")
+_Hooks.modes, _Hooks.attach_profile = _MODES, _attach_profile
 
 if TYPE_CHECKING:  # a type checker that saw `__getattr__` would take any misspelt name for a module
     from croton import profiling as profiling

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from croton.compile import Function
+from croton.compile.function import runner_of
 from croton.graph.traverse import toposort
 from croton.graph.variables import Apply, SharedVariable, Variable
 
@@ -26,7 +27,13 @@ def pydotprint(
 
     The format "dot" is Graphviz's text. Any other needs its program, `dot`. Theano's other options are ignored.
     """
-    given = fct._build.signature.results if isinstance(fct, Function) else fct.outputs if type(fct) is Apply else fct
+    given = (
+        runner_of(fct).build.signature.results
+        if isinstance(fct, Function)
+        else fct.outputs
+        if type(fct) is Apply
+        else fct
+    )
     items = given if isinstance(given, list | tuple) else [given]
     roots = [x for x in items if isinstance(x, Variable)]
     if len(roots) < len(items):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, TypeAlias
 
 from croton.compile import Function
+from croton.compile.function import runner_of
 from croton.drawing import pydotprint
 from croton.extending.op import Op, OutputStorage
 from croton.graph.leaves import Size
@@ -89,9 +90,13 @@ def debugprint(
     if ids not in ("CHAR", "int", "id", ""):
         raise ValueError(f"ids must be 'CHAR', 'int', 'id' or '', not {ids!r}.")
     if isinstance(obj, Function):
+        from croton.backends.choice import backend_for
         from croton.compile.build import Build
+        from croton.ir.printer import program_text
 
-        text = f"{Build(obj._build.signature, obj._build.mode).program()}\n"
+        own = runner_of(obj).build
+        build = Build(own.signature, own.mode)
+        text = program_text(build.program(backend_for(own.device, build).target)) + "\n"
     else:
         text = "".join(_tree(_roots(obj), depth, print_type, ids, stop_on_name))
     if isinstance(file, str):

@@ -26,7 +26,7 @@ def model(scale=2.0, **options):
 
 
 def hit(f):
-    return f._build.cache_hit
+    return f._runner.build.cache_hit
 
 
 def test_the_same_graph_built_again_is_a_hit():

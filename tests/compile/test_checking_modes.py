@@ -7,13 +7,15 @@ from numpy.testing import assert_allclose
 import croton
 import croton.tensor as T
 from croton import function, grad, scan, shared
-from croton.compile.checking.debug import DebugModeError
-from croton.compile.checking.rounding import difference
+from croton.backends.cpu.codegen import vectors
+from croton.debug.debug_mode import DebugModeError
+from croton.debug.rounding import difference
 from croton.graph.evaluate import evaluate
 from croton.ifelse import ifelse
+from croton.ir.places import Slot
 from croton.ops import scalar
 from croton.passes.simplify import RULES
-from croton.schedule import kernels
+from croton.schedule import loop_order
 
 v, u, x = T.dvector("v"), T.dvector("u"), T.dscalar("x")
 
@@ -110,12 +112,19 @@ def test_debug_mode_names_a_wrong_pass(monkeypatch, no_cache):
     assert s.get_value() == 0
 
 
-def test_debug_mode_names_a_wrong_kernel(monkeypatch, no_cache):
-    monkeypatch.setattr(kernels, "identity_of", lambda combiner, dtype: 1.0)
+@pytest.mark.parametrize(
+    ("module", "name", "fault", "stage"),
+    [
+        (loop_order, "Slot", lambda number, dtype, _: Slot(number, dtype, 1.0), "scheduled program"),
+        (vectors, "combine", lambda sink, old, new: old.eq(0).select(1, old) + new, "generated code"),
+    ],
+)
+def test_debug_mode_names_a_wrong_kernel(module, name, fault, stage, monkeypatch, no_cache):
+    monkeypatch.setattr(module, name, fault)
     m = T.dmatrix()
     columns = T.exp(m).sum(0)
     text = complaint([m], columns * 2, np.zeros((3, 2)), mode="DebugMode", error=DebugModeError)
-    assert_mentions(text, "generated code", "is 8.0 where the reference has 6.0", "columns = T.exp", "a kernel step (")
+    assert_mentions(text, stage, "is 8.0 where the reference has 6.0", "columns = T.exp", "a kernel step (")
 
 
 def test_debug_mode_allows_rounding_and_stabler_forms():

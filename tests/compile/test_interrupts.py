@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import croton
 import croton.tensor as T
-from croton.backends.cpu import library, polling
+from croton.backends.cpu.codegen import library
 from croton.backends.cpu.frame import LAST_POLL
+from croton.backends.cpu.routines import polling
 from croton.tensor import nlinalg
 from croton.tensor.nnet import conv2d
 from croton.tensor.random import MRG_RandomStreams

@@ -1,6 +1,7 @@
 """Huge arrays, deep graphs and long lives."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -91,7 +92,8 @@ def test_deeply_nested_branches(depth):
     y = x
     for k in range(depth):
         y = ifelse(n > k, x * k, y + x)
-    f = function([x, n], [y, grad(y, x)])
+    limit, f = sys.getrecursionlimit(), function([x, n], [y, grad(y, x)])
+    assert sys.getrecursionlimit() == limit
     for count, factor in [(0, depth + 1), (5, depth - 1), (depth + 1, depth - 1)]:
         assert f(2, count) == [2 * factor, factor]
 
@@ -113,7 +115,7 @@ def test_branches_work_at_their_limit_and_are_refused_past_it(in_a_loop, monkeyp
 
     with pytest.raises(ValueError, match=rf"(?s)more than {MOST_NESTED_BRANCHES} deep.*y = ifelse"):
         function([x, n], cost(MOST_NESTED_BRANCHES + 1))
-    monkeypatch.setattr("croton.schedule.placement.MOST_NESTED_BRANCHES", 12)
+    monkeypatch.setattr("croton.schedule.dominators.MOST_NESTED_BRANCHES", 12)
     results = [y := cost(12), grad(y, x)]
     assert_allclose(function([x, n], results)(0.5, 0), function([x, n], results, "REFERENCE")(0.5, 0))
 

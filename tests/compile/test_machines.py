@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose
 
 import croton
 import croton.tensor as T
-from croton.backends.cpu import jit
-from croton.backends.cpu.assemble import assemble
-from croton.backends.cpu.ir import Module
+from croton.backends.cpu.codegen.assemble import assemble
+from croton.backends.cpu.llvm import jit
+from croton.backends.cpu.llvm.writer import Module
 from croton.backends.cpu.runtime import link
+from croton.ir.target import CPU
 
 
 def model(mode):
@@ -27,7 +28,7 @@ def model(mode):
 def test_kernels_and_runtime_compile(name):
     machine, runtime = jit.MACHINES[name], Module(jit.MACHINES[name])
     link._define_core(runtime)
-    for text in (assemble(model("REFERENCE")._build.program(), machine)[1], runtime.text()):
+    for text in (assemble(model("REFERENCE")._runner.build.program(CPU), machine)[1], runtime.text()):
         code = jit.compile_object(text, machine, 0 if text.count("croton_entry") else 1)
         assert code[:4] == b"\x7fELF" and code[18] == (183 if name == "neon" else 62)
 

@@ -76,7 +76,7 @@ def test_another_process_runs_a_function_without_compiling_and_names_its_lines(t
     (tmp_path / "f").write_bytes(pickle.dumps(parts["function"]))
     script = """
         from croton.compile.build import Build
-        del Build.image
+        del Build.program
         f = pickle.load(open(sys.argv[1], "rb"))
         print(f(np.eye(2), [1])["cost"])
         try:

@@ -115,7 +115,7 @@ def test_dropping_a_function_does_not_wait_for_the_collector(mode, no_collector)
         except ZeroDivisionError:
             assert count.get_value() == 1
     runner = getattr(f._runner, "_compiled", f._runner)
-    owner = weakref.ref(getattr(runner, "executable", runner))
+    owner = weakref.ref(runner.executable or runner)
     del f, runner
     assert owner() is None
 

@@ -8,9 +8,9 @@ import pytest
 from cpu.vecmath_harness import runs_here
 from scipy.linalg import cython_blas
 
-from croton.backends.cpu import jit
-from croton.backends.cpu.gemm import define_gemm
-from croton.backends.cpu.ir import Module
+from croton.backends.cpu.llvm import jit
+from croton.backends.cpu.llvm.writer import Module
+from croton.backends.cpu.routines.gemm import define_gemm
 from croton.backends.cpu.runtime import link
 
 MACHINES = {"host": jit.host_machine()} | {name: m for name, m in jit.MACHINES.items() if runs_here(m)}
@@ -113,7 +113,7 @@ def test_sizes_around_the_blocks(gemm):
 
 @each_dtype
 def test_large_products_go_to_blas_if_their_strides_allow(dtype, monkeypatch):
-    monkeypatch.setattr("croton.backends.cpu.gemm._HUGE_WORK", 100**3)
+    monkeypatch.setattr("croton.backends.cpu.routines.gemm._HUGE_WORK", 100**3)
     gemm = Gemm(jit.host_machine(), dtype)
     suitable = {"rows", "columns", "padded rows", "padded columns"}
     make = whole_numbers(np.random.default_rng(2), gemm.dtype)

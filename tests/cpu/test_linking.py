@@ -7,8 +7,8 @@ import pytest
 from compile.processes import run
 
 from croton.backends import store
-from croton.backends.cpu import jit
-from croton.backends.cpu.ir import Function, Module
+from croton.backends.cpu.llvm import jit
+from croton.backends.cpu.llvm.writer import Function, Module
 from croton.backends.cpu.runtime import abi, layout
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="depends on how Linux maps memory")

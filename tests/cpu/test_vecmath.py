@@ -6,9 +6,9 @@ import pytest
 from cpu.vecmath_harness import BINARY, DTYPES, EXACT, arguments, exact_values, loops, run, runs_here, ulp_errors
 from scipy import special
 
-from croton.backends.cpu import jit
-from croton.backends.cpu.ir import byte_size
-from croton.backends.cpu.vecmath import FUNCTIONS
+from croton.backends.cpu.llvm import jit
+from croton.backends.cpu.llvm.writer import byte_size
+from croton.backends.cpu.math import FUNCTIONS
 
 RUNNABLE = {name: machine for name, machine in jit.MACHINES.items() if runs_here(machine)}
 TARGETS = {name: {"machine": machine} for name, machine in RUNNABLE.items()}

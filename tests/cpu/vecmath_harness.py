@@ -6,9 +6,9 @@ import functools
 import mpmath as mp
 import numpy as np
 
-from croton.backends.cpu import jit
-from croton.backends.cpu.ir import Function, Module, byte_size
-from croton.backends.cpu.vecmath import FUNCTIONS
+from croton.backends.cpu.llvm import jit
+from croton.backends.cpu.llvm.writer import Function, Module, byte_size
+from croton.backends.cpu.math import FUNCTIONS
 
 BINARY = ("pow", "mod", "floordiv")
 DTYPES = ("float32", "float64")

@@ -10,6 +10,8 @@ import croton
 import croton.tensor as T
 from croton.compile.build import Build
 from croton.compile.signature import make_signature
+from croton.ir.printer import program_text
+from croton.ir.target import CPU
 from croton.tensor.indexing import indexed
 from croton.tensor.updating import updated
 
@@ -118,7 +120,8 @@ def idioms(stretches):
 
 def test_where_sizes_show_that_nothing_stretches_the_program_is_the_same():
     def program(outputs, updates):
-        return str(Build(make_signature([m, i], outputs, updates, None, False, None, "ignore"), "FAST_RUN").program())
+        signature = make_signature([m, i], outputs, updates, None, False, None, "ignore")
+        return program_text(Build(signature, "FAST_RUN").program(CPU))
 
     for allowed, strict in zip(idioms(True), idioms(False)):
         assert program(*allowed) == program(*strict)

@@ -6,35 +6,37 @@ import itertools
 import pickle
 import re
 import warnings
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 import croton
+from croton.backends.cpu.executable import CpuExecutable
 from croton.backends.cpu.frame import CAPACITY, POINTER
-from croton.compile.checking.rounding import difference, differs, outcome_of
-from croton.compile.checking.stages import first_disagreement
-from croton.compile.runners import NativeRunner
+from croton.debug.rounding import difference, differs, outcome_of
+from croton.debug.stages import SCHEDULER, first_disagreement, run_verified
 from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.graph.variables import SharedVariable
+from croton.ir.target import CPU
+from croton.ir.verify import InvalidProgram, verify
 from croton.ops import loop
 from croton.ops.reductions import Reduce
 from croton.ops.views import Reshape
 from croton.passes.driver import UnsettledWarning
 from fuzzing.data import laid_out
-from fuzzing.plans import verify_plan
 from fuzzing.rules import rule_checker
 from fuzzing.truth import Undecided, true_slope, unjustified
 
 ERRORS = (ValueError, IndexError, ZeroDivisionError, AssertionError)
 # With these, a small case takes the paths that only large data or long programs otherwise reach.
 LIMITS = {
-    "backends.cpu.chunks.LEAST_WORK": 4,
-    "backends.cpu.kernel._TERMS_PER_LANE": 2,
-    "backends.cpu.values._MOST_INLINE_COST": 30,
-    "schedule.regions._MOST_TASKS": 4,
+    "backends.cpu.codegen.chunks.LEAST_WORK": 4,
+    "backends.cpu.codegen.kernel._TERMS_PER_LANE": 2,
+    "backends.cpu.codegen.values._MOST_INLINE_COST": 30,
+    "backends.cpu.backend.CpuBackend.target": replace(CPU, most_fused_nodes=4),
     "schedule.grouping._MOST_DOMAINS_TRACKED": 2,
     "ops.agreement._MOST_ATOMS": 3,
     "passes.rules.constants._SMALL": 4,
@@ -99,6 +101,22 @@ def _guessed_shapes():
         yield guesses
 
 
+def _verified_program(f):
+    program = f._runner.build.program(f._runner.target)
+    try:
+        verify(program, f._runner.target)
+    except InvalidProgram as problem:
+        raise Fault("buffer plan", str(problem)) from None
+    return program
+
+
+def _check_evaluator(f, program, inputs):
+    build, target = f._runner.build, f._runner.target
+    got = outcome_of(lambda: run_verified(program, target, build.signature.updates, inputs))
+    if (found := first_disagreement(build, target, inputs, got)) and found.stage == SCHEDULER:
+        raise Fault("program", f"by the evaluator, its result {found.difference.result} {found.difference.text}")
+
+
 def _check(outputs, updates, slopes, mode, extras):
     outputs = [*outputs, *(gradient for _, _, gradient in slopes)]
     roots = [*outputs, *itertools.chain(*updates), *(x for cost, leaf, _ in slopes for x in (cost, leaf))]
@@ -108,11 +126,10 @@ def _check(outputs, updates, slopes, mode, extras):
     with croton.config.change_flags(cache_megabytes=64 * ("cached" in extras)):
         for _ in range(1 + ("cached" in extras)):
             f = croton.function(inputs, outputs, mode, updates, on_unused_input="ignore")
-    if "plan" in extras and (problem := verify_plan(f._build.program())):
-        raise Fault("buffer plan", problem)
+    program = _verified_program(f) if "plan" in extras else None
     if "pickled" in extras and not updates:
         f, inputs, leaves, slopes, twins = pickle.loads(pickle.dumps((f, inputs, leaves, slopes, twins)))
-    earlier, first_wrong_rule = [], rule_checker(f._build) if "rules" in extras else lambda _: None
+    earlier, first_wrong_rule = [], rule_checker(f._runner.build) if "rules" in extras else lambda _: None
     for call in range(max((len(x.recipe.shapes) for x in leaves), default=1)):
         values = {x: x.recipe.value(call) for x in leaves}
         for x in leaves:
@@ -124,9 +141,11 @@ def _check(outputs, updates, slopes, mode, extras):
                 if x.recipe.alias in arrays and arrays[x.recipe.alias].shape == arrays[x].shape:
                     arrays[x] = arrays[x.recipe.alias]
             values = {x: array.copy() for x, array in arrays.items()}
-            if found := first_wrong_rule([values[x] for x in f._build.signature.inputs]):
+            if found := first_wrong_rule([values[x] for x in f._runner.build.signature.inputs]):
                 raise Fault(f"rule {found[0]}", f"in call {call}.{turn}, its result {found[1]}")
             got = _checked_call(f, inputs, arrays, values, f"call {call}.{turn}", "threads" in extras)
+            if program and call == 0:
+                _check_evaluator(f, program, [values[x] for x in f._runner.build.signature.inputs])
             for x, plain in twins if turn == 0 else ():
                 _check_twin(x, plain, values)
             if not isinstance(got, Exception):
@@ -176,15 +195,15 @@ def _identical(a, b):
 
 def _poison_workspace(f):
     """Between calls all of a function's own buffers are dead, so nothing may depend on what they hold."""
-    if isinstance(f._runner, NativeRunner):
+    if isinstance(f._runner.executable, CpuExecutable):
         frame = f._runner.executable.last_frame()
-        for position in f._runner.image.owned:
+        for position in f._runner.executable.image.owned:
             ctypes.memset(int(frame[position + POINTER]), 0xAB, int(frame[position + CAPACITY]))
 
 
 def _call(f, arguments, threads):
     """The outputs and then the new shared values, or else the error."""
-    signature = f._build.signature
+    signature = f._runner.build.signature
     _poison_workspace(f)
     try:
         with croton.config.change_flags(threads=threads):
@@ -195,10 +214,10 @@ def _call(f, arguments, threads):
 
 
 def _checked_call(f, inputs, arrays, values, name, both_thread_counts):
-    signature = f._build.signature
+    signature = f._runner.build.signature
     changing = [signature.inputs[position] for position in signature.updates]
     got = _call(f, [arrays[x] for x in inputs], 2)
-    if found := first_disagreement(f._build, [values[x] for x in signature.inputs], got):
+    if found := first_disagreement(f._runner.build, f._runner.target, [values[x] for x in signature.inputs], got):
         result, text = found.difference
         kind = "values" if result is not None else "new error" if text.startswith("raises") else "hidden error"
         raise Fault(f"{kind} from {found.stage}", f"in {name}, {'it' if result is None else f'result {result}'} {text}")

@@ -1,18 +1,21 @@
 """Faults to plant in a worker process, in every stage of the compiler, to show that the fuzzer finds them."""
 
 import itertools
+from dataclasses import replace
 
 import croton
+from croton.backends.cpu.codegen import kernel
 from croton.compile import build
+from croton.ir.builder import Builder
+from croton.ir.expr import ONE
+from croton.ir.functions import Combiner
 from croton.ops import scalar
 from croton.ops.elementwise import function_of
 from croton.ops.reductions import Reduce
-from croton.passes import pipeline
 from croton.passes.driver import conform
 from croton.passes.simplify import RULES
 from croton.passes.walk import transform, updated
-from croton.schedule import buffers, indexing, kernels
-from croton.schedule.expressions import ONE
+from croton.schedule import buffers, indexing
 from fuzzing import copies, selection, tails
 
 
@@ -29,12 +32,14 @@ def wrong_derivative():
 
 
 def sum_that_starts_from_one():
-    right = kernels.identity_of
-    kernels.identity_of = lambda combiner, dtype: right("mul" if combiner == "add" else combiner, dtype)
+    right = kernel._Nest._identity
+    kernel._Nest._identity = lambda self, sink, *rest: right(
+        self, replace(sink, combiner=Combiner.MUL) if sink.combiner is Combiner.ADD else sink, *rest
+    )
 
 
 def size_check_left_out():
-    kernels.KernelBuilder._check = lambda *_: None
+    Builder.check = lambda self, value, *_: value
 
 
 def live_ranges_too_short():
@@ -63,7 +68,8 @@ def _pass_that_applies(rule, first):
 
         return transform(graph, visit)
 
-    build.PIPELINE = pipeline.PIPELINE = (planted, *pipeline.PIPELINE) if first else (*pipeline.PIPELINE, planted)
+    right, own = build.pipeline, {"planted": planted}
+    build.pipeline = lambda *given, **named: own | right(*given, **named) if first else right(*given, **named) | own
 
 
 def reciprocal_for_a_quotient():
@@ -106,7 +112,7 @@ PLANTED = {
     slightly_wrong_rule: ("values from simplify", r"(?s)float64.*tanh"),
     wrong_derivative: ("gradient", r"(?s)sin.*slopes"),
     sum_that_starts_from_one: ("values from native code", r"sum\(\[?0"),
-    size_check_left_out: ("hidden error from native code", ""),
+    size_check_left_out: ("hidden error from the scheduler", ""),
     live_ranges_too_short: ("buffer plan", r"(?s)scan.*plan"),
     loops_one_too_long: ("crash", "guarded-end"),
 }

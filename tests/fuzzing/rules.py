@@ -5,15 +5,21 @@ from collections import Counter
 from functools import partial, wraps
 from unittest import mock
 
-from croton.compile.checking.rounding import difference, outcome_of
+from croton.debug.rounding import difference, outcome_of
 from croton.graph.evaluate import evaluate
 from croton.graph.nodes import Interner
+from croton.ir.target import CPU
 from croton.passes import driver, lower, pipeline
 from croton.passes.simplify import RULES as SIMPLER_FORMS
 from croton.passes.stabilise import RULES as STABLE_FORMS
 
 _LOOP_PASSES = ("merge_loops", "read_last_values", "prune_loops", "split_loops")
-_TABLES = (*SIMPLER_FORMS.by_root.values(), *STABLE_FORMS.by_root.values(), lower._FORMS.values())
+_LOWERINGS = ("_multiply_and_sum", "_wide_sum", "_running_sum")
+_TABLES = (
+    *SIMPLER_FORMS.by_root.values(),
+    *STABLE_FORMS.by_root.values(),
+    [getattr(lower, name) for name in _LOWERINGS],
+)
 NAMES = sorted({rule.__name__ for table in _TABLES for rule in table} | set(_LOOP_PASSES))
 checked = Counter()  # by name, how many rewrites this process has compared
 
@@ -40,12 +46,15 @@ def _rewrites(build):
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(driver.Rules, "matching", watched_matching))
-        forms = {kind: partial(watched_rule, form) for kind, form in lower._FORMS.items()}
-        stack.enter_context(mock.patch.dict(lower._FORMS, forms))
+        for name in _LOWERINGS:
+            stack.enter_context(mock.patch.object(lower, name, partial(watched_rule, getattr(lower, name))))
         for name in _LOOP_PASSES:
             stack.enter_context(mock.patch.object(pipeline, name, partial(watched_pass, getattr(pipeline, name))))
         stack.enter_context(Interner())
-        return build.optimised().inputs, found
+        graph = build.nodes()[0]
+        for run in build.passes(CPU).values():
+            graph = run(graph)
+        return graph.inputs, found
 
 
 def rule_checker(build):

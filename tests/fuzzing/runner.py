@@ -11,7 +11,7 @@ import warnings
 from typing import NamedTuple
 
 import croton
-from croton.backends.cpu import jit
+from croton.backends.cpu.llvm import jit
 from croton.graph.evaluate import evaluate
 from fuzzing.draft import NAME
 from fuzzing.generate import generate

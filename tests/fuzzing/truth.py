@@ -10,7 +10,7 @@ import operator
 import mpmath
 import numpy as np
 
-from croton.compile.checking.rounding import difference, differs, is_close
+from croton.debug.rounding import difference, differs, is_close
 from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.traverse import toposort
 from croton.ops.elementwise import function_of

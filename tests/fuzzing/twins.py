@@ -21,7 +21,7 @@ def _arguments_of(y, but):
 def _through_givens(y, old, new):
     inputs = [x for x in dict.fromkeys(_arguments_of(y, old) + _arguments_of(new, old)) if not _is_shared(x)]
     f = croton.function(inputs, y, "REFERENCE", givens={old: new}, on_unused_input="ignore", no_default_updates=True)
-    return f._build.signature.results[0]
+    return f._runner.build.signature.results[0]
 
 
 def _is_shared(x):

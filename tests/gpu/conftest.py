@@ -10,7 +10,7 @@ import pytest
 from gpu import cupy_double, nvrtc
 
 import croton.backends.gpu as backend
-from croton.backends.gpu.executable import DeviceExecutable
+from croton.backends.gpu.interpreter import Interpreter
 
 sys.path.append(str(Path(__file__).parents[2]))  # for the workloads
 
@@ -32,16 +32,16 @@ def _opened_or_skipped(name):
 @pytest.fixture
 def opencl(monkeypatch):
     """Each program that is built for it is also printed as CUDA and compiled, where NVRTC is installed."""
-    name, build = _opened_or_skipped("opencl"), DeviceExecutable.__init__
+    name, build = _opened_or_skipped("opencl"), Interpreter.__init__
 
     def build_both(self, program, device, *rest):
-        twin = object.__new__(DeviceExecutable)
+        twin = object.__new__(Interpreter)
         build(twin, program, nvrtc.TARGET, *rest)
         nvrtc.compile_to_ptx(twin.source.text())
         build(self, program, device, *rest)
 
     if nvrtc.is_installed():
-        monkeypatch.setattr(DeviceExecutable, "__init__", build_both)
+        monkeypatch.setattr(Interpreter, "__init__", build_both)
     return name
 
 

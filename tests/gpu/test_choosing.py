@@ -42,7 +42,7 @@ def test_the_flag_chooses_and_gpu_prefers_cuda(cuda_double):
     x = T.dvector()
     with croton.config.change_flags(device="gpu"):
         f = croton.function([x], x + 1)
-    assert f._runner.device.name == "cuda0" and f([1.0]).tolist() == [2]
+    assert f._runner.executable.device.name == "cuda0" and f([1.0]).tolist() == [2]
     assert describe_devices()[0] == "cuda0: Test double, GPU, 1.0 GiB"
 
 

@@ -31,7 +31,7 @@ def check_workload(name, device):
         assert abs(x.get_value() - new).max() < 1e-2 * abs(new - old).max()
     counts, (launches, uploads) = costs(f, *arguments), COSTS[name]
     # A device with more units cuts more sums in two.
-    assert counts.launches <= launches * (1 if f._runner.device.units <= 2 else 2)
+    assert counts.launches <= launches * (1 if f._runner.executable.device.units <= 2 else 2)
     assert (counts.uploads, counts.downloads, counts.synchronisations) == (uploads, 1, 1)
     assert counts.bytes_up <= sum(x.nbytes + 16 for x in arguments)
     assert counts.bytes_down <= sum(x.nbytes for x in expected[: len(outputs)]) + 1024

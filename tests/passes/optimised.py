@@ -9,9 +9,11 @@ from croton.graph.leaves import Input
 from croton.graph.nodes import Interner
 from croton.graph.traverse import toposort
 from croton.graph.variables import SharedVariable
+from croton.ir.target import CPU
 from croton.ops.loop import Loop, LoopParts
-from croton.passes.pipeline import PIPELINE
+from croton.passes.pipeline import pipeline
 
+PIPELINE, MINIMAL = (list(pipeline(CPU, minimal).values()) for minimal in (False, True))
 ERRORS = (ValueError, IndexError, ZeroDivisionError)
 
 

@@ -112,7 +112,7 @@ def calls(dtype):
 def wrong_rewrites(source, dtype):
     names, inputs = names_for(dtype)
     f = croton.function(inputs, eval(source, names), "REFERENCE", on_unused_input="ignore")
-    return list(filter(None, map(rules.rule_checker(f._build), calls(dtype))))
+    return list(filter(None, map(rules.rule_checker(f._runner.build), calls(dtype))))
 
 
 def test_every_rule_has_cases():

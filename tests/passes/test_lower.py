@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from passes.optimised import Optimised
+from passes.optimised import MINIMAL, PIPELINE, Optimised
 
 import croton.tensor as T
 from croton.ops.reductions import dot
-from croton.passes.pipeline import MINIMAL, PIPELINE
 
 rng = np.random.default_rng(0)
 

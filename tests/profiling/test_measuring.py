@@ -16,11 +16,11 @@ import pytest
 
 import croton
 import croton.tensor as T
-from croton.compile.profiled import native
 from croton.extending import as_op
 from croton.ifelse import ifelse
 from croton.profiling import ProfileStats, analysis, record
 from croton.profiling.loading import load
+from croton.profiling.measure import native
 from croton.profiling.record import Kind, Timing, Where, walk
 
 VALUES = np.linspace(0, 1, 1000)

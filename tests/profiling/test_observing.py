@@ -5,12 +5,12 @@ import pytest
 
 import croton
 import croton.tensor as T
-from croton.compile.profiled.native import NativeProbe
-from croton.compile.profiled.trials import _change
 from croton.extending import as_op
 from croton.ifelse import ifelse
 from croton.profiling import record
 from croton.profiling.findings import diagnose
+from croton.profiling.measure.native import NativeProbe
+from croton.profiling.measure.trials import _change
 
 rng = np.random.default_rng(0)
 VALUES, SINGLES = rng.normal(size=50), rng.normal(size=(6, 50)).astype("float32")
@@ -25,7 +25,7 @@ def found(monkeypatch):
         return counters[:, 1] * np.array([sum(x.cost for x in info.operations) for info in probe.table.infos], float)
 
     monkeypatch.setattr(NativeProbe, "_seconds", by_cost)
-    monkeypatch.setattr("croton.compile.profiled.native._AFFORDABLE", 100)
+    monkeypatch.setattr("croton.profiling.measure.native._AFFORDABLE", 100)
 
     def findings(*calls):
         with record() as stats:
@@ -118,9 +118,9 @@ def test_python_op_and_the_reference_mode(found):
 
 
 def tried(monkeypatch, calls):
-    monkeypatch.setattr("croton.compile.profiled.trials._SECONDS_EACH", 0.001)
-    monkeypatch.setattr("croton.compile.profiled.trials.usable_cores", lambda: 2)
-    monkeypatch.setattr("croton.compile.profiled.trials.describe_devices", lambda: ["cuda: none. No driver."])
+    monkeypatch.setattr("croton.profiling.measure.trials._SECONDS_EACH", 0.001)
+    monkeypatch.setattr("croton.profiling.measure.trials.usable_cores", lambda: 2)
+    monkeypatch.setattr("croton.profiling.measure.trials.describe_devices", lambda: ["cuda: none. No driver."])
     with croton.config.change_flags(threads=1):
         with record(keep_calls=True) as stats:
             calls()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+from croton.graph.faults import OUT_OF_RANGE
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
 from croton.graph.variables import Apply, Variable
@@ -87,7 +88,7 @@ class Paths:
             if last not in self.named and _same_array(following) is _same_array(out):
                 with attributed_to(x.origin):
                     steps = steps_of(history)
-                    message = scalar.OUT_OF_RANGE.format(row, 0)
+                    message = OUT_OF_RANGE.message.format(row, 0)
                     found: Variable = sliced(require(last, scalar.gt(steps, 0), IndexError, message), rest)
                 return found
         return None

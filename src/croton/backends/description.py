@@ -1,107 +1,92 @@
-"""What a compiled program keeps about its steps, for errors and profiles: flat, plain data that can be cached."""
+"""What a compiled program keeps about each entry of its listing, for errors and profiles: plain data to cache."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from croton.ops.elementwise import TABLE
-from croton.schedule.expressions import Expr, Poly
-from croton.schedule.program import Buffer, Call, Copy, Fill, Gemm, Kernel, Operation, Reserve, Slot, Step
+from croton.backends.listing import Entry, Kind
+from croton.graph.faults import Site
+from croton.graph.types import FLOATS, Array
+from croton.ir import program as P
+from croton.ir.expr import ONE, Apply, Poly, Read, with_bodies
+from croton.ir.places import Buffer, Place
+from croton.ir.traverse import walk
 
-# A count that is known at run time: a sum of terms, each a number times the values at some positions of the frame.
+# A count that is known at run time: a sum of terms, each a number times some of a call's words.
 Amount: TypeAlias = list[tuple[int, tuple[int, ...]]]
-
-
-class Site(NamedTuple):
-    """A place where native code can fail. Two integers from the failure fill the `{}` of the message."""
-
-    error: type[BaseException]
-    message: str
-    origins: tuple[int, ...]
-
-
-class Failure(Exception):
-    """Native code stopped at a site. `function` turns this into the error that the user sees."""
-
-    def __init__(self, site: Site, details: Sequence[int]) -> None:
-        super().__init__(site.message.format(*details))
-        self.site = site
+_ONLY_JUMPS = (Kind.TAKEN, Kind.ITERATE, Kind.RETURN, Kind.END)
 
 
 @dataclass
-class StepInfo:
-    """`parent` is the enclosing loop, branch or routine's position in the list, and `side` which of its blocks."""
-
-    kind: str
-    operations: list[Operation]
+class Description:
+    kind: Kind
+    operations: Sequence[P.Operation]
     parent: int | None = None
     side: int = 0
     name: str | None = None
     dtype: str = ""
-    shape: list[Amount] = field(default_factory=list)
+    shape: list[Amount] = field(default_factory=list)  # of a recurrence: how many steps ran
     bytes_moved: Amount = field(default_factory=list)
     flops: Amount = field(default_factory=list)
     reads: list[int] = field(default_factory=list)  # the numbers of slots and buffers
     writes: list[int] = field(default_factory=list)
-    size_word: int = 0  # of a reservation: where the frame holds the buffer's size in bytes
+    size_word: int = 0  # of a reservation: the word that holds the buffer's size in bytes
+    blas_above: int | None = None  # of a product: the multiply-adds above which the back end calls BLAS
     sites: list[Site] = field(default_factory=list)
 
 
-def amount_value(amount: Amount, frame: Any) -> int:
-    return sum(number * math.prod(int(frame[k]) for k in positions) for number, positions in amount)
-
-
-def cost_of(expr: Expr) -> int:
-    """Roughly how many vector instructions an expression takes."""
-    if expr.kind == "call":
-        return TABLE[expr.detail].cost if expr.detail in TABLE else 30
-    return int(expr.kind == "load")
+def amount_value(amount: Amount, words: Array | Sequence[int]) -> int:
+    return sum(number * math.prod(int(words[k]) for k in positions) for number, positions in amount)
 
 
 def _itemsize(dtype: str) -> int:
     return np.dtype(dtype).itemsize
 
 
-def describe(step: Step, position: Callable[[Slot], int], bytes_at: Callable[[Buffer], int]) -> StepInfo:
-    """`position` and `bytes_at` say where the frame holds a slot's value and a buffer's size in bytes."""
+def describe(entry: Entry, word: Callable[[Place], int]) -> Description:
+    """`word` says which of a call's words holds a slot's value, or a buffer's size in bytes."""
 
     def amount(factors: Iterable[Poly], scale: int = 1) -> Amount:
-        poly = math.prod(factors, start=Poly.of(scale))
-        readable = [(n, atoms) for atoms, n in poly.terms.items() if all(atom.kind == "read" for atom in atoms)]
-        return [(number, tuple(position(atom.detail) for atom in atoms)) for number, atoms in readable]
+        terms = math.prod(factors, start=ONE if scale == 1 else Poly.of(scale)).terms
+        found = [(n, atoms, tuple([word(x.slot) for x in atoms if type(x) is Read])) for atoms, n in terms.items()]
+        return [(number, words) for number, atoms, words in found if len(words) == len(atoms)]
 
-    info = StepInfo(type(step).__name__.lower(), step.operations)
-    written: list[Any] = []
-    if isinstance(step, Kernel):
-        expressions, written = step.expressions(), [sink.target for sink in step.sinks]
-        accesses = [(e.args[0], e.dtype) for e in expressions if e.kind == "load"]
-        for offset, dtype in accesses + [(sink.offset, sink.value.dtype) for sink in step.sinks]:
-            info.bytes_moved += amount([n for index, n in step.loops if index in offset.loops], _itemsize(dtype))
-        floating = [e for e in expressions if e.kind == "call" and e.dtype[0] == "f"]
-        flops = sum(map(cost_of, floating)) + sum(sink.combiner is not None for sink in step.sinks)
-        info.shape, info.flops = [amount([size]) for size in step.shape], amount(step.shape, flops)
-        info.dtype = max([e.dtype for e in floating] or [sink.value.dtype for sink in step.sinks], default="")
-    elif isinstance(step, Gemm):
-        (stack, m, n, k), written, info.dtype = step.shape, [step.target], step.target.dtype
-        info.shape, info.flops = [amount([size]) for size in (m, k, n)], amount(step.shape, 2)
-        info.bytes_moved = amount([stack, m * k + k * n + m * n], _itemsize(info.dtype))
-    elif isinstance(step, Call):
-        written, info.dtype = [result.place for result in step.results], step.results[0].type.dtype
-        info.shape = [[(1, (position(size),))] for size in step.results[0].shape]
-    elif isinstance(step, Fill):
-        written, info.bytes_moved = [step.buffer], [(1, (bytes_at(step.buffer),))]
-    elif isinstance(step, Reserve):
-        written, info.dtype, info.size_word = [step.buffer], step.buffer.dtype, bytes_at(step.buffer)
-        info.shape = [[(1, (position(size),))] for size in step.factors]
-    elif hasattr(step, "target"):
-        written = [step.target]
-        if isinstance(step, Copy) and isinstance(step.target, Buffer):
-            info.bytes_moved = [(2, (bytes_at(step.target),))]
-    info.writes = [place.number for place in written]
-    info.reads = list({place.number: None for place in step.places() if place not in written})
+    x = entry.instruction
+    if entry.kind in _ONLY_JUMPS:
+        return Description(entry.kind, (), entry.parent, entry.side)
+    info, inside = Description(entry.kind, x.operations, entry.parent, entry.side), [x]
+    match x:
+        case P.Kernel():
+            accesses = [(load.offset, load.dtype) for load in x.loads] + [(s.offset, s.value.dtype) for s in x.sinks]
+            for offset, dtype in accesses:
+                info.bytes_moved += amount([n for loop, n in x.loops if loop in offset.loops], _itemsize(dtype))
+            floating = [e for e in with_bodies(x.body) if type(e) is Apply and e.dtype in FLOATS]
+            flops = sum(e.cost for e in floating) + sum(sink.combiner is not None for sink in x.sinks)
+            info.shape, info.flops = [amount([size]) for size in x.domain], amount(x.domain, flops)
+            info.dtype = max([e.dtype for e in floating] or [sink.value.dtype for sink in x.sinks], default="")
+        case P.Gemm():
+            (stack, m, n, k), info.dtype = x.shape, x.target.dtype
+            info.shape, info.flops = [amount([size]) for size in (m, k, n)], amount(x.shape, 2)
+            info.bytes_moved = amount([stack, m * k + k * n + m * n], _itemsize(info.dtype))
+        case P.Call():
+            info.dtype, info.shape = x.results[0].type.dtype, [[(1, (word(size),))] for size in x.results[0].shape]
+        case P.Fill():
+            info.bytes_moved = [(1, (word(x.buffer),))]
+        case P.Reserve():
+            info.dtype, info.size_word = x.buffer.dtype, word(x.buffer)
+            info.shape = [[(1, (word(size),))] for size in x.factors]
+        case P.Copy(target=Buffer()):
+            info.bytes_moved = [(2, (word(x.target),))]
+        case P.Repeat():
+            info.name = x.name
+            if entry.kind is Kind.RECURRENCE:
+                inside, info.shape = list(walk([x])), [[(1, (word(x.steps_run),))]]
+                info.operations = [operation for y in inside for operation in y.operations]
+    info.writes = [place.number for y in inside for place in y.writes()]
+    info.reads = list({place.number: None for y in inside for place in y.reads()})
     return info

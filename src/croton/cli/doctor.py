@@ -16,13 +16,13 @@ import numpy as np
 
 import croton
 from croton.backends import store
-from croton.backends.cpu import jit
+from croton.backends.cpu.llvm import jit
 from croton.backends.cpu.runtime import link
 from croton.backends.cpu.runtime.link import usable_cores
 from croton.backends.gpu import DeviceError, describe_devices, open_device
 from croton.cli import cache
-from croton.compile.profiled.peaks import peaks_of
 from croton.config import FLAGS, config
+from croton.profiling.measure.peaks import peaks_of
 from croton.profiling.words import counted, printable
 
 Report: TypeAlias = Iterator[tuple[str, str] | str]

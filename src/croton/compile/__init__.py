@@ -1,10 +1,16 @@
 """`function`, which turns variables into something that can be called."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from croton.compile.function import Function, function
 from croton.compile.signature import In, Out, UnusedInputError
 from croton.graph.errors import MissingInputError
+
+if TYPE_CHECKING:
+    from pyopencl import CommandQueue
+    from scipy import LowLevelCallable
 
 __all__ = [
     "Function",
@@ -18,7 +24,7 @@ __all__ = [
 ]
 
 
-def low_level_callable(compiled: Function) -> Any:
+def low_level_callable(compiled: Function) -> LowLevelCallable:
     """A function with one scalar result as a `scipy.LowLevelCallable`, which SciPy calls with no Python between.
 
     A function of scalars suits `scipy.integrate.quad` and `nquad`, and a function of one vector suits
@@ -29,11 +35,11 @@ def low_level_callable(compiled: Function) -> Any:
     return for_scipy(compiled)
 
 
-def opencl_queue(device: str = "opencl") -> Any:
+def opencl_queue(device: str = "opencl") -> CommandQueue:
     """PyOpenCL's queue for a device. Arrays that are made on it pass into functions without a copy."""
     from croton.backends.gpu import open_device
 
-    opened: Any = open_device(device)
-    if opened.dialect != "opencl":
+    opened = open_device(device)
+    if opened.opencl_queue is None:
         raise ValueError(f"{opened.name} is not an OpenCL device. CuPy's arrays pass in as they are.")
-    return opened.queue
+    return opened.opencl_queue

@@ -1,17 +1,16 @@
-"""The arguments of a call that the native entry point could not take as they were."""
+"""The arguments of a call that a back end could not take as they were."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from croton.compile.signature import In
 from croton.graph.errors import label
 from croton.graph.origins import current_origin
-from croton.graph.storage import native_layout
+from croton.graph.storage import DeviceCopy, native_layout
 from croton.graph.types import Array
 
 
@@ -36,14 +35,28 @@ class Arguments:
     def _usage(self) -> str:
         return f"call it as f({', '.join(x.name or f'<{x.variable.type}>' for x in self._inputs)})"
 
-    def in_order(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any] | None:
+    def in_order(self, given: Sequence[object], named: Mapping[str, object]) -> list[object] | None:
         """The values by position, unconverted, if there is exactly one for each input."""
         names = self._names[len(given) :]
         if len(given) + len(named) != len(self._names) or not all(name in named for name in names):
             return None
         return [*given, *[named[name] for name in names]]
 
-    def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+    def bind(self, given: Sequence[object], named: Mapping[str, object]) -> list[Array]:
+        values = self._matched(given, named)
+        return [self._counted(k, values[k]) if k in values else self._defaults[k] for k in range(len(self._inputs))]
+
+    def bind_or_adopt(
+        self, given: Sequence[object], named: Mapping[str, object], adopt: Callable[[object], DeviceCopy | None]
+    ) -> list[Array | DeviceCopy]:
+        """An array that lies on the function's device stays there."""
+        values = self._matched(given, named)
+        return [
+            self._adopted(k, values[k], adopt) or self._counted(k, values[k]) if k in values else self._defaults[k]
+            for k in range(len(self._inputs))
+        ]
+
+    def _matched(self, given: Sequence[object], named: Mapping[str, object]) -> dict[int, object]:
         count = len(self._inputs)
         if len(given) > count:
             raise self._refuse(f"takes {count} argument(s), but was given {len(given)}; {self._usage()}")
@@ -56,20 +69,32 @@ class Arguments:
             values[self._by_name[name]] = value
         if missing := [k for k in range(count) if k not in values and k not in self._defaults]:
             raise self._refuse(f"was given no value for {', '.join(map(self._name, missing))}; {self._usage()}")
-        return [self._counted(k, values[k]) if k in values else self._defaults[k] for k in range(count)]
+        return values
 
-    def _converted(self, position: int, value: Any) -> Array:
+    def _unfit(self, position: int, error: TypeError) -> TypeError:
+        type_ = self._inputs[position].variable.type
+        return self._refuse(f"cannot take argument {position} for {self._name(position)}, a {type_}: {error}")
+
+    def _adopted(self, position: int, value: object, adopt: Callable[[object], DeviceCopy | None]) -> DeviceCopy | None:
+        try:
+            if isinstance(value, np.ndarray | np.generic) or (array := adopt(value)) is None:
+                return None
+            stand_in = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+            self._inputs[position].variable.type.filter(stand_in, strict=True)
+        except TypeError as error:
+            raise self._unfit(position, error) from None
+        return array
+
+    def _converted(self, position: int, value: object) -> Array:
         x = self._inputs[position]
         try:
             array = native_layout(x.variable.type.filter(value, x.strict, x.allow_downcast))
         except TypeError as error:
-            raise self._refuse(
-                f"cannot take argument {position} for {self._name(position)}, a {x.variable.type}: {error}"
-            ) from None
+            raise self._unfit(position, error) from None
         # C's long and long long are one dtype with two type numbers, and the entry point compares those.
         return array if array.dtype.num == np.dtype(x.variable.dtype).num else array.view(x.variable.dtype)
 
-    def _counted(self, position: int, value: Any) -> Array:
+    def _counted(self, position: int, value: object) -> Array:
         start = time.perf_counter()
         array = self._converted(position, value)
         if array is not value and array.ndim:

@@ -1,17 +1,18 @@
-"""A failure in native code as the error that the user sees: the operation, its operands' shapes, and the line."""
+"""A failure in compiled code as the error that the user sees: the operation, its operands' shapes, and the line."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal
 
-from croton.backends.description import Failure
 from croton.compile.build import Build
 from croton.graph.errors import explain, label
 from croton.graph.evaluate import evaluate
+from croton.graph.faults import Failure
 from croton.graph.nodes import Interner, Node
 from croton.graph.traverse import toposort
 from croton.graph.types import Array
+from croton.graph.variables import Variable
 from croton.ops.branch import IfElse
 
 
@@ -20,7 +21,7 @@ def user_error(failure: Failure, build: Build, inputs: Sequence[Array]) -> BaseE
     arguments = [f"{label(x)} has shape {value.shape}" for x, value in zip(build.signature.inputs, inputs) if x.ndim]
     context = f"\nIn this call, {', '.join(arguments[:8])}{', ...' if len(arguments) > 8 else ''}." if arguments else ""
     if not candidates:
-        return failure.site.error(f"{failure}{context}")
+        return failure.site.fault.error(f"{failure}{context}")
     with Interner():
         graph, nodes = build.nodes()
         values = dict(zip(graph.inputs, inputs))
@@ -30,10 +31,10 @@ def user_error(failure: Failure, build: Build, inputs: Sequence[Array]) -> BaseE
         variable = min(failing or candidates, key=lambda x: x not in needed)
         operands = [x for x in variable.inputs if x in nodes] if variable not in build.signature.positions else []
         shapes = [(x, _known_values(nodes[x].shape, values) or None) for x in operands]
-    return failure.site.error(explain(str(failure), variable, shapes) + context)
+    return failure.site.fault.error(explain(str(failure), variable, shapes, failure) + context)
 
 
-def _needed_inputs(variable: Any, nodes: dict[Any, Node], values: dict[Node, Array]) -> list[Any]:
+def _needed_inputs(variable: Variable, nodes: dict[Variable, Node], values: dict[Node, Array]) -> list[Variable]:
     """Leaves out the untaken side of a branch, where that is easy to tell."""
     inputs = [x for x in variable.inputs if x in nodes]
     if type(variable.op) is IfElse and len(inputs) == 3 and (taken := _known_values([nodes[inputs[0]]], values)):
@@ -41,7 +42,7 @@ def _needed_inputs(variable: Any, nodes: dict[Any, Node], values: dict[Node, Arr
     return inputs
 
 
-def _known_values(scalars: Sequence[Node], values: dict[Node, Array]) -> Any:
+def _known_values(scalars: Sequence[Node], values: dict[Node, Array]) -> tuple[int, ...] | Literal[False] | None:
     """Sizes as a tuple; None if working them out would take real work, and False if that fails."""
     if any(x.free or (x.ndim and x not in values and x.known is None) for x in toposort(scalars)):
         return None

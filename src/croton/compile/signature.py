@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from croton.cloning import clone
 from croton.graph.errors import MissingInputError, label
@@ -13,7 +13,7 @@ from croton.graph.function_graph import variables_between
 from croton.graph.origins import current_origin
 from croton.graph.storage import Storage
 from croton.graph.traverse import toposort
-from croton.graph.variables import SharedVariable, Variable
+from croton.graph.variables import AVariable, SharedVariable, TensorLike, Variable
 from croton.ops.views import with_pattern
 from croton.tensor.conversion import as_tensor_variable, constant
 from croton.tensor.written import written_inputs
@@ -29,7 +29,7 @@ class In:
 
     variable: Variable
     name: str | None = None
-    value: Any = None
+    value: object = None
     _: KW_ONLY
     mutable: bool | None = None
     strict: bool = False
@@ -50,6 +50,10 @@ class Out:
     borrow: bool = False
 
 
+Outputs: TypeAlias = TensorLike | Out | Sequence[TensorLike | Out] | Mapping[Any, TensorLike | Out] | None
+Replacements: TypeAlias = Mapping[AVariable, TensorLike] | Iterable[tuple[Variable, TensorLike]]
+
+
 @dataclass
 class Signature:
     """The inputs are the arguments, then the shared values. Each of those is a list of the variables that hold it."""
@@ -59,7 +63,7 @@ class Signature:
     outputs: list[Variable]
     updates: dict[int, Variable]  # by the input's position
     single: bool
-    keys: list[Any] | None  # if the outputs were given as a dict
+    keys: list[object] | None  # if the outputs were given as a dict
 
     @property
     def positions(self) -> dict[Variable, int]:
@@ -78,15 +82,19 @@ class Signature:
     def storages(self) -> list[Storage]:
         return [variables[0].storage for variables in self.shared]
 
+    @property
+    def updated_storages(self) -> list[Storage]:
+        return [self.shared[position - len(self.arguments)][0].storage for position in self.updates]
 
-def _pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
+
+def _pairs(given: Replacements[AVariable] | None, what: str) -> list[tuple[Variable, TensorLike]]:
     pairs = list(given.items() if isinstance(given, Mapping) else given or ())
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise TypeError(f"{what} must be a dict, or a list of (variable, expression) pairs.")
     return pairs
 
 
-def _arguments(inputs: Any, allow_downcast: bool | None) -> list[In]:
+def _arguments(inputs: Sequence[Variable | In], allow_downcast: bool | None) -> list[In]:
     if not isinstance(inputs, list | tuple):
         raise TypeError("A function's inputs must be a list, even if there is only one: write function([x], ...).")
     arguments = [x if isinstance(x, In) else In(x, allow_downcast=allow_downcast) for x in inputs]
@@ -107,7 +115,7 @@ def _arguments(inputs: Any, allow_downcast: bool | None) -> list[In]:
     return arguments
 
 
-def _new_value(variable: Any, value: Any) -> Variable:
+def _new_value(variable: Variable, value: TensorLike) -> Variable:
     if not isinstance(variable, SharedVariable):
         raise TypeError(f"Only a shared variable can be updated, and {variable!r} is not one. Make it with shared().")
     try:
@@ -124,10 +132,10 @@ def _new_value(variable: Any, value: Any) -> Variable:
 
 
 def make_signature(
-    inputs: Any,
+    inputs: Sequence[Variable | In],
     outputs: Any,
-    updates: Any,
-    givens: Any,
+    updates: Replacements[AVariable] | None,
+    givens: Replacements[Any] | None,
     no_default_updates: bool | Iterable[Variable],
     allow_downcast: bool | None,
     on_unused_input: str,
@@ -146,7 +154,7 @@ def make_signature(
     single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
     listed = [outputs] if single else list(outputs.values() if keys is not None else outputs or ())
     results = [as_tensor_variable(x.variable if isinstance(x, Out) else x) for x in listed]
-    new_values: dict[SharedVariable, Variable] = {}
+    new_values: dict[Variable, Variable] = {}
     for variable, value in _pairs(updates, "updates"):
         new = _new_value(variable, value)
         if variable in new_values:
@@ -156,7 +164,7 @@ def make_signature(
     results, new_values = replaced[: len(results)], dict(zip(new_values, replaced[len(results) :]))
 
     # A default update may bring in more shared variables, with default updates of their own.
-    by_storage = {variable.storage: new for variable, new in new_values.items()}
+    by_storage = {variable.storage: new for variable, new in new_values.items() if isinstance(variable, SharedVariable)}
     exempt = () if isinstance(no_default_updates, bool) else set(no_default_updates)
     used: dict[Variable, None] = {}
     while replaced:

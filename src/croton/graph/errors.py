@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from croton.graph.advice import advice_for
+from croton.graph.faults import MISMATCH, OUT_OF_RANGE, Failure
+
+_FOR_INDICES = (
+    "An index must be at least -length and below length. Check its source, or guard it with ifelse "
+    "(switch computes both of its sides)."
+)
 
 
 class MissingInputError(Exception):
@@ -22,10 +27,21 @@ def label(variable: Any) -> str:
     return f"the result of {variable.op}" if variable.owner else f"an unnamed {variable.type}"
 
 
-def explain(problem: str, variable: Any, operand_shapes: Iterable[tuple[Any, tuple[int, ...] | None]]) -> str:
+def explain(
+    problem: str,
+    variable: Any,
+    operand_shapes: Iterable[tuple[Any, tuple[int, ...] | None]],
+    cause: Failure | None = None,
+) -> str:
     """The message for a failure while computing a user's variable."""
     shapes = {x: shape for x, shape in operand_shapes if x.ndim}
     operands = [f"{label(x)} with shape {shape}" if shape else label(x) for x, shape in shapes.items()]
     detail = f", applied to {' and '.join(operands[:6])}" if operands else ""
     place = f"This happened in {variable.op}{detail}, which was made at\n{variable.origin}"
-    return "\n".join(filter(None, (problem, place, advice_for(problem, variable.op))))
+    advice = None
+    # Equal checks are made once and share one message, so the advice comes from the operation to blame.
+    if cause and cause.site.fault == OUT_OF_RANGE:
+        advice = _FOR_INDICES
+    elif cause and cause.site.fault.message == MISMATCH.message and variable.op:
+        advice = variable.op.shape_advice(cause.details)
+    return "\n".join(filter(None, (problem, place, advice)))

@@ -12,6 +12,7 @@ import numpy as np
 
 from croton.config import config
 from croton.graph.errors import MissingInputError, explain, label
+from croton.graph.faults import failure_of
 from croton.graph.types import Array
 from croton.graph.value import Value
 from croton.graph.variables import SharedVariable, Variable
@@ -66,7 +67,7 @@ def _run(value: Value, values: dict[Any, Array]) -> Sequence[Any]:
             error.croton_variable = value  # type: ignore[attr-defined]
             shapes = [(x, values[x].shape if x in values else None) for x in value.inputs]
             if len(error.args) == 1 and isinstance(error.args[0], str):
-                error.args = (explain(error.args[0], value, shapes),)
+                error.args = (explain(error.args[0], value, shapes, failure_of(error)),)
             else:
                 error.add_note(explain("", value, shapes))
         raise

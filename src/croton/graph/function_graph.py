@@ -24,11 +24,11 @@ class Graph:
     updated: tuple[int, ...] = ()
 
     def __str__(self) -> str:
-        lines = [_describe(node) for node in toposort(self.outputs, dependencies) if node.ndim or node.known is None]
+        lines = [node_text(node) for node in toposort(self.outputs, dependencies) if node.ndim or node.known is None]
         return "\n".join([*lines, "return " + ", ".join(map(repr, self.outputs))])
 
 
-def _describe(node: Node) -> str:
+def node_text(node: Node) -> str:
     result = f"[{node.index}]" if len(node.outputs) > 1 else ""
     return f"{node!r}: {node.dtype}{list(node.shape)} = {node.op}({', '.join(map(repr, node.inputs))}){result}"
 

@@ -20,7 +20,7 @@ SIZE_TYPE = TensorType("int64", ())
 
 
 @dataclass(frozen=True)
-class Input(Op):
+class Input(Op, name="input"):
     """An argument or a shared variable. `hint` is a shared variable's present shape: a guide, never a fact."""
 
     position: int
@@ -45,7 +45,7 @@ def array_key(data: Array) -> tuple[Any, ...]:
     return data.dtype.char, data.shape, bits
 
 
-class Literal(Op):
+class Literal(Op, name="literal"):
     """A constant."""
 
     def __init__(self, data: Array, broadcastable: tuple[bool, ...]) -> None:
@@ -96,7 +96,7 @@ def literal_value(x: Value) -> Array | None:
 
 
 @dataclass(frozen=True)
-class Size(Op):
+class Size(Op, name="size"):
     """The length of one axis. The compiler works it out without computing the array."""
 
     axis: int

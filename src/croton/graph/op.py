@@ -21,6 +21,7 @@ class _Building(threading.local):
 
 
 building = _Building()
+PRIMITIVES: dict[str, type[Op]] = {}  # by their names in stored graphs, which never change
 
 
 class Sizes(NamedTuple):
@@ -40,6 +41,11 @@ class Op:
     can_fail: ClassVar[bool] = False
     # Whether it may be run while compiling, when its inputs are constants.
     foldable: ClassVar[bool] = True
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        """A class that is only a base for others has no name."""
+        if name is not None:
+            PRIMITIVES[name] = cls
 
     def __call__(self, *inputs: V) -> V:
         return self.apply(inputs)[0]
@@ -107,6 +113,10 @@ class Op:
 
     def fold(self, *inputs: Any) -> Node | None:
         """An existing or plainer node with the same value, type and checks. It keeps symbolic sizes canonical."""
+        return None
+
+    def shape_advice(self, lengths: Sequence[int]) -> str | None:
+        """What a user should do when two of its operands' lengths, which must agree, do not."""
         return None
 
     def scopes(self, of_inputs: frozenset[int]) -> frozenset[int]:

@@ -11,11 +11,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from croton.graph.turns import Turn
-from croton.graph.types import Array
+from croton.graph.types import Array, TensorType
 
 
 class DeviceCopy(Protocol):
     shape: tuple[int, ...]
+    dtype: str
 
     def to_host(self) -> Array: ...
 
@@ -23,6 +24,13 @@ class DeviceCopy(Protocol):
 def native_layout(array: Array) -> Array:
     """The array itself if generated code can read it (C order, aligned), else a copy that it can."""
     return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+
+
+def fits(array: Array, type: TensorType) -> bool:
+    """Whether generated code can take an array for this type. A borrowed one may have been reshaped or retyped."""
+    if array.dtype != type.dtype or array.ndim != type.ndim or native_layout(array) is not array:
+        return False
+    return all(size == 1 for size, unit in zip(array.shape, type.broadcastable) if unit)
 
 
 class Storage:

@@ -4,7 +4,8 @@ Note [Turns]
 A call holds the turn of each variable that it updates, from before it reads until it has written. It takes them all
 or none, so a thread waits while holding one only if a Python Op, a signal handler or a finaliser makes another call.
 A wait that could never end is an error. `set_value` never waits: it counts as coming after the call that is running,
-which then leaves that variable alone. The CPU's entry point takes free turns by itself, and comes here to wait.
+which then leaves that variable alone. A back end takes turns that are free (the CPU's does so natively),
+and the runner waits for those that are not.
 """
 
 from __future__ import annotations
@@ -15,12 +16,22 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from enum import Enum
+from typing import Final, TypeVar
 
 from croton.graph.origins import current_origin
 
 Result = TypeVar("Result")
 _PAUSE_SECONDS = 5e-5
+
+
+class NotReady(Enum):
+    """What an attempt at a call gives when it must be made again."""
+
+    NOT_READY = "not ready"
+
+
+NOT_READY: Final = NotReady.NOT_READY
 
 
 class Turn(ctypes.Structure):
@@ -77,23 +88,24 @@ def _refuse_deadlock(thread: int) -> None:
         waiters += holders.difference(waiters)
 
 
-def in_turn(turns: Sequence[Turn], work: Callable[[], Result]) -> Result:
+def if_free(turns: Sequence[Turn], work: Callable[[], Result]) -> Result | NotReady:
     """Do work that updates shared variables. Unlike a `with` block, this leaves Ctrl-C no moment to strand a turn."""
     thread = threading.get_ident()
-    while True:
-        wait_until_free(turns)
+    if any(turn.holder or turn.is_wanted for turn in turns):
+        return NOT_READY
+    try:
+        for turn in turns:
+            turn.holder = turn.holder or thread  # Python cannot switch threads inside this statement
+        if not all(turn.holder == thread for turn in turns):
+            return NOT_READY
+        for turn in turns:
+            turn.may_write = True
+        return work()
+    finally:
         try:
-            for turn in turns:
-                turn.holder = turn.holder or thread  # Python cannot switch threads inside this statement
-            if all(turn.holder == thread for turn in turns):
-                for turn in turns:
-                    turn.may_write = True
-                return work()
+            _release(turns, thread)
         finally:
-            try:
-                _release(turns, thread)
-            finally:
-                _release(turns, thread)  # in case Ctrl-C cut the first one short
+            _release(turns, thread)  # in case Ctrl-C cut the first one short
 
 
 def _release(turns: Sequence[Turn], thread: int) -> None:

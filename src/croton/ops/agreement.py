@@ -8,25 +8,38 @@ from dataclasses import dataclass
 from operator import attrgetter, or_
 from typing import Any
 
+from croton.graph import faults
 from croton.graph.leaves import SIZE_TYPE
 from croton.graph.nodes import Node, current_interner
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import Value
+from croton.ir.expr import Expr
+from croton.ir.functions import EQ
+from croton.ops.lowering import Elementwise, Indexer, Position
 
-MISMATCH = "Shapes do not match: an axis of length {} meets one of length {}."
+MISMATCH = faults.MISMATCH.message
 _MOST_ATOMS = 16
+_TO_ALIGN = "Operands are aligned at their last axes. Check the shapes, or insert an axis, as in x[:, None]."
+_TO_STRETCH = (
+    "An axis of length 1 stretches only if its type says so. Mark it with tensor.addbroadcast(x, axis), "
+    "or use tensor.row(), tensor.col() or shared(value, broadcastable=...)."
+)
+
+
+def broadcast_advice(lengths: Sequence[int]) -> str:
+    return _TO_STRETCH if 1 in lengths else _TO_ALIGN
 
 
 def check_same(first: int, *others: int) -> int:
     for other in others:
         if other != first:
-            raise ValueError(MISMATCH.format(first, other))
+            raise faults.MISMATCH.exception(first, other)
     return first
 
 
 @dataclass(frozen=True)
-class Same(Op):
+class Same(Elementwise, name="same"):
     """The value of sizes that must all be equal. Being a node, the check runs only where the size is needed."""
 
     can_fail = True
@@ -51,6 +64,13 @@ class Same(Op):
 
     def evaluate(self, *sizes: Array) -> int:
         return check_same(*map(int, sizes))
+
+    def element(self, node: Node, position: Position, at: Indexer) -> Expr:
+        first, *others = dict.fromkeys([at.read(size, []) for size in node.inputs])
+        for other in others:
+            equal = at.builder.apply(EQ, "bool", first, other)
+            at.builder.check(equal, equal, faults.Site(faults.MISMATCH, node.origins), first, other)
+        return first
 
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return ()

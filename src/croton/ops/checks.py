@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from croton.graph.faults import Fault, Site
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
+from croton.ir.expr import Expr
 from croton.ops import scalar
 from croton.ops.elementwise import cast
+from croton.ops.lowering import Elementwise, Indexer, Position, View
 
 
 @dataclass(frozen=True)
-class Require(Op):
+class Require(Elementwise, name="require"):
     """Raise unless a bool scalar is true. Up to two int64 scalars follow it, to fill the `{}` of the message."""
 
     error: type[Exception]
@@ -39,8 +42,13 @@ class Require(Op):
 
     def evaluate(self, condition: Array, *details: Array) -> bool:
         if not condition:
-            raise self.error(self.message.format(*details))
+            raise Fault(self.error, self.message).exception(*map(int, details))
         return True
+
+    def element(self, node: Node, position: Position, at: Indexer) -> Expr:
+        condition, *details = [at.read(x, []) for x in node.inputs]
+        at.builder.check(condition, condition, Site(Fault(self.error, self.message), node.origins), *details)
+        return at.builder.const(True, "bool")
 
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return ()
@@ -49,7 +57,7 @@ class Require(Op):
         """The message belongs to one case."""
 
 
-class Identity(Op):
+class Identity(View):
     """An Op whose result is its first operand."""
 
     is_wrapper = True
@@ -74,7 +82,7 @@ class Identity(Op):
 
 
 @dataclass(frozen=True)
-class After(Identity):
+class After(Identity, name="after"):
     """Its first operand, once the scalar checks that follow it have passed."""
 
     def __str__(self) -> str:
@@ -94,7 +102,7 @@ def require(x: V, condition: Any, error: type[Exception], message: str, *details
 
 
 @dataclass(frozen=True)
-class AsWritten(Identity):
+class AsWritten(Identity, name="as_written"):
     """Its operand, which is part of a stable form already, so that no rule looks into it. `stabilise` removes it."""
 
     def __str__(self) -> str:
@@ -102,7 +110,7 @@ class AsWritten(Identity):
 
 
 @dataclass(frozen=True)
-class GradientMark(Identity):
+class GradientMark(Identity, name="gradient_mark"):
     """Its operand. The gradient through it is "same", "zero", "disconnected", or clipped to a (low, high) pair."""
 
     rule: str | tuple[float, float]
@@ -129,7 +137,7 @@ class GradientMark(Identity):
 
 
 @dataclass(frozen=True)
-class GradientScale(Identity):
+class GradientScale(Identity, name="gradient_scale"):
     """Its operand, with the gradient through it multiplied by a number."""
 
     factor: float

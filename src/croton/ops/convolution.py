@@ -43,7 +43,7 @@ _NUMERIC: tuple[Any, ...] = (int, np.add, np.subtract, np.multiply,
 
 
 @dataclass(frozen=True)
-class Convolution(External):
+class Convolution(External, name="convolution"):
     """The `wanted` array, from the other two in the order of ROLES and then (except for the output) its lengths."""
 
     wanted: Role

@@ -64,7 +64,7 @@ class _Decomposition(MatrixRoutine):
 
 
 @dataclass(frozen=True)
-class Eigh(_Decomposition):
+class Eigh(_Decomposition, name="eigh"):
     """A symmetric matrix's eigenvalues, ascending, and its eigenvectors as columns. One triangle is read."""
 
     lower: bool = True
@@ -93,7 +93,7 @@ class Eigh(_Decomposition):
 
 
 @dataclass(frozen=True)
-class Eig(_Decomposition):
+class Eig(_Decomposition, name="eig"):
     """A square matrix's eigenvalues, which must be real, and its eigenvectors as columns.
 
     Rounding can split a repeated eigenvalue into a complex pair. A pair counts as real if its imaginary part is within
@@ -140,7 +140,7 @@ class Eig(_Decomposition):
 
 
 @dataclass(frozen=True)
-class SVD(_Decomposition):
+class SVD(_Decomposition, name="svd"):
     """U, the singular values in descending order, and V'. Without `compute_uv`, the values alone."""
 
     full_matrices: bool = True
@@ -182,7 +182,7 @@ class SVD(_Decomposition):
 
 
 @dataclass(frozen=True)
-class QR(_Decomposition):
+class QR(_Decomposition, name="qr"):
     """Q with orthonormal columns, and the upper triangular R. If `complete`, Q is square."""
 
     complete: bool = False
@@ -201,7 +201,7 @@ class QR(_Decomposition):
 
 
 @dataclass(frozen=True)
-class PseudoInverseOf(Identity):
+class PseudoInverseOf(Identity, name="pseudo_inverse_of"):
     """Its first operand, differentiated as the pseudo-inverse of its second, so even at repeated singular values."""
 
     is_wrapper = False

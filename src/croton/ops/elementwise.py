@@ -5,23 +5,35 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
 from croton.config import config
+from croton.graph.faults import Fault, Site
 from croton.graph.leaves import constant, literal_value
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
-from croton.graph.types import Array, TensorType
+from croton.graph.op import Sizes
+from croton.graph.types import FLOATS, Array, TensorType
 from croton.graph.value import V, Value
 from croton.graph.variables import Variable
-from croton.ops.agreement import broadcast_shape, check_broadcast, is_nonnegative, joint_pattern
+from croton.ir.builder import Builder
+from croton.ir.expr import Expr
+from croton.ir.functions import Intrinsic
+from croton.ops.agreement import broadcast_advice, broadcast_shape, check_broadcast, is_nonnegative, joint_pattern
+from croton.ops.lowering import Elementwise, Indexer, Position
 from croton.ops.transpose import pad_left, with_batch_axis
 
 Kind = Literal["arithmetic", "division", "floating", "comparison", "bitwise", "select"]
 TABLE: dict[str, ScalarFunction] = {}
 COSTLY = 20  # the cost of exp and its kin
+
+
+class Precondition(NamedTuple):
+    """What a function of two integers requires of them. Those two fill the fault's message."""
+
+    fault: Fault
+    holds: Callable[[Builder, Expr, Expr], Expr]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +49,14 @@ class ScalarFunction:
     numpy: Callable[..., Any]
     partials: tuple[Callable[..., Any] | None, ...]
     cost: int = 1
-    integers_can_fail: bool = False
+    precondition: Precondition | None = None
 
     def __post_init__(self) -> None:
         TABLE[self.name] = self
+
+    @functools.cached_property
+    def intrinsic(self) -> Intrinsic:
+        return Intrinsic(self.name, self.numpy, self.cost)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _row, (self.name,)
@@ -81,7 +97,7 @@ def _working_dtype(kind: Kind, dtypes: tuple[str, ...], default_float: str) -> s
 
 
 @dataclass(frozen=True)
-class Map(Op):
+class Map(Elementwise, name="map"):
     """Operands share one dtype (a selector is bool), and each has the result's rank or rank 0."""
 
     function: ScalarFunction
@@ -96,7 +112,11 @@ class Map(Op):
 
     @property
     def can_fail(self) -> bool:  # type: ignore[override]
-        return self.function.integers_can_fail and self.dtype[0] != "f"
+        return self.function.precondition is not None and self.dtype not in FLOATS
+
+    @property
+    def cost(self) -> int:
+        return self.function.cost
 
     def result_type(self, *inputs: Value) -> TensorType:
         return TensorType(self.dtype, joint_pattern(inputs))
@@ -110,6 +130,16 @@ class Map(Op):
     def run(self, outputs: Sequence[Value], values: Any) -> Sequence[Any]:
         check_broadcast(outputs[0].inputs, values)
         return super().run(outputs, values)
+
+    def element(self, node: Node, position: Position, at: Indexer) -> Expr:
+        operands, needed = [at.operand(x, position) for x in node.inputs], self.function.precondition
+        if needed and self.can_fail:
+            holds = needed.holds(at.builder, *operands)
+            operands[0] = at.builder.check(operands[0], holds, Site(needed.fault, node.origins), *operands)
+        return at.builder.apply(self.function.intrinsic, self.dtype, *operands)
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return broadcast_advice(lengths)
 
     def partial(self, adjoint: V, position: int, output: V) -> V | None:
         """An operand's adjoint, still with the result's shape. None is zero."""

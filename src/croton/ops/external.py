@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
-from croton.graph.types import Array
+from croton.graph.types import Array, TensorType
 from croton.graph.value import Value
 
 
@@ -35,3 +39,26 @@ class External(Op):
     def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
         """By default the routine runs once for each case, inside the loop."""
         return None
+
+
+@dataclass(frozen=True)
+class OnHost(External, name="on_host"):
+    """An Op that a target's kernels cannot hold, and that is computed by its NumPy form."""
+
+    inner: Op
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+    def result_types(self, *inputs: Value) -> Sequence[TensorType]:
+        return self.inner.result_types(*inputs)
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return self.inner.result_sizes(*inputs)
+
+    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+        return ()  # it is made after every derivative
+
+    def compute(self, *arrays: Array) -> Sequence[ArrayLike]:
+        with np.errstate(all="ignore"):
+            return [self.inner.evaluate(*arrays)]

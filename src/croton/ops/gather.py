@@ -14,16 +14,18 @@ import numpy as np
 
 from croton.graph.leaves import shape_of
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
+from croton.ir.expr import Expr, Poly
 from croton.ops import scalar
-from croton.ops.agreement import broadcast_shape, check_broadcast, joint_pattern
+from croton.ops.agreement import broadcast_advice, broadcast_shape, check_broadcast, joint_pattern
 from croton.ops.checks import After
 from croton.ops.elementwise import cast
+from croton.ops.lowering import Elementwise, Indexer, Mode, Position, Update
 from croton.ops.reductions import sum_to
 from croton.ops.sizes import integer
-from croton.ops.slices import Mode, check_fit, fitting_checks
+from croton.ops.slices import check_fit, fitting_checks
 from croton.ops.transpose import pad_left, transpose, with_batch_axis
 from croton.ops.views import Iota, as_index, element_count, full_like, iota, reshape, stacked
 
@@ -46,6 +48,13 @@ def positions_of(node: Node) -> Sequence[Node]:
     return node.needs[: len(node.inputs) - (1 if type(node.op) is Gather else 2)]
 
 
+def _through(node: Node, axis: int, position: Position, at: Indexer) -> Position:
+    """Where an element that a Gather reads, or a Scatter writes, is in the whole array."""
+    indices = positions_of(node)
+    stop = axis + max(index.ndim for index in indices)
+    return [*position[:axis], *[Poly.of(at.operand(index, position[axis:stop])) for index in indices], *position[stop:]]
+
+
 def _numpy_key(axis: int, x: Array, indices: Sequence[Value], values: Mapping[Any, Array]) -> tuple[Any, ...]:
     check_broadcast(indices, values)
     positions = [scalar.position.numpy(values[index], n) for index, n in zip(indices, x.shape[axis:])]
@@ -53,11 +62,17 @@ def _numpy_key(axis: int, x: Array, indices: Sequence[Value], values: Mapping[An
 
 
 @dataclass(frozen=True)
-class Gather(Op):
+class Gather(Elementwise, name="gather"):
     axis: int
+
+    indexes = True
 
     def __str__(self) -> str:
         return "gather"
+
+    @property
+    def cost(self) -> int:
+        return 4
 
     def result_type(self, x: Value, *indices: Value) -> TensorType:
         before, after = x.broadcastable[: self.axis], x.broadcastable[self.axis + len(indices) :]
@@ -70,6 +85,9 @@ class Gather(Op):
     def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
         x, *indices = outputs[0].inputs
         return (values[x][_numpy_key(self.axis, values[x], indices, values)],)
+
+    def element(self, node: Node, position: Position, at: Indexer) -> Expr:
+        return at.read(node.inputs[0], _through(node, self.axis, position, at))
 
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return (0,)
@@ -114,7 +132,7 @@ def gather(x: V, indices: Sequence[V], axis: int = 0) -> V:
 
 
 @dataclass(frozen=True)
-class Scatter(Op):
+class Scatter(Update, name="scatter"):
     """A copy of `x` with `y` (of its dtype, and the gathered rank or rank 0) set in or added at the indices.
 
     At a repeated index every term is added, and the last value set stays.
@@ -122,6 +140,8 @@ class Scatter(Op):
 
     axis: int
     mode: Mode
+
+    may_repeat = True
 
     def __str__(self) -> str:
         return f"scatter_{self.mode}"
@@ -144,6 +164,15 @@ class Scatter(Op):
         else:
             np.add.at(result, key, np.array(np.broadcast_to(values[y], result[key].shape)))
         return (result,)
+
+    def written_shape(self, update: Node) -> Sequence[Node]:
+        return [size for size in Gather(self.axis).sizes(update.inputs[0], *update.inputs[2:]).shape if size]
+
+    def target_position(self, update: Node, position: Position, at: Indexer) -> Position:
+        return _through(update, self.axis, position, at)
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return broadcast_advice(lengths)
 
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return (0, 1)

@@ -85,6 +85,8 @@ def _failed(on_error: OnError, message: str) -> float:
 class MatrixRoutine(External):
     """A routine on each matrix of a stack. Its operands have one float dtype, and stacks of one shape."""
 
+    on_error: OnError  # of those that can meet a matrix which does not suit them
+
     def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
         results = self.apply([stacked(x, flag, count) for x, flag in zip(inputs, batched)])
         return results[0] if len(results) == 1 else None
@@ -114,7 +116,7 @@ class _OfSquare(MatrixRoutine):
 
 
 @dataclass(frozen=True)
-class Cholesky(_OfSquare):
+class Cholesky(_OfSquare, name="cholesky"):
     """The lower triangular L with L L' = A. Only A's lower triangle is read."""
 
     on_error: OnError = "raise"
@@ -192,7 +194,7 @@ class _System(MatrixRoutine):
 
 
 @dataclass(frozen=True)
-class TriangularSolve(_System):
+class TriangularSolve(_System, name="triangular_solve"):
     """Only one triangle of A is read, and with `unit_diagonal` not its diagonal."""
 
     lower: bool
@@ -228,7 +230,7 @@ class TriangularSolve(_System):
 
 
 @dataclass(frozen=True)
-class Solve(_System):
+class Solve(_System, name="solve"):
     """By elimination with partial pivoting."""
 
     transposed: bool = False
@@ -250,7 +252,7 @@ class Solve(_System):
 
 
 @dataclass(frozen=True)
-class Inverse(_OfSquare):
+class Inverse(_OfSquare, name="inverse"):
     """Not a solve against the identity, whose derivative would factor the matrix again."""
 
     on_error: OnError = "raise"
@@ -270,7 +272,7 @@ class Inverse(_OfSquare):
 
 
 @dataclass(frozen=True)
-class Determinant(MatrixRoutine):
+class Determinant(MatrixRoutine, name="determinant"):
     """The determinant, or with `logarithm` two results: its sign, and the log of its size."""
 
     logarithm: bool = False
@@ -300,7 +302,7 @@ class Determinant(MatrixRoutine):
 
 
 @dataclass(frozen=True)
-class Adjugate(_OfSquare):
+class Adjugate(_OfSquare, name="adjugate"):
     """The determinant times the inverse, and the limit of that at a singular matrix.
 
     Substitution meets a zero pivot as it would a vanishing one: the row that it would divide outgrows all the others.

@@ -31,6 +31,7 @@ from croton.graph.value import V, Value
 from croton.ops import scalar
 from croton.ops.agreement import check_same, same
 from croton.ops.branch import IfElse
+from croton.ops.lowering import Indexer, Position, View
 from croton.ops.sizes import as_size, integer, unchecked
 from croton.ops.slices import sliced
 from croton.ops.views import as_index, with_pattern
@@ -64,7 +65,7 @@ class Parameter(Op):
 
 
 @dataclass(frozen=True)
-class Counter(Parameter):
+class Counter(Parameter, name="counter"):
     """The position of the step: 0 to trips - 1, or the other way in a reversed loop."""
 
     is_count = True
@@ -80,7 +81,7 @@ class Counter(Parameter):
 
 
 @dataclass(frozen=True)
-class Carry(Parameter):
+class Carry(Parameter, name="carry"):
     """A value handed from step to step, which starts as its input. `slot` tells carries with one start apart."""
 
     slot: int
@@ -96,7 +97,7 @@ class Carry(Parameter):
 
 
 @dataclass(frozen=True)
-class Element(Parameter):
+class Element(Parameter, View, name="element"):
     """The row of a sequence at the counter. The loop checks that the sequence has exactly one row for each trip."""
 
     def __str__(self) -> str:
@@ -107,6 +108,13 @@ class Element(Parameter):
 
     def sizes(self, sequence: Node) -> Sizes:
         return Sizes(sequence.shape[1:])
+
+    @property
+    def keeps_order(self) -> bool:
+        return False
+
+    def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
+        return [at.integer(Counter(self.scope)()), *position]
 
 
 class Scope(NamedTuple):
@@ -197,7 +205,7 @@ class LoopParts(Generic[V]):
 
 
 @dataclass(frozen=True)
-class Loop(Op):
+class Loop(Op, name="loop"):
     """See `LoopParts` for its inputs, and `LoopResults` for its results. Its derivative is in `autodiff`."""
 
     scope: int
@@ -242,6 +250,12 @@ class Loop(Op):
         rows = None if self.stops_early else trips
         histories = [Sizes([rows, *(_outer_size(size, parts) for size in out.shape)]) for out in parts.outs]
         return [Sizes((), needs), *(Sizes(carry.shape) for carry in parts.carries), *histories]
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return (
+            "In a scan, each output and each updated variable must keep one shape from step to step. "
+            "Give it the final shape from the start, and fill it with set_subtensor."
+        )
 
     def own_size(self, history: Node, axis: int) -> Node:
         return history.outputs[0]

@@ -30,7 +30,7 @@ _NUMPY_KEY_WORDS = 624
 
 
 @dataclass(frozen=True)
-class MRGUniform(External):
+class MRGUniform(External, name="mrg_uniform"):
     """From an int32 state with a row for each stream, and a count. Number k comes from stream k modulo the streams."""
 
     dtype: str
@@ -82,7 +82,7 @@ def unpacked(state: Array) -> np.random.RandomState:
 
 
 @dataclass(frozen=True)
-class NumPyDraw(External):
+class NumPyDraw(External, name="numpy_draw"):
     """A method of NumPy's RandomState, run in Python. After the state come the result's sizes, then the parameters."""
 
     method: str

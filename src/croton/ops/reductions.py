@@ -17,6 +17,7 @@ from croton.ops import scalar
 from croton.ops.agreement import check_same, same
 from croton.ops.checks import Require
 from croton.ops.elementwise import ScalarFunction, cast
+from croton.ops.external import OnHost
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.sizes import product
 from croton.ops.slices import sliced
@@ -28,7 +29,7 @@ _NOT_EMPTY = Require(ValueError, "An empty axis has no largest or smallest eleme
 
 
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(Op, name="reduce"):
     """Combine along some axes, which are dropped, with add, mul, maximum, minimum, or (for bools) and, or."""
 
     function: ScalarFunction
@@ -108,7 +109,7 @@ def along_axis(function: ScalarFunction, x: V, axis: int) -> V:
 
 
 @dataclass(frozen=True)
-class CumulativeSum(Op):
+class CumulativeSum(Op, name="cumulative_sum"):
     axis: int
 
     def __str__(self) -> str:
@@ -132,7 +133,16 @@ class CumulativeSum(Op):
 
 
 @dataclass(frozen=True)
-class Dot(Op):
+class ParallelCumulativeSum(OnHost, name="parallel_cumulative_sum"):
+    """For a target that has this routine."""
+
+    axis: int
+
+    routine = "cumulative.sum"
+
+
+@dataclass(frozen=True)
+class Dot(Op, name="dot"):
     """The product of two matrices of one dtype, or of two equally long stacks of them. No axis stretches."""
 
     def __str__(self) -> str:
@@ -151,6 +161,9 @@ class Dot(Op):
         if a.ndim == 3:
             check_same(len(a), len(b))
         return np.matmul(a, b)
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return "The first factor needs as many columns as the second has rows. Check their order, or transpose one."
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         a, b = output.inputs

@@ -8,14 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from croton.graph.faults import OUT_OF_RANGE, Fault
 from croton.graph.leaves import literal_value
 from croton.graph.types import Array
+from croton.ir.functions import GE, IN_RANGE, NE, POSITION
+from croton.ops.elementwise import Precondition, cast
 from croton.ops.elementwise import ScalarFunction as Row
-from croton.ops.elementwise import cast
 
-OUT_OF_RANGE = "Index {} is out of range for an axis of length {}."
-DIVISION_BY_ZERO = "Integer division or modulo by zero."
-NEGATIVE_POWER = "An integer cannot be raised to a negative integer power ({1})."
+_IN_RANGE = Precondition(OUT_OF_RANGE, lambda build, index, length: build.apply(IN_RANGE, "bool", index, length))
+_DIVISOR_IS_NOT_ZERO = Precondition(
+    Fault(ZeroDivisionError, "Integer division or modulo by zero."),
+    lambda build, a, b: build.apply(NE, "bool", b, build.const(0, b.dtype)),
+)
+_POWER_IS_NOT_NEGATIVE = Precondition(
+    Fault(ValueError, "An integer cannot be raised to a negative integer power ({1})."),
+    lambda build, a, b: build.apply(GE, "bool", b, build.const(0, b.dtype)),
+)
 LARGEST_SIZE = 2**63 - 1
 
 
@@ -31,7 +39,7 @@ def scipy_form(name: str) -> Callable[..., Any]:
 def _dividing(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(a: Array, b: Array) -> Any:
         if a.dtype.kind != "f" and np.any(np.broadcast_arrays(a, b)[1] == 0):
-            raise ZeroDivisionError(DIVISION_BY_ZERO)
+            raise _DIVISOR_IS_NOT_ZERO.fault.exception()
         return function(a, b)
 
     return call
@@ -41,15 +49,15 @@ def _power(a: Array, b: Array) -> Any:
     # Broadcasting first keeps NumPy from taking sqrt for a scalar exponent of 0.5, which differs at -0 and -inf.
     a, b = (np.array(x) for x in np.broadcast_arrays(a, b))
     if a.dtype.kind == "i" and np.any(b < 0):
-        raise ValueError(NEGATIVE_POWER.format(0, b.min()))
+        raise _POWER_IS_NOT_NEGATIVE.fault.exception(0, int(b.min()))
     return np.power(a.ravel(), b.ravel()).reshape(a.shape)
 
 
 def _position(index: Array, length: Array) -> Any:
     index, length = np.broadcast_arrays(index, length)
-    if np.any(bad := (index < -length) | (index >= length)):
-        raise IndexError(OUT_OF_RANGE.format(index[bad][0], length[bad][0]))
-    return np.where(index < 0, index + length, index)
+    if np.any(bad := np.logical_not(IN_RANGE.numpy(index, length))):
+        raise OUT_OF_RANGE.exception(int(index[bad][0]), int(length[bad][0]))
+    return POSITION.numpy(index, length)
 
 
 def _saturating_product(a: Array, b: Array) -> int:
@@ -123,17 +131,22 @@ add: Row = Row("add", "arithmetic", np.add, (lambda g, y, a, b: g, lambda g, y, 
 sub: Row = Row("sub", "arithmetic", np.subtract, (lambda g, y, a, b: g, lambda g, y, a, b: neg(g)))
 mul: Row = Row("mul", "arithmetic", np.multiply, (lambda g, y, a, b: mul(g, b), lambda g, y, a, b: mul(g, a)))
 div: Row = Row("div", "division", np.divide, (_by_dividend, _by_divisor), 6)
-floordiv: Row = Row("floordiv", "arithmetic", _dividing(np.floor_divide), _ZERO2, 16, True)
+floordiv: Row = Row("floordiv", "arithmetic", _dividing(np.floor_divide), _ZERO2, 16, _DIVISOR_IS_NOT_ZERO)
 mod: Row = Row(
     "mod",
     "arithmetic",
     _dividing(np.mod),
     (lambda g, y, a, b: g, lambda g, y, a, b: neg(mul(g, floordiv(a, b)))),
     14,
-    True,
+    _DIVISOR_IS_NOT_ZERO,
 )
 power: Row = Row(
-    "pow", "arithmetic", _power, (_by_base, lambda g, y, a, b: mul(g, where(eq(a, 0), 0, mul(y, log(a))))), 70, True
+    "pow",
+    "arithmetic",
+    _power,
+    (_by_base, lambda g, y, a, b: mul(g, where(eq(a, 0), 0, mul(y, log(a))))),
+    70,
+    _POWER_IS_NOT_NEGATIVE,
 )
 neg: Row = Row("neg", "arithmetic", np.negative, (lambda g, y, x: neg(g),))
 absolute: Row = Row("abs", "arithmetic", np.abs, (lambda g, y, x: mul(g, sign(x)),))
@@ -165,7 +178,7 @@ xor = Row("xor", "bitwise", np.bitwise_xor, _ZERO2)
 invert = Row("invert", "bitwise", np.invert, _ZERO1)
 
 # An index, counted from the end if negative, as a checked position from the start.
-position = Row("position", "arithmetic", _position, _ZERO2, 4, True)
+position = Row("position", "arithmetic", _position, _ZERO2, 4, _IN_RANGE)
 # The product of two sizes. It stops at the largest int64 and never wraps, so a huge shape cannot pass for a small one.
 times = Row("times", "arithmetic", _saturating_product, _ZERO2)
 

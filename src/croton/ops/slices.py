@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from croton.graph.leaves import literal_value
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
+from croton.ir.expr import ZERO
 from croton.ops import scalar
-from croton.ops.agreement import check_same, is_nonnegative, same
+from croton.ops.agreement import broadcast_advice, check_same, is_nonnegative, same
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
+from croton.ops.lowering import Indexer, Mode, Position, Update, View
 from croton.ops.scalar import add, lt, maximum, minimum, sub, where
 from croton.ops.sizes import integer
 from croton.ops.transpose import pad_left, with_batch_axis
 from croton.ops.views import as_index, full_like, stacked
 
-Mode: TypeAlias = Literal["set", "add"]
 # A bound is a number, None, or "?" for the next of the Op's scalar inputs. A cut is one bound (an index) or three.
 Bound: TypeAlias = int | str | None
 Cuts: TypeAlias = tuple[tuple[Bound, ...], ...]
@@ -106,6 +107,12 @@ def windows(cuts: Cuts, x: Node, bounds: Sequence[Node]) -> list[Window]:
     ]
 
 
+def _through(parts: Sequence[Window], position: Position, at: Indexer) -> Position:
+    """Where an element of a slice is in the whole array."""
+    kept = iter(position)
+    return [at.integer(w.start) + (at.integer(w.step) * next(kept) if w.length else ZERO) for w in parts]
+
+
 def _numpy_key(cuts: Cuts, x: Array, bounds: Sequence[Array]) -> tuple[Any, ...]:
     key = key_of(cuts, [int(bound) for bound in bounds])
     for entry, n in zip(key, x.shape):
@@ -124,13 +131,17 @@ def _pattern(cuts: Cuts, x: Value) -> list[bool]:
 
 
 @dataclass(frozen=True)
-class Slice(Op):
+class Slice(View, name="slice"):
     """An index or a slice on every axis."""
 
     cuts: Cuts
 
     def __str__(self) -> str:
         return f"index[{_text(self.cuts)}]"
+
+    @property
+    def keeps_order(self) -> bool:
+        return False
 
     def result_type(self, x: Value, *bounds: Value) -> TensorType:
         return TensorType(x.dtype, _pattern(self.cuts, x))
@@ -147,6 +158,9 @@ class Slice(Op):
 
     def evaluate(self, x: Array, *bounds: Array) -> Any:
         return x[_numpy_key(self.cuts, x, bounds)]
+
+    def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
+        return _through(windows(self.cuts, view.inputs[0], view.inputs[1:]), position, at)
 
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return (0,)
@@ -177,7 +191,7 @@ def check_fit(shape: Sequence[int], y: Value, values: Mapping[Any, Array]) -> No
 
 
 @dataclass(frozen=True)
-class SliceUpdate(Op):
+class SliceUpdate(Update, name="slice_update"):
     """A copy of `x` with `y` (of its dtype, and the slice's rank or rank 0) set in or added to a slice."""
 
     cuts: Cuts
@@ -205,6 +219,15 @@ class SliceUpdate(Op):
         check_fit(region.shape, y, values)
         region[...] = values[y] if self.mode == "set" else region + values[y]
         return (result,)
+
+    def written_shape(self, update: Node) -> Sequence[Node]:
+        return [w.length for w in windows(self.cuts, update.inputs[0], update.inputs[2:]) if w.length]
+
+    def target_position(self, update: Node, position: Position, at: Indexer) -> Position:
+        return _through(windows(self.cuts, update.inputs[0], update.inputs[2:]), position, at)
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return broadcast_advice(lengths)
 
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return (0, 1)

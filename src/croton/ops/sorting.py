@@ -36,7 +36,7 @@ class _Positions(_Integers):
 
 
 @dataclass(frozen=True)
-class ArgSort(_Positions):
+class ArgSort(_Positions, name="arg_sort"):
     """The positions that put each row in ascending order. Equal elements keep theirs."""
 
     routine = "sorting.argsort"
@@ -49,7 +49,7 @@ class ArgSort(_Positions):
 
 
 @dataclass(frozen=True)
-class SearchSorted(_Positions):
+class SearchSorted(_Positions, name="search_sorted"):
     """Where values would go in a sorted vector of their dtype: before its equal elements, or `after` them."""
 
     after: bool
@@ -64,7 +64,7 @@ class SearchSorted(_Positions):
 
 
 @dataclass(frozen=True)
-class Unique(_Integers):
+class Unique(_Integers, name="unique"):
     """Of the distinct rows, ascending: where each first occurs, which each row is, and how often each occurs."""
 
     def __str__(self) -> str:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from croton.graph.faults import Fault
 from croton.graph.leaves import Size, constant
 from croton.graph.nodes import Node
 from croton.graph.op import Op
@@ -82,7 +83,7 @@ class _AlongAxis(Op):
 
 
 @dataclass(frozen=True)
-class Stretch(_AlongAxis):
+class Stretch(_AlongAxis, name="stretch"):
     """An axis of length 1 takes the first of the lengths that is not 1.
 
     Any other that does not match raises `error`. Without one, it is left for the result's user to check.
@@ -96,7 +97,7 @@ class Stretch(_AlongAxis):
     def evaluate(self, x: Array, *lengths: Array) -> Array:
         own, length = x.shape[self.axis], next((int(n) for n in lengths if n != 1), 1)
         if self.error and own != length and 1 not in (own, length):
-            raise self.error(MISMATCH.format(own, length))
+            raise Fault(self.error, MISMATCH).exception(own, length)
         return np.repeat(x, length, self.axis) if own == 1 else x
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
@@ -120,7 +121,7 @@ class Stretch(_AlongAxis):
         return ifelse(scalar.ne(own, length), self._resized(first, length, x), self._resized(x, length, x))
 
 
-class Unstretch(_AlongAxis):
+class Unstretch(_AlongAxis, name="unstretch"):
     """The adjoint of a Stretch: a sum if the first length, which the axis had before, is 1."""
 
     def __str__(self) -> str:

@@ -9,13 +9,15 @@ import numpy as np
 
 from croton.graph.leaves import constant
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
+from croton.ir.expr import ZERO
+from croton.ops.lowering import Indexer, Position, View
 
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(View, name="transpose"):
     """For each axis of the result, the operand's axis, or None for a new one. Axes left out must be broadcastable."""
 
     order: tuple[int | None, ...]
@@ -28,6 +30,10 @@ class Transpose(Op):
         """Whether it only adds and drops axes of length 1."""
         kept = [axis for axis in self.order if axis is not None]
         return kept == sorted(kept)
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.is_wrapper
 
     def result_type(self, x: Value) -> TensorType:
         return TensorType(x.dtype, [axis is None or x.broadcastable[axis] for axis in self.order])
@@ -44,6 +50,10 @@ class Transpose(Op):
         kept = [axis for axis in self.order if axis is not None]
         moved = np.transpose(x, kept + [axis for axis in range(x.ndim) if axis not in kept])
         return moved.reshape([1 if axis is None else x.shape[axis] for axis in self.order])
+
+    def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
+        axes = range(view.inputs[0].ndim)
+        return [position[self.order.index(axis)] if axis in self.order else ZERO for axis in axes]
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         axes = range(output.inputs[0].ndim)

@@ -15,10 +15,12 @@ from croton.graph.nodes import Node
 from croton.graph.op import Op, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
+from croton.ir.expr import Expr
 from croton.ops import scalar
-from croton.ops.agreement import check_same, is_nonnegative, same
+from croton.ops.agreement import broadcast_advice, check_same, is_nonnegative, same
 from croton.ops.checks import Require
 from croton.ops.elementwise import cast
+from croton.ops.lowering import Elementwise, Indexer, Position, View
 from croton.ops.sizes import as_size, integer, product, quotient
 from croton.ops.transpose import Transpose, pad_left, with_batch_axis
 
@@ -46,8 +48,10 @@ def _unit_pattern(sizes: Sequence[Value]) -> tuple[bool, ...]:
 
 
 @dataclass(frozen=True)
-class Iota(Op):
+class Iota(Elementwise, name="iota"):
     """0, 1, ..., n - 1 in int64."""
+
+    is_formula = True
 
     def __str__(self) -> str:
         return "arange"
@@ -61,6 +65,9 @@ class Iota(Op):
     def evaluate(self, n: Array) -> Array:
         return np.arange(*_check_sizes([n]))
 
+    def element(self, node: Node, position: Position, at: Indexer) -> Expr:
+        return at.builder.affine(position[0])
+
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return ()
 
@@ -73,7 +80,7 @@ def iota(n: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Broadcast(Op):
+class Broadcast(View, name="broadcast"):
     """An operand (of full rank or rank 0) with the given sizes and pattern.
 
     Its broadcastable axes stretch, and its other axes are checked. So it also fills, states a shape, or sets a pattern.
@@ -82,6 +89,7 @@ class Broadcast(Op):
     pattern: tuple[bool, ...]
 
     is_wrapper = True
+    stretches = True
 
     def __str__(self) -> str:
         return "alloc"
@@ -104,6 +112,9 @@ class Broadcast(Op):
             check_same(size, size if not x.ndim or x.broadcastable[axis] else values[x].shape[axis])
             check_same(size, 1 if self.pattern[axis] else size)
         return (np.broadcast_to(values[x], shape),)
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return broadcast_advice(lengths)
 
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return (0,)
@@ -153,7 +164,7 @@ def with_pattern(x: V, pattern: Sequence[bool]) -> V:
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(View, name="reshape"):
     """The elements in C order, with other sizes. One size may be -1."""
 
     pattern: tuple[bool, ...]
@@ -188,6 +199,12 @@ class Reshape(Op):
         check_same(1, *(size for size, unit in zip(shape, self.pattern) if unit))
         return x.reshape(shape)
 
+    def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
+        return at.reshaped(position, view.shape, view.inputs[0])
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return "The new shape must hold as many elements as the old. Write -1 for a length that follows from the rest."
+
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return (0,)
 
@@ -207,7 +224,7 @@ def reshape(x: V, sizes: Sequence[Any], pattern: Sequence[bool] | None = None) -
 
 
 @dataclass(frozen=True)
-class Concatenate(Op):
+class Concatenate(Op, name="concatenate"):
     """Operands of one dtype and rank, joined along an axis. Their other axes must agree: none stretches."""
 
     axis: int
@@ -242,6 +259,9 @@ class Concatenate(Op):
             if axis != self.axis:
                 check_same(*lengths)
         return np.concatenate(parts, self.axis)
+
+    def shape_advice(self, lengths: Sequence[int]) -> str:
+        return "The parts must have equal lengths along every axis but the one that joins them."
 
     def derivatives(
         self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]

@@ -66,7 +66,7 @@ def folded(windows: Array, lengths: Sequence[int], strides: Sequence[int], dilat
 
 
 @dataclass(frozen=True)
-class _Windows(External):
+class Windows(External):
     """The operands are an array, `rank` sizes and `rank` strides."""
 
     rank: int
@@ -85,7 +85,7 @@ class _Windows(External):
 
 
 @dataclass(frozen=True)
-class Unfold(_Windows):
+class Unfold(Windows, name="unfold"):
     """From (..., lengths) to (..., window, places), given the window's sizes."""
 
     routine = "windows.unfold"
@@ -108,7 +108,7 @@ class Unfold(_Windows):
 
 
 @dataclass(frozen=True)
-class Fold(_Windows):
+class Fold(Windows, name="fold"):
     """From (..., window, places) to (..., lengths), given the lengths. Windows add up where they overlap."""
 
     routine = "windows.fold"

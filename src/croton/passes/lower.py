@@ -1,4 +1,4 @@
-"""The last rewrites, into the forms that the scheduler takes: no cumulative sum, and no product but those for GEMM."""
+"""The last rewrites, into what a target's kernels and routines can do: no product is left but those for GEMM."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.graph.value import is_float
+from croton.ir.target import Target
 from croton.ops import scalar
 from croton.ops.agreement import static_size
 from croton.ops.checks import After
 from croton.ops.elementwise import Map, cast
-from croton.ops.reductions import CumulativeSum, Dot, Reduce, along_axis, reduce
+from croton.ops.external import OnHost
+from croton.ops.reductions import CumulativeSum, Dot, ParallelCumulativeSum, Reduce, along_axis, reduce
 from croton.ops.slices import Slice
 from croton.ops.transpose import Transpose, transpose
 from croton.ops.views import Broadcast, with_pattern
@@ -25,33 +27,37 @@ _TINY_PRODUCT = 512  # multiplications, up to which a call to BLAS costs more th
 _READ_IN_PLACE = (Map, Transpose, Broadcast, Slice, After)
 
 
-def lower(graph: Graph) -> Graph:
-    return lower_where(graph, lambda node: is_required(node) or is_thin_product(node) or _is_column_sum(node))
+def lower(graph: Graph, target: Target, only_required: bool = False) -> Graph:
+    def form_of(node: Node) -> Callable[[Node], Node] | None:
+        op = node.op
+        if type(op) is Map:
+            return None if target.has_function(op.function.name, node.inputs[-1].dtype) else _on_host
+        if type(op) is Dot:
+            return _multiply_and_sum if not is_float(node) or (not only_required and _is_thin_product(node)) else None
+        if type(op) is CumulativeSum:
+            return _parallel_sum if target.has_cumulative_sum else _running_sum
+        return _wide_sum if not target.reduces_along_any_loop and _is_column_sum(node) else None
 
-
-def lower_required(graph: Graph) -> Graph:
-    return lower_where(graph, lambda node: is_required(node) or _is_column_sum(node))
-
-
-def lower_where(graph: Graph, test: Callable[[Node], bool]) -> Graph:
-    chosen = {node for node in nodes_of(graph) if type(node.op) in _FORMS and test(node)}
+    forms = {node: form for node in nodes_of(graph) if (form := form_of(node))}
 
     def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
-        if node not in chosen:
+        if node not in forms:
             return None
         current = node.op(*[new[x] for x in node.inputs])
-        return [conform(_FORMS[type(node.op)](current), current)]
+        return [conform(forms[node](current), current) if current.op == node.op else current]
 
-    return transform(graph, visit) if chosen else graph
-
-
-def is_required(node: Node) -> bool:
-    return type(node.op) is CumulativeSum or (type(node.op) is Dot and not is_float(node))
+    return transform(graph, visit) if forms else graph
 
 
-def is_thin_product(node: Node) -> bool:
-    if type(node.op) is not Dot:
-        return False
+def _on_host(node: Node) -> Node:
+    return OnHost(node.op)(*node.inputs)
+
+
+def _parallel_sum(node: Node) -> Node:
+    return ParallelCumulativeSum(node.op, node.op.axis)(*node.inputs)
+
+
+def _is_thin_product(node: Node) -> bool:
     a, b = node.inputs
     sizes = [static_size(size) for size in (*node.shape[-2:], *node.needs)]
     tiny = None not in sizes and math.prod(filter(None, sizes)) <= _TINY_PRODUCT
@@ -106,6 +112,3 @@ def _multiply_and_sum(node: Node) -> Node:
     terms = scalar.mul(arranged(a, left, axes), arranged(b, right, axes))
     total = reduce(scalar.add, terms, [axes.index("k")] if "k" in axes else [])
     return arranged(total, [name for name in axes if name != "k"], result)
-
-
-_FORMS: dict[type, Callable[[Node], Node]] = {Dot: _multiply_and_sum, Reduce: _wide_sum, CumulativeSum: _running_sum}

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 from croton.graph.function_graph import Graph
+from croton.ir.target import Target
 from croton.passes.loop_guard import list_invariants
 from croton.passes.loop_merge import merge_loops
 from croton.passes.loop_prune import prune_loops, read_last_values
 from croton.passes.loop_split import split_loops
-from croton.passes.lower import lower, lower_required
+from croton.passes.lower import lower
 from croton.passes.simplify import simplify
 from croton.passes.stabilise import stabilise
 from croton.passes.walk import loops_of
+
+Pass: TypeAlias = Callable[[Graph], Graph]
 
 
 def optimise_loops(graph: Graph) -> Graph:
@@ -21,6 +26,18 @@ def optimise_loops(graph: Graph) -> Graph:
     return simplify(split_loops(prune_loops(read_last_values(merge_loops(graph)))))
 
 
-# Stable forms come first, since simplifying takes their patterns apart. Invariants are listed when all else is done.
-PIPELINE: tuple[Callable[[Graph], Graph], ...] = (stabilise, simplify, optimise_loops, lower, list_invariants)
-MINIMAL: tuple[Callable[[Graph], Graph], ...] = (stabilise, merge_loops, lower_required)
+def pipeline(target: Target, minimal: bool = False) -> dict[str, Pass]:
+    """By name. Stable forms come first, since simplifying takes their patterns apart, and invariants come last."""
+    if minimal:
+        return {
+            "stabilise": stabilise,
+            "merge_loops": merge_loops,
+            "lower": partial(lower, target=target, only_required=True),
+        }
+    return {
+        "stabilise": stabilise,
+        "simplify": simplify,
+        "optimise_loops": optimise_loops,
+        "lower": partial(lower, target=target),
+        "list_invariants": list_invariants,
+    }

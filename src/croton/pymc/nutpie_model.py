@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 from pytensor.gradient import NullTypeGradError
 
-from croton.backends.cpu.ir import Cell, Value
-from croton.backends.cpu.pointer import CFunction, Target
+from croton.backends.cpu.adapters import nutpie_density, nutpie_expansion
 from croton.compile import function
 from croton.compile.pointer import c_function
 from croton.graph.types import Array
@@ -27,17 +26,9 @@ from croton.pymc.results import as_floats, from_floats, transformed_names
 from croton.pymc.starts import are_finite, check_start, first_usable
 from croton.tensor.conversion import Tensor
 
-# nutpie's statuses. It treats each as a divergence.
-_FAILED, _GRADIENT_NOT_FINITE, _DENSITY_NOT_FINITE = 1, 3, 4
-
 
 class Unsuitable(Exception):
     """nutpie cannot sample a model. The message says why."""
-
-
-def _end_to_end(start: Value, shapes: Sequence[tuple[int, ...]]) -> list[Target]:
-    counts = [math.prod(shape) for shape in shapes]
-    return [(start.at(offset, "float64"), count) for offset, count in zip(accumulate(counts, initial=0), counts)]
 
 
 def _flat(arrays: Sequence[Array]) -> Array:
@@ -159,8 +150,8 @@ class NutpieModel:
         (dims, coords), shapes = self._labels(), list(self._recorded.values())
         ends = list(accumulate(map(math.prod, shapes), initial=0))
         fields = {
-            "compiled_logp_func": c_function(self.logp, "int64", ["int64", *["ptr"] * 4], self._write_logp),
-            "compiled_expand_func": c_function(self._expand, "int64", ["int64"] * 2 + ["ptr"] * 3, self._write_expand),
+            "compiled_logp_func": c_function(self.logp, nutpie_density(self._shapes)),
+            "compiled_expand_func": c_function(self._expand, nutpie_expansion(self._shapes, shapes)),
             "initial_point_func": self._start,
             "shared_data": {},
             "user_data": np.zeros(1),
@@ -178,36 +169,6 @@ class NutpieModel:
         compiled = CompiledPyMCModel(**fields, **{name: value for name, value in newer.items() if name in names})
         compiled._make_model(np.zeros(self._size))  # so that a change in what it expects shows here
         return compiled
-
-    def _write_logp(self, c: CFunction) -> None:
-        f = c.function
-        count, values, gradient, density, _ = f.parameters
-        with f.when(count.ne(self._size), rare=True):
-            f.ret(f.constant(-1))
-        targets = [(density, 1), *_end_to_end(gradient, self._shapes)]
-        c.run(values, self._shapes, targets, lambda: f.ret(f.constant(_FAILED)))
-        # x - x is 0 for a finite x, and NaN otherwise.
-        wide, whole = Cell(f.constant(0, "float64", 8)), self._size & -8
-        with f.loop(0, whole, 8) as k:
-            slopes = gradient.at(k, "float64").load("float64", 8)
-            wide.set(wide.get() + (slopes - slopes))
-        rest = [gradient.at(k, "float64").load("float64") for k in range(whole, self._size)]
-        for status, numbers in (
-            (_GRADIENT_NOT_FINITE, [wide.get(), *rest]),
-            (_DENSITY_NOT_FINITE, [density.load("float64")]),
-        ):
-            for x in numbers:
-                with f.when((x - x).ne(0).any(), rare=True):
-                    f.ret(f.constant(status))
-        f.ret(f.constant(0))
-
-    def _write_expand(self, c: CFunction) -> None:
-        f, shapes = c.function, list(self._recorded.values())
-        count, room, values, draw, _ = f.parameters
-        with f.when(count.ne(self._size) | room.ne(sum(map(math.prod, shapes))), rare=True):
-            f.ret(f.constant(-1))
-        c.run(values, self._shapes, _end_to_end(draw, shapes), lambda: f.ret(f.constant(-2)))
-        f.ret(f.constant(0))
 
     def _through_python(self) -> Any:
         from nutpie.compiled_pyfunc import from_pyfunc

@@ -1,174 +1,163 @@
-"""The buffer plan, made last, from live ranges: copies that become moves, shared memory, and fewer reservations."""
+"""The stage `plan_buffers`, from live ranges: copies that become moves, shared memory, and fewer reservations."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
-from croton.schedule.program import (
-    Branch,
-    Buffer,
-    Call,
-    Copy,
-    Ensure,
-    Kernel,
-    Move,
-    Program,
-    Repeat,
-    Reserve,
-    Routine,
-    Slot,
-    Step,
-    walk,
-)
+from croton.ir.places import Buffer, Place, Slot
+from croton.ir.program import Block, Branch, Copy, Force, Instruction, Move, Program, Repeat, Reserve
+from croton.ir.traverse import Descent, descend, rewrite, walk
 
-SizeKey: TypeAlias = tuple[Any, ...]
+Size: TypeAlias = tuple[int, tuple[Slot, ...]]  # an element's bytes, and the factors
+Touched: TypeAlias = Mapping[Instruction, Sequence[Buffer]]
 _LARGEST_SETUP_BYTES = 1 << 24
 
 
-def plan_buffers(program: Program) -> None:
-    touched = {step: [place for place in step.places() if isinstance(place, Buffer)] for step in program.steps()}
-    phases = [[program.main, program.commit], *([routine.body] for routine in program.routines)]
-    owners = Counter(buffer for phase in phases for buffer in _buffers(phase, touched))
-    # A routine may run at several points, so what it shares with other code has no live range.
-    pinned = {buffer for buffer, count in owners.items() if count > 1}
-    sizes = _fixed_sizes(program)
+def plan_buffers(program: Program) -> Program:
+    touched = {x: [place for place in x.places() if isinstance(place, Buffer)] for x in walk(*program.blocks())}
+    phases = [[*program.main, *program.commit], *program.thunks.values()]
+    owners = Counter(buffer for phase in phases for buffer in {y for x in walk(phase) for y in touched[x]})
+    # A thunk may run at several points, so what it shares with other code has no live range.
+    own = {buffer for buffer, count in owners.items() if count == 1 and buffer.role == "temporary"}
+    sizes, last_copies, memory = _fixed_sizes(program), set[Instruction](), dict[Buffer, Buffer]()
+    sources = own.intersection(x.source for x in touched if isinstance(x, Copy))
+    shareable = {buffer: size for buffer, size in sizes.items() if buffer in own}
     for phase in phases:
-        live: set[Buffer] = set()
-        for block in reversed(phase):
-            live = _Liveness(touched, pinned).before(block, live, rewrite=True)
-        _share_memory(
-            [step for block in phase for step in block], touched, {b: sizes[b] for b in sizes.keys() - pinned}
-        )
-    for block in program.blocks()[1:]:
-        program.setup += _hoist_reservations(block, sizes, None)
-        _drop_repeated_reservations(block, sizes, set())
-    _drop_repeated_reservations(program.setup, sizes, set())
+        if sources:
+            descend(_find_last_copies(phase, set(), sources, touched, last_copies))
+        memory |= _shared_memory(phase, touched, shareable)
+
+    def moved(x: Instruction) -> Iterable[Instruction]:
+        return [Move(x.target, x.source, operations=x.operations) if isinstance(x, Copy) and x in last_copies else x]
+
+    program = replace(rewrite(program, moved) if last_copies else program, memory=memory)
+    return _without_repeated_reservations(_with_reservations_hoisted(program, sizes), sizes)
 
 
-def _buffers(blocks: Iterable[Sequence[Step]], touched: dict[Step, list[Buffer]]) -> set[Buffer]:
-    return {buffer for block in blocks for step in walk(block) for buffer in touched[step]}
+def _fixed_sizes(program: Program) -> dict[Buffer, Size]:
+    """The temporaries that are always reserved with one size."""
+    sizes: dict[Buffer, set[Size | None]] = defaultdict(set)
+    for x in walk(*program.blocks()):
+        if isinstance(x, Reserve) and x.buffer.role == "temporary":
+            sizes[x.buffer].add(None if x.keep else (np.dtype(x.buffer.dtype).itemsize, tuple(x.factors)))
+    return {buffer: size for buffer, found in sizes.items() if len(found) == 1 and (size := found.pop())}
 
 
-def _fixed_sizes(program: Program) -> dict[Buffer, SizeKey]:
-    """The temporaries that are always reserved with one size in bytes, and that size."""
-    keys: dict[Buffer, set[SizeKey | None]] = defaultdict(set)
-    for step in program.steps():
-        if isinstance(step, Reserve) and step.buffer.role == "temporary":
-            keys[step.buffer].add(None if step.keep else (np.dtype(step.buffer.dtype).itemsize, *step.factors))
-    return {buffer: key for buffer, found in keys.items() if len(found) == 1 and (key := found.pop())}
+def _find_last_copies(
+    block: Block, live: set[Buffer], sources: set[Buffer], touched: Touched, found: set[Instruction] | None
+) -> Descent:
+    """Liveness analysis of `sources`. `live` goes from those that matter after the block to those that do before it."""
+    for x in reversed(block):
+        if isinstance(x, Branch):
+            other = set(live)
+            yield _find_last_copies(x.if_true, live, sources, touched, found)
+            yield _find_last_copies(x.if_false, other, sources, touched, found)
+            live |= other
+        elif isinstance(x, Repeat):
+            carried: set[Buffer] = set()
+            yield _find_last_copies(x.body, carried, sources, touched, None)
+            live |= carried
+            if found is not None:
+                yield _find_last_copies(x.body, set(live), sources, touched, found)
+        elif isinstance(x, Reserve) and not x.keep:
+            live.discard(x.buffer)
+        else:
+            if found is not None and isinstance(x, Copy) and x.source in sources and x.source not in live:
+                found.add(x)
+            live.update(sources.intersection(touched[x]))
+            if isinstance(x, Move) and isinstance(x.target, Buffer):
+                live.discard(x.target)
 
 
-class _Liveness:
-    def __init__(self, touched: dict[Step, list[Buffer]], pinned: set[Buffer]) -> None:
-        self.touched, self.pinned = touched, pinned
-
-    def before(self, block: list[Step], after: set[Buffer], rewrite: bool) -> set[Buffer]:
-        """The buffers whose contents matter before a block. With `rewrite`, copies of dead ones become moves."""
-        live = set(after)
-        for position in reversed(range(len(block))):
-            step = block[position]
-            if isinstance(step, Branch):
-                live = self.before(step.if_true, live, rewrite) | self.before(step.if_false, live, rewrite)
-            elif isinstance(step, Repeat):
-                live |= self.before(step.body, set(), rewrite=False)
-                if rewrite:
-                    self.before(step.body, live, rewrite)
-            elif isinstance(step, Reserve) and not step.keep:
-                live.discard(step.buffer)
-            elif isinstance(step, Move):
-                live = live - {step.target} | {step.source}
-            else:
-                if rewrite and isinstance(step, Copy) and self._is_spare(step.source, live):
-                    block[position] = Move(step.target, step.source, operations=step.operations)  # type: ignore[arg-type]
-                    self.touched[block[position]] = self.touched[step]
-                live.update(self.touched[step])
-        return live
-
-    def _is_spare(self, place: Slot | Buffer, live: set[Buffer]) -> bool:
-        return (
-            isinstance(place, Buffer) and place.role == "temporary" and place not in live and place not in self.pinned
-        )
-
-
-def live_ranges(block: Sequence[Step], touched: dict[Step, list[Buffer]]) -> dict[Buffer, tuple[int, int]]:
-    """Each buffer's first and last step, in `walk` order. What a loop takes from outside lasts through it."""
+def live_ranges(block: Block, touched: Touched) -> dict[Buffer, tuple[int, int]]:
+    """Each buffer's first and last instruction, in `walk` order. What a loop takes from outside lasts through it."""
     ranges: dict[Buffer, tuple[int, int]] = {}
     loops: list[tuple[int, int]] = []
-    for position, step in enumerate(walk(block)):
+    for position, x in enumerate(walk(block)):
         while loops and loops[-1][1] < position:
             loops.pop()
-        if isinstance(step, Repeat):
-            loops.append((position, position + sum(1 for _ in walk(step.body))))
-        for buffer in touched[step]:
+        if isinstance(x, Repeat):
+            loops.append((position, position + sum(1 for _ in walk(x.body))))
+        for buffer in touched[x]:
             first, last = ranges.get(buffer, (position, position))
             ranges[buffer] = first, max([last, position, *(end for start, end in loops if start > first)])
     return ranges
 
 
-def _share_memory(block: Sequence[Step], touched: dict[Step, list[Buffer]], sizes: dict[Buffer, SizeKey]) -> None:
+def _shared_memory(block: Block, touched: Touched, sizes: Mapping[Buffer, Size]) -> dict[Buffer, Buffer]:
+    """A linear scan: a buffer takes the memory of one of its size whose live range has ended."""
     ranges = {buffer: span for buffer, span in live_ranges(block, touched).items() if buffer in sizes}
     events = [(span[is_end], is_end, buffer) for buffer, span in ranges.items() for is_end in (False, True)]
-    free: dict[SizeKey, list[Buffer]] = defaultdict(list)
+    free: dict[Size, list[Buffer]] = defaultdict(list)
+    memory: dict[Buffer, Buffer] = {}
     for _, is_end, buffer in sorted(events, key=lambda event: event[:2]):
         if is_end:
-            free[sizes[buffer]].append(buffer.memory or buffer)
+            free[sizes[buffer]].append(memory.get(buffer, buffer))
         elif free[sizes[buffer]]:
-            buffer.memory = free[sizes[buffer]].pop()
+            memory[buffer] = free[sizes[buffer]].pop()
+    return memory
 
 
-def _written_slots(block: Sequence[Step]) -> set[Any]:
-    written: set[Any] = set()
-    blocks, routines = [block], set[Routine]()
-    for step in (step for block in blocks for step in walk(block)):
-        if isinstance(step, Kernel):
-            written.update(sink.target for sink in step.sinks)
-        elif isinstance(step, Copy):
-            written.add(step.target)
-        elif isinstance(step, Repeat):
-            written.update((step.counter, step.steps_run))
-        elif isinstance(step, Call):
-            written.update([*step.open_sizes, *(result.place for result in step.results)])
-        elif isinstance(step, Ensure) and step.routine not in routines:
-            routines.add(step.routine)
-            blocks.append(step.routine.body)
+def _written(loop: Repeat, program: Program) -> set[Place]:
+    written: set[Place] = set()
+    blocks: list[Block] = [[loop]]
+    for x in (x for block in blocks for x in walk(block)):
+        written.update(x.writes())
+        if isinstance(x, Force) and program.thunks[x.done] not in blocks:
+            blocks.append(program.thunks[x.done])
     return written
 
 
-def _hoist_reservations(block: list[Step], sizes: dict[Buffer, SizeKey], varying: set[Any] | None) -> list[Step]:
-    """Take out the reservations that can be made earlier: before the loop that writes `varying`, or at setup."""
-    hoisted: list[Step] = []
-    steps, block[:] = list(block), []
-    for step in steps:
-        inner_varying = _written_slots([step]) if isinstance(step, Repeat) else varying
-        inner = [found for part in step.blocks() for found in _hoist_reservations(part, sizes, inner_varying)]
-        for candidate in (*inner, step):
-            is_fixed = isinstance(candidate, Reserve) and candidate.buffer in sizes
-            (hoisted if is_fixed and _can_leave(candidate, varying) else block).append(candidate)
-    return hoisted
+def _with_reservations_hoisted(program: Program, fixed: Container[Buffer]) -> Program:
+    """A small constant size is reserved at setup. Any other leaves each loop that does not change it."""
+    blocks: list[list[Instruction]] = [[] for _ in program.blocks()]
+
+    def hoist(block: Block, new: list[Instruction], loops: Sequence[tuple[set[Place], list[Instruction]]]) -> Descent:
+        """`loops` are those around the block, innermost first: what each writes, and the block that holds it."""
+        for x in block:
+            home = new
+            if isinstance(x, Reserve) and x.buffer in fixed:
+                numbers = [slot.value for slot in x.factors if slot.value is not None]
+                if len(numbers) == len(x.factors):
+                    home = blocks[0] if math.prod(numbers) * 8 <= _LARGEST_SETUP_BYTES else new
+                else:
+                    for written, outer in loops:
+                        if not written.isdisjoint(x.factors):
+                            break
+                        home = outer
+            elif x.blocks():
+                inner: list[list[Instruction]] = [[] for _ in x.blocks()]
+                around = [(_written(x, program), new), *loops] if isinstance(x, Repeat) else loops
+                yield from (hoist(old, part, around) for old, part in zip(x.blocks(), inner))
+                x = x.with_blocks(inner)
+            home.append(x)
+
+    descend(hoist(old, new, ()) for old, new in zip(program.blocks(), blocks))
+    return program.with_blocks(blocks)
 
 
-def _can_leave(step: Any, varying: set[Any] | None) -> bool:
-    if all(slot.value is not None for slot in step.factors):
-        return math.prod(slot.value for slot in step.factors) * 8 <= _LARGEST_SETUP_BYTES
-    return varying is not None and varying.isdisjoint(step.factors)
+def _without_repeated_reservations(program: Program, fixed: Container[Buffer]) -> Program:
+    """Memory that a dominating instruction has reserved still has its size."""
+    reserved: set[Buffer] = set()
+    repeated: set[Instruction] = set()
 
+    def find(block: Block) -> Descent:
+        own = []
+        for x in block:
+            if isinstance(x, Reserve) and x.buffer in fixed:
+                if (memory := program.memory.get(x.buffer, x.buffer)) in reserved:
+                    repeated.add(x)
+                else:
+                    reserved.add(memory)
+                    own.append(memory)
+            yield from map(find, x.blocks())
+        reserved.difference_update(own)
 
-def _drop_repeated_reservations(block: list[Step], sizes: dict[Buffer, SizeKey], reserved: set[Buffer]) -> None:
-    added = []
-    steps, block[:] = list(block), []
-    for step in steps:
-        if isinstance(step, Reserve) and step.buffer in sizes:
-            memory = step.buffer.memory or step.buffer
-            if memory in reserved:
-                continue
-            reserved.add(memory)
-            added.append(memory)
-        for inner in step.blocks():
-            _drop_repeated_reservations(inner, sizes, reserved)
-        block.append(step)
-    reserved.difference_update(added)
+    descend(map(find, program.blocks()))
+    return rewrite(program, lambda x: () if x in repeated else (x,)) if repeated else program

@@ -1,33 +1,30 @@
-"""Fusion: which tasks share a kernel, and in what order kernels and other steps run.
-
-Tasks share a kernel if they have one domain and equally many kernels of that domain must finish before them. Each round
-launches all that is ready in one domain, so no cycle can form.
-"""
+"""Which tasks share a kernel, and in what order kernels and other instructions run. See Note [Fusion]."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Generic, TypeVar
 
-from croton.schedule.domains import Domain
+from croton.schedule.facts import Domain
 
+W = TypeVar("W")
 _MOST_DOMAINS_TRACKED = 48
 
 
 @dataclass(eq=False)
-class Task:
-    """A piece of a kernel over `domain`, or (with no domain) a step of its own."""
+class Task(Generic[W]):
+    """A piece of a kernel over `domain`, or (with no domain) an instruction of its own."""
 
+    work: W
     domain: Domain | None
-    emit: Callable[..., Any]
     movable: bool = False  # it only yields a value, and has no sink of its own
-    beside: list[Task] = field(default_factory=list)  # read at the same index, so they may be in the same kernel
-    after: list[Task] = field(default_factory=list)  # must have finished
+    beside: list[Task[W]] = field(default_factory=list)  # read at the same index, so they may be in the same kernel
+    after: list[Task[W]] = field(default_factory=list)  # must have finished
 
 
-def group(tasks: Sequence[Task]) -> list[list[Task]]:
+def group(tasks: Sequence[Task[W]]) -> list[list[Task[W]]]:
     """Tasks (given each after those it needs) as groups in running order. Each group keeps the given order."""
     position = {task: k for k, task in enumerate(tasks)}
     groups = _launch_in_rounds(tasks, _levels(tasks))
@@ -35,9 +32,9 @@ def group(tasks: Sequence[Task]) -> list[list[Task]]:
     return [sorted(members, key=position.__getitem__) for members in groups if members]
 
 
-def _levels(tasks: Sequence[Task]) -> dict[Task, int]:
+def _levels(tasks: Sequence[Task[W]]) -> dict[Task[W], int]:
     """For each task, how many kernels of its own domain must finish first."""
-    before: dict[Task, dict[Domain | None, int]] = {}
+    before: dict[Task[W], dict[Domain | None, int]] = {}
     for task in tasks:
         if len(task.beside) == 1 and not task.after:
             before[task] = before[task.beside[0]]
@@ -54,25 +51,25 @@ def _levels(tasks: Sequence[Task]) -> dict[Task, int]:
     return {task: before[task].get(task.domain, 0) for task in tasks}
 
 
-def _launch_in_rounds(tasks: Sequence[Task], level: dict[Task, int]) -> list[list[Task]]:
+def _launch_in_rounds(tasks: Sequence[Task[W]], level: dict[Task[W], int]) -> list[list[Task[W]]]:
     waiting = {task: len(task.beside) + len(task.after) for task in tasks}
-    on_ready: dict[Task, list[Task]] = defaultdict(list)
-    on_finish: dict[Task, list[Task]] = defaultdict(list)
+    on_ready: dict[Task[W], list[Task[W]]] = defaultdict(list)
+    on_finish: dict[Task[W], list[Task[W]]] = defaultdict(list)
     for task in tasks:
         for other in task.beside:
             on_ready[other].append(task)
         for other in task.after:
             on_finish[other].append(task)
     unready = Counter((task.domain, level[task]) for task in tasks)
-    ready: dict[Domain | None, list[Task]] = {}
+    ready: dict[Domain | None, list[Task[W]]] = {}
 
-    def release(freed: list[Task]) -> None:
+    def release(freed: list[Task[W]]) -> None:
         for task in freed:
             ready.setdefault(task.domain, []).append(task)
             unready[task.domain, level[task]] -= 1
             freed += satisfied(on_ready.get(task, []))
 
-    def satisfied(dependents: list[Task]) -> list[Task]:
+    def satisfied(dependents: list[Task[W]]) -> list[Task[W]]:
         freed = []
         for task in dependents:
             waiting[task] -= 1
@@ -87,7 +84,7 @@ def _launch_in_rounds(tasks: Sequence[Task], level: dict[Task, int]) -> list[lis
         return bool(domain) and unready[domain, level[ready[domain][0]]] > 0, len(domain)
 
     release([task for task in tasks if not waiting[task]])
-    groups: list[list[Task]] = []
+    groups: list[list[Task[W]]] = []
     while ready:
         domain = min(ready, key=urgency)
         members = ready.pop(domain)
@@ -96,9 +93,9 @@ def _launch_in_rounds(tasks: Sequence[Task], level: dict[Task, int]) -> list[lis
     return groups
 
 
-def _delay_unused_values(groups: list[list[Task]]) -> None:
+def _delay_unused_values(groups: list[list[Task[W]]]) -> None:
     """Move values that nothing in their own kernel reads to the first kernel that does, so they need no array."""
-    first_use: dict[Task, tuple[int, bool]] = {}  # the group, and whether a reader there can share its kernel
+    first_use: dict[Task[W], tuple[int, bool]] = {}  # the group, and whether a reader there can share its kernel
     for number in reversed(range(len(groups))):
         members, groups[number] = groups[number], []
         for component in _components(members):
@@ -112,7 +109,7 @@ def _delay_unused_values(groups: list[list[Task]]) -> None:
                         first_use[other] = min(first_use.get(other, (home, beside)), (home, beside))
 
 
-def _components(members: list[Task]) -> list[list[Task]]:
+def _components(members: list[Task[W]]) -> list[list[Task[W]]]:
     """The parts of a group that share no value."""
     part = {task: [task] for task in members}
     for task in members:

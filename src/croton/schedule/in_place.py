@@ -13,17 +13,12 @@ from croton.graph.function_graph import Graph, dependencies
 from croton.graph.leaves import constant
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
+from croton.graph.value import is_float
 from croton.ops import scalar
 from croton.ops.elementwise import function_of
-from croton.ops.gather import Scatter
+from croton.ops.lowering import Update
 from croton.ops.reductions import Dot
-from croton.ops.slices import SliceUpdate
-from croton.schedule import writes
-from croton.schedule.environment import Environment
-from croton.schedule.indexing import Indexer
-from croton.schedule.kernels import KernelBuilder, operation_of
 from croton.schedule.kinds import base_of
-from croton.schedule.steps import Block, gemm
 
 
 class InPlace(NamedTuple):
@@ -32,17 +27,6 @@ class InPlace(NamedTuple):
     needs: list[Node]  # all that the main phase computes and checks for it
     product: Node | None = None
     scale: Node | None = None
-
-    def emit(self, environment: Environment, main: Block, commit: Block) -> None:
-        target = environment.place(self.variable)
-        if self.product is not None and self.scale is not None:
-            step = gemm(environment, self.product, target, main, Indexer(environment, ()).read(self.scale, []))
-            step.operations.append(operation_of(self.update, 0))
-            commit.append(step)
-        else:
-            builder = KernelBuilder(environment, environment.facts.domain(writes.written_shape(self.update)))
-            writes.write_update(builder, self.update, target)
-            commit.append(builder)
 
 
 def in_place_updates(graph: Graph) -> dict[int, InPlace]:
@@ -55,7 +39,7 @@ def in_place_updates(graph: Graph) -> dict[int, InPlace]:
         variable = graph.inputs[position]
         if uses[update] != 1 or not update.ndim:
             continue
-        if type(update.op) in (SliceUpdate, Scatter) and update.inputs[0] is variable:
+        if isinstance(update.op, Update) and update.inputs[0] is variable:
             found[position] = InPlace(variable, update, [update.inputs[1], *update.deps[1:]])
         elif plan := _accumulation(variable, update, uses):
             found[position] = plan
@@ -73,7 +57,7 @@ def _accumulation(variable: Node, update: Node, uses: Counter[Node]) -> InPlace 
     if function_of(term) is scalar.mul:
         scale, product = sorted(term.inputs, key=lambda x: x.ndim)
     fits = type(product.op) is Dot and scale.ndim == 0 and product.broadcastable == variable.broadcastable
-    if not fits or uses[term] != 1 or uses[product] != 1 or update.dtype[0] != "f":
+    if not fits or uses[term] != 1 or uses[product] != 1 or not is_float(update):
         return None
     scale = scalar.neg(scale) if function is scalar.sub else scale
     return InPlace(variable, update, [scale, *product.deps, *update.shape], product, scale)

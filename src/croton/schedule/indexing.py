@@ -4,47 +4,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from croton.graph.nodes import Node
+from croton.ir.builder import Builder
+from croton.ir.expr import ONE, ZERO, Expr, Poly, flat_offset
+from croton.ir.functions import QUOTIENT
+from croton.ir.places import Slot
 from croton.ops import scalar
 from croton.ops.elementwise import function_of
-from croton.ops.gather import positions_of
-from croton.ops.loop import Counter, Element
-from croton.ops.slices import Slice, Window, windows
-from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast, Iota, Reshape
-from croton.schedule.domains import Domain
-from croton.schedule.expressions import ONE, ZERO, Expr, Expressions, Poly, flat_offset
-from croton.schedule.kinds import VIEWS
-from croton.schedule.program import Slot
-
-if TYPE_CHECKING:
-    from croton.schedule.environment import Environment
-
-Index = list[Poly]
+from croton.ops.lowering import Elementwise, Position, View, broadcast_position
+from croton.schedule.environment import Environment
+from croton.schedule.facts import Domain
 
 
 def _stretches(node: Node) -> bool:
-    while type(node.op) in VIEWS and node.ndim and type(node.op) is not Broadcast:
+    while node.ndim and isinstance(node.op, View):
+        if node.op.stretches:
+            return True
         node = node.inputs[0]
-    return type(node.op) is Broadcast
+    return False
 
 
 class Indexer:
-    """Builds the expressions of one step, whose loops run over `domain`."""
+    """Builds the expressions of one instruction, whose loops run over `domain`."""
 
     def __init__(self, environment: Environment, domain: Domain) -> None:
         self.environment, self.facts = environment, environment.facts
-        self.expressions = Expressions()
-        self.values: dict[Node, Expr] = {}  # what this step computes itself, each at its own index
+        self.builder = Builder(range(len(domain)))
+        self.values: dict[Node, Expr] = {}  # what this instruction computes itself, each at its own position
         self.extents = [self.count([piece]) for piece in domain]
-        self.indices = [Poly.of(self.expressions.make("index", "int64", (), k)) for k in range(len(domain))]
-        self._own_indices: dict[tuple[Node, ...], Index] = {}
+        self.indices = [self.builder.index(loop) for loop in range(len(domain))]
+        self.own_offset = flat_offset(self.indices, self.extents)  # into any array that has this domain
+        self._own_positions: dict[tuple[Node, ...], Position] = {}
 
     def count(self, shape: Sequence[Node]) -> Poly:
         number, sizes = self.facts.monomial(shape)
-        count = Poly.of(min(number, 2**63 - 1))
+        count = Poly.of(min(number, scalar.LARGEST_SIZE))
         for size in sizes:
             count = count * self.integer(size)
         return count
@@ -57,76 +52,50 @@ class Indexer:
             return Poly.of(int(index))  # its check has been made by now
         return Poly.of(self.read(node, []))
 
-    def own_index(self, shape: Sequence[Node]) -> Index:
-        """The loops' index into an array whose shape has this step's domain."""
+    def own_position(self, shape: Sequence[Node]) -> Position:
+        """Where the loops are in an array whose shape has this instruction's domain."""
         shape = tuple(shape)
-        if shape not in self._own_indices:
-            index, start = [], 0
+        if shape not in self._own_positions:
+            position, start = [], 0
             for size in shape:
                 stop = start + len(self.facts.pieces(size))
-                index.append(flat_offset(self.indices[start:stop], self.extents[start:stop]))
+                position.append(flat_offset(self.indices[start:stop], self.extents[start:stop]))
                 start = stop
-            self._own_indices[shape] = index
-        return self._own_indices[shape]
+            self._own_positions[shape] = position
+        return self._own_positions[shape]
 
-    def offset(self, index: Index, shape: Sequence[Node]) -> Poly:
-        return flat_offset(index, self.sizes(shape))
+    def offset(self, position: Position, shape: Sequence[Node]) -> Poly:
+        return flat_offset(position, self.sizes(shape))
 
-    def operand(self, node: Node, index: Index) -> Expr:
-        """An element of an operand that broadcasts against the array that `index` is into."""
-        if node in self.values:
-            return self.values[node]
-        return self.read(node, [ZERO if unit else position for position, unit in zip(index, node.broadcastable)])
+    def operand(self, node: Node, position: Position) -> Expr:
+        return self.values.get(node) or self.read(node, broadcast_position(position, node))
 
-    def read(self, node: Node, index: Index) -> Expr:
-        while type(node.op) in VIEWS and node.ndim:
-            node, index = node.inputs[0], self.index_into_input(node, index)
+    def read(self, node: Node, position: Position) -> Expr:
+        while node.ndim and isinstance(node.op, View):
+            node, position = node.inputs[0], node.op.source_position(node, position, self)
         node = self.facts.find(node)
         if node in self.values:
             return self.values[node]
-        if type(node.op) is Iota:
-            return self.expressions.affine(index[0])
+        if node.ndim and isinstance(node.op, Elementwise) and node.op.is_formula:
+            return node.op.element(node, position, self)
         if node.known is not None and node.known.size == 1:
-            return self.expressions.make("constant", node.dtype, (), node.known.item())
+            return self.builder.const(node.known.item(), node.dtype)
         place = self.environment.place(node)
         if isinstance(place, Slot):
-            return self.expressions.make("read", node.dtype, (), place)
-        return self.expressions.make(
-            "load", node.dtype, [self.expressions.affine(self.offset(index, node.shape))], place
-        )
+            return self.builder.read(place)
+        return self.builder.load(place, self.offset(position, node.shape))
 
-    def index_into_input(self, view: Node, index: Index) -> Index:
-        op, source = view.op, view.inputs[0]
-        if type(op) is Transpose:
-            return [index[op.order.index(axis)] if axis in op.order else ZERO for axis in range(source.ndim)]
-        if type(op) is Slice:
-            return self.through_windows(windows(op.cuts, source, view.inputs[1:]), index)
-        if type(op) is Reshape:
-            return self._unflatten(self.offset(index, view.shape), self.sizes(source.shape), _stretches(source))
-        if type(op) is Element:
-            return [self.integer(Counter(op.scope)()), *index]
-        return [ZERO if unit else position for position, unit in zip(index, source.broadcastable)]
+    def reshaped(self, position: Position, shape: Sequence[Node], other: Node) -> Position:
+        return self._unflatten(self.offset(position, shape), self.sizes(other.shape), _stretches(other))
 
-    def through_windows(self, parts: Sequence[Window], index: Index) -> Index:
-        """Where an element of a slice is in the whole array."""
-        kept = iter(index)
-        return [self.integer(w.start) + (self.integer(w.step) * next(kept) if w.length else ZERO) for w in parts]
-
-    def through_positions(self, node: Node, index: Index) -> Index:
-        """Where an element that a Gather reads, or a Scatter writes, is in the whole array."""
-        positions, start = positions_of(node), node.op.axis
-        stop = start + max(position.ndim for position in positions)
-        loaded = [Poly.of(self.operand(position, index[start:stop])) for position in positions]
-        return [*index[:start], *loaded, *index[stop:]]
-
-    def _unflatten(self, flat: Poly, shape: Sequence[Poly], is_stretched: bool) -> Index:
+    def _unflatten(self, flat: Poly, shape: Sequence[Poly], is_stretched: bool) -> Position:
         """A remainder is written `flat - quotient * size`, so quotients cancel when the index is flattened again."""
-        index = []
+        position = []
         for axis, size in reversed(list(enumerate(shape))[1:]):
             quotient = self._quotient(flat, size, math.prod(shape[:axis], start=ONE) if is_stretched else None)
-            index.append(flat - quotient * size)
+            position.append(flat - quotient * size)
             flat = quotient
-        return [flat, *reversed(index)] if shape else []
+        return [flat, *reversed(position)] if shape else []
 
     def _quotient(self, flat: Poly, size: Poly, limit: Poly | None) -> Poly:
         """Along a stretched axis nothing reads the remainder, so the load moves out of the remainder's loops.
@@ -139,8 +108,7 @@ class Indexer:
             is_safe = limit is None or not may_be_empty or self._is_below(quotient, limit)
             if is_safe and (not rest.terms or self._is_below(rest, size)):
                 return quotient
-        operands = [self.expressions.affine(flat), self.expressions.affine(size)]
-        return Poly.of(self.expressions.make("call", "int64", operands, "quotient"))
+        return Poly.of(self.builder.apply(QUOTIENT, "int64", self.builder.affine(flat), self.builder.affine(size)))
 
     def _is_below(self, rest: Poly, size: Poly) -> bool:
         """Whether a sum of loop indices is sure to stay within 0 and size - 1."""

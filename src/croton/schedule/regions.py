@@ -1,296 +1,233 @@
-"""Scheduling one region: its nodes become tasks, the tasks groups, and the groups steps."""
+"""The stage `place`: a graph as a tree of regions, each with the nodes that it computes. See Note [Placement]."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeGuard
 
-from croton.graph.nodes import Node
+from croton.graph.function_graph import Graph, node_text
+from croton.graph.nodes import Node, current_interner
 from croton.graph.traverse import toposort
-from croton.ops import scalar
-from croton.ops.agreement import Same
-from croton.ops.branch import IfElse
-from croton.ops.elementwise import function_of
-from croton.ops.gather import Gather, Scatter
-from croton.ops.loop import Loop
-from croton.ops.reductions import Dot, Reduce
-from croton.ops.sizes import integer
-from croton.ops.slices import SliceUpdate
-from croton.ops.views import Concatenate, Iota, Reshape
-from croton.schedule import control, writes
-from croton.schedule.environment import Environment
-from croton.schedule.grouping import Task, group
-from croton.schedule.kernels import KernelBuilder
-from croton.schedule.kinds import is_elementwise, is_view, keeps_order, producer, strict_needs
-from croton.schedule.placement import Choice, Placement, Region
-from croton.schedule.program import Place, Routine
-from croton.schedule.steps import Block, copy_into, external_call, gemm, plain_base
-
-# LLVM's time grows faster than a function's length, so longer groups are cut into several kernels.
-_MOST_TASKS = 192
+from croton.ir.traverse import Descent, descend
+from croton.ops.agreement import same
+from croton.ops.loop import Loop, LoopParts
+from croton.schedule.dominators import DominatorTree, Fork, Home
+from croton.schedule.in_place import InPlace, in_place_updates
+from croton.schedule.kinds import is_elementwise, is_view, producer, strict_needs
+from croton.schedule.scoped import ScopedTable
 
 
-class Source(NamedTuple):
-    """What reading a view comes down to."""
+class Output(NamedTuple):
+    """A value of a loop's step, which goes to the counter's row of `history` once `checks` have passed."""
 
-    base: Node | None
-    in_order: bool
-    scalars: frozenset[Node]  # late sizes and checks along the way
-
-
-@dataclass
-class Assembly:
-    """An array that several tasks write into. Whichever runs first prepares it."""
-
-    node: Node
-    start: Node | None
-    tasks: list[Task] = field(default_factory=list)
-    place: Place | None = None
-    written: int = 0
+    value: Node
+    counter: Node
+    history: Node
+    checks: Sequence[Node]
 
 
-@dataclass
-class Unit:
-    """A function, or a loop's step: the regions of one placement."""
+@dataclass(eq=False)
+class Region:
+    """The whole function, a loop's step, a side of a branch, or a thunk. It first runs the thunks in `forced`."""
 
-    placement: Placement
-    blocks: list[Block]  # every block of the program, to be finished at the end
-    all_routines: list[Routine]
-    schedulers: dict[Region, RegionScheduler] = field(default_factory=dict)
-    routines: dict[Region, Routine] = field(default_factory=dict)
+    results: Sequence[Node]  # for the region around it
+    also: Sequence[Node] = ()  # computed too
+    outputs: Sequence[Output] = ()
+    forced: list[Thunk] = field(default_factory=list)
+    early: list[Node] = field(default_factory=list)  # the scalars and views that need no array work
+    late: list[Work] = field(default_factory=list)  # the rest, each after what it needs
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.results, *self.also, *(x for out in self.outputs for x in (out.value, *out.checks))]
 
 
-def cost_of(node: Node) -> int:
-    function = function_of(node)
-    return function.cost if function else 4 if type(node.op) is Gather else 1
+@dataclass(eq=False)
+class Control:
+    """Work that has regions of its own. `captured` is the late work of the region around it that those read."""
+
+    nodes: Sequence[Node]  # that it yields
+    regions: Sequence[Region]
+    captured: dict[Node | Thunk, None] = field(default_factory=dict)
 
 
-class RegionScheduler:
-    def __init__(self, unit: Unit, region: Region, environment: Environment) -> None:
-        self.unit, self.region, self.environment, self.facts = unit, region, environment, environment.facts
-        self.block: Block = []
-        unit.blocks.append(self.block)
-        unit.schedulers[region] = self
-        self._targets: dict[Node, Place] = {}
-        self._tasks: list[Task] = []
-        self._makers: dict[Node, list[Task]] = {}
-        self._sources: dict[Node, Source] = {}
-        self._assemblies: dict[Node, Assembly] = {}
-        self._branches: dict[Choice, Task] = {}
-        self._choice_needs: dict[Choice, list[Node]] = {}
-        self._uses: Counter[Node] = Counter()
+class Choice(Control):
+    """A branch. Its regions are the true side and the false."""
 
-    def run(
-        self, deliveries: Sequence[tuple[Node, Place]], also: Sequence[Node] = (), rows: Sequence[writes.Row] = ()
-    ) -> Block:
-        """Put each delivery's value in its place, and compute `also`."""
-        roots = [*(node for node, _ in deliveries), *also, *(x for row in rows for x in (row.value, *row.checks))]
-        order = toposort(self._unknown(roots), self._needs)
-        late = self._run_early_scalars(order)
-        for node in order:
-            if type(node.op) is Reshape:
-                self.facts.learn_reshape(node, lambda size: self.environment.knows(self.facts.find(size)))
-        for node, target in deliveries:
-            if (base := plain_base(self.environment, node)) is not None:
-                self._targets.setdefault(base, target)
-        for node in late:
-            self._add(node)
-        for row in rows:
-            task = self._task(row.value.shape, partial(writes.write_row, row))
-            self._link(task, [row.value], row.checks)
-        for members in group(self._tasks):
-            self._emit(members)
-        for node, target in deliveries:
-            self.block += copy_into(self.environment, node, target)
-        return self.block
 
-    def inner(self, region: Region) -> RegionScheduler:
-        """A scheduler for a branch's side or a routine."""
-        assert region.parent is not None
-        outer = self.unit.schedulers[region.parent].environment
-        return RegionScheduler(self.unit, region, Environment(outer.places, outer))
+class Iteration(Control):
+    """A loop. Its region's results are the next values of the carries that change, and then the stop test."""
 
-    def step(self, environment: Environment, roots: Sequence[Node]) -> RegionScheduler:
-        """A scheduler for the step of a loop."""
-        placement = Placement(roots, environment.knows)
-        return RegionScheduler(Unit(placement, self.unit.blocks, self.unit.all_routines), placement.whole, environment)
 
-    def new_place(self, node: Node) -> Place:
-        return self._targets.get(node) or self.environment.places.for_node(node)
+class Thunk(Control):
+    """Where a thunk is defined. It runs only when a region forces it."""
 
-    def _unknown(self, nodes: Iterable[Node]) -> list[Node]:
-        """What is still to be computed. A routine needs nothing of its callers, so it is run on sight, first."""
-        found = []
-        for node in map(producer, nodes):
-            home = self.unit.placement.homes.get(node, self.region)
-            if home.callers and home is not self.region and not self.environment.knows(node):
-                control.ensure(self, home)
-            if not self.environment.knows(node):
-                found.append(node)
-        self._uses.update(found)
-        return found
 
-    def _needs(self, node: Node) -> Sequence[Node]:
-        if type(node.op) is not IfElse:
-            return self._unknown(strict_needs(node))
-        choice = self.unit.placement.choices[node]
-        if choice not in self._choice_needs:
-            own = [need for member in choice.nodes for need in strict_needs(member)]
-            self._choice_needs[choice] = self._unknown([*own, *self.unit.placement.captured(choice, self.region)])
-        return self._choice_needs[choice]
+Work: TypeAlias = Node | Control
 
-    def _run_early_scalars(self, order: Sequence[Node]) -> list[Node]:
-        """Compute first the scalars that need no array work, learn from their checks, and give the other nodes."""
+
+@dataclass(frozen=True)
+class PlacedGraph:
+    """The results of `whole` are the outputs, and then the new values of the inputs at `replaced`."""
+
+    inputs: Sequence[Node]
+    whole: Region
+    replaced: Sequence[int]
+    in_place: dict[int, InPlace]
+
+    def __str__(self) -> str:
+        lines = [f"update input {position} in place with {plan.update!r}" for position, plan in self.in_place.items()]
+        descend(_print_region(self.whole, "", lines))
+        return "\n".join(lines)
+
+
+def control_text(control: Control) -> str:
+    nodes = ", ".join(map(repr, control.nodes))
+    if isinstance(control, Choice):
+        return f"branch on {control.nodes[0].inputs[0]!r} for {nodes}"
+    return f"{'thunk' if isinstance(control, Thunk) else 'loop'} for {nodes}"
+
+
+def _print_region(region: Region, indent: str, lines: list[str]) -> Descent:
+    lines += [f"{indent}force {control_text(thunk)}" for thunk in region.forced]
+    for work in (*region.early, *region.late):
+        if isinstance(work, Node):
+            lines.append(indent + node_text(work))
+            continue
+        lines.append(f"{indent}{control_text(work)}:")
+        yield from (_print_region(inner, indent + "  ", lines) for inner in work.regions)
+    lines.append(f"{indent}yield {', '.join(map(repr, [*region.results, *(out.value for out in region.outputs)]))}")
+
+
+def place(graph: Graph) -> PlacedGraph:
+    in_place, kept = in_place_updates(graph), len(graph.outputs) - len(graph.updated)
+    replaced = {k: node for k, node in zip(graph.updated, graph.outputs[kept:]) if k not in in_place}
+    whole = Region([*graph.outputs[:kept], *replaced.values()], [x for plan in in_place.values() for x in plan.needs])
+    descend(_Placer().unit(whole, graph.inputs))
+    return PlacedGraph(graph.inputs, whole, list(replaced), in_place)
+
+
+@dataclass(eq=False)
+class _Open:
+    """A region that the walk is inside, and which of its own controls the walk has entered."""
+
+    entered: Control | None = None
+
+
+_SURE = _Open()  # stands for any region, for a value that is there before all of that region's late work
+
+
+class _Placer:
+    """Walks the regions in order. Each may read what is listed before it in the regions around it."""
+
+    def __init__(self) -> None:
+        self._known: ScopedTable[Node, _Open] = ScopedTable()
+        self._thunks: dict[Home, tuple[Thunk, _Open, list[Node]]] = {}  # with where it is defined, and all it computes
+
+    def _is_known(self, node: Node) -> bool:
+        owner = self._known.get(node)
+        if owner is not None and owner.entered is not None:
+            owner.entered.captured[node] = None
+        return owner is not None or node.known is not None
+
+    def unit(self, region: Region, given: Iterable[Node]) -> Descent:
+        """A function, or a loop's step: these have a dominator tree each."""
+        mark = self._known.mark()
+        self._known.bind_all(dict.fromkeys(given, _SURE))
+        tree = DominatorTree(region.roots, self._is_known)
+        yield self._region(region, tree, tree.whole)
+        self._known.restore(mark)
+
+    def _region(self, region: Region, tree: DominatorTree, home: Home) -> Descent:
+        mark, own = self._known.mark(), _Open()
         late: dict[Node, None] = {}
-        builder = None
-        for node in order:
-            simple = is_view(node) or (node.ndim == 0 and is_elementwise(node))
-            if not simple or any(producer(need) in late for need in node.deps):
+        for node in self._nodes(region, tree, home) if tree.forks else tree.order:
+            is_simple = is_view(node) or (node.ndim == 0 and is_elementwise(node))
+            if not is_simple or any(producer(need) in late for need in node.deps):
                 late[node] = None
-                continue
-            if is_view(node):
-                continue
-            if type(node.op) is not Same or len({self.facts.find(size) for size in node.inputs}) > 1:
-                if builder is None or len(builder.values) >= _MOST_TASKS:
-                    builder = KernelBuilder(self.environment, ())
-                    self.block.append(builder)
-                self._compute(node, builder)
             else:
-                self.environment.found[node] = partial(self.environment.place, node.inputs[0])
-            for size in node.inputs if type(node.op) is Same else ():
-                self.facts.unite(node, size)
-        self.facts.learn_consequences([node for node in order if node.ndim == 0 and node not in late])
-        return list(late)
+                region.early.append(node)
+        self._known.bind_all({node: _SURE for node in region.early if not node.ndim})
+        for item in _in_order(late, tree, home):
+            if isinstance(item, Node) and type(item.op) is not Loop:
+                region.late.append(item)
+                if not is_view(item):
+                    self._known.bind(item, own)
+                continue
+            yield self._control(item, tree, own)
+            assert own.entered is not None
+            region.late.append(own.entered)
+            if not isinstance(item, Home):
+                self._known.bind_all(dict.fromkeys(own.entered.nodes, own))
+        self._known.restore(mark)
 
-    def _compute(self, node: Node, builder: KernelBuilder) -> None:
-        builder.compute(node, cost_of(node))
-        self.environment.found[node] = partial(self._store, node, builder)
+    def _nodes(self, region: Region, tree: DominatorTree, home: Home) -> list[Node]:
+        """What the region computes. A thunk needs nothing of its callers, so they force it on sight."""
 
-    def _store(self, node: Node, builder: KernelBuilder) -> Place:
-        place = self.new_place(node)
-        builder.before += self.environment.reserve(place, node.shape, node.origins)
-        builder.write(place, builder.offset(builder.own_index(node.shape), node.shape), builder.values[node])
-        return place
+        def unknown(nodes: Iterable[Node]) -> Iterator[Node]:
+            for node in map(producer, nodes):
+                if self._is_known(node):
+                    continue
+                if (other := tree.homes.get(node, home)) is home:
+                    yield node
+                    continue
+                thunk, owner, computed = self._thunks[other]
+                assert owner.entered is not None
+                owner.entered.captured[thunk] = None
+                region.forced.append(thunk)
+                self._known.bind_all(dict.fromkeys(computed, _SURE))
 
-    def _task(self, shape: Sequence[Node] | None, emit: Callable[..., Any]) -> Task:
-        task = Task(None if shape is None else self.facts.domain(shape), emit)
-        self._tasks.append(task)
-        return task
+        return toposort(unknown([*region.roots, *reversed(home.nodes)]), lambda node: unknown(strict_needs(node)))
 
-    def _source(self, node: Node) -> Source:
-        return self._sources.get(node) or Source(node, True, frozenset())
-
-    def _link(self, task: Task, aligned: Iterable[Node], others: Iterable[Node] = ()) -> None:
-        """Make a task wait for what it reads: `aligned` at its own index if domains agree, `others` anywhere."""
-        for nodes, may_fuse in ((aligned, True), (others, False)):
-            for node in nodes:
-                base, in_order, scalars = self._source(node)
-                fuses = may_fuse and (in_order or not task.domain)
-                for read in (base, *sorted(scalars, key=lambda x: x.serial)):
-                    for maker in self._makers.get(producer(read), ()) if read else ():
-                        together = fuses and maker.movable and maker.domain == task.domain
-                        (task.beside if together else task.after).append(maker)
-
-    def _add(self, node: Node) -> None:
-        kind = type(node.op)
-        if is_view(node):
-            base, in_order, scalars = Source(None, False, frozenset()) if kind is Iota else self._source(node.inputs[0])
-            own = [x for x in node.deps[kind is not Iota :] if producer(x) in self._makers]
-            self._sources[node] = Source(base, in_order and keeps_order(node), scalars.union(own))
-        elif is_elementwise(node):
-            task = self._task(node.shape, partial(self._compute, node))
-            task.movable, self._makers[node] = True, [task]
-            anywhere = node.inputs[:1] if kind is Gather and task.domain else ()
-            self._link(task, node.deps, anywhere)
-        elif kind is Reduce:
-            task = self._task(node.inputs[0].shape, partial(self._reduce, node))
-            self._makers[node] = [task]
-            self._link(task, node.inputs, node.deps[1:])
-        elif kind in (SliceUpdate, Scatter):
-            self._add_update(node)
-        elif kind is Concatenate:
-            self._add_concatenation(node)
-        elif kind is IfElse:
-            choice = self.unit.placement.choices[node]
-            if choice not in self._branches:
-                self._branches[choice] = self._task(None, lambda: control.branch(self, choice))  # no C frame
-                self._link(self._branches[choice], (), self._choice_needs[choice])
-            self._makers[node] = [self._branches[choice]]
+    def _control(self, item: Node | Fork | Home, tree: DominatorTree, own: _Open) -> Descent:
+        if isinstance(item, Fork):
+            sides = [Region([node.inputs[position] for node in item.nodes]) for position in (1, 2)]
+            own.entered = Choice(item.nodes, sides)
+            yield from (self._region(side, tree, home) for side, home in zip(sides, item.sides))
+        elif isinstance(item, Home):
+            body = Region((), item.nodes[::-1])
+            thunk = own.entered = Thunk(body.also, [body])
+            yield self._region(body, tree, item)
+            self._thunks[item] = thunk, own, [*item.nodes, *(x for x in (*body.early, *body.late) if _is_scalar(x))]
         else:
-            emit = control.loop if kind is Loop else RegionScheduler._dot if kind is Dot else RegionScheduler._external
-            self._makers[node] = [self._task(None, partial(emit, self, node))]
-            self._link(self._makers[node][0], (), strict_needs(node))
+            parts, mark = LoopParts.of(item), self._known.mark()
+            own.entered = Iteration([item], [step := _step_region(item, parts)])
+            if (counter := parts.scope.counter()) in self._known:
+                # An enclosing loop shares this one's scope, and its step's values are not ours.
+                self._known.hide(lambda node, _: parts.scope.id in node.free)
+            yield self.unit(step, [counter, *parts.carries])
+            self._known.restore(mark)
 
-    def _add_update(self, node: Node) -> None:
-        x = node.inputs[0]
-        # Additions commute, so a chain of them shares one array, and may share one kernel.
-        assembly = self._assemblies.get(x)
-        only_reader = self._uses[x] == 1 and x not in node.inputs[1:]
-        if assembly is None or node.op.mode != "add" or not only_reader or len(assembly.tasks) >= 32:
-            assembly = Assembly(node, x)
-        assembly.node = node
-        if node.op.mode == "add":
-            self._assemblies[node] = assembly
-        task = self._task(writes.written_shape(node), partial(self._write, assembly, writes.write_update, node))
-        assert assembly.start is not None
-        operands, waits = (
-            [need for need in node.deps if need is not x] + [node.inputs[1]],
-            [assembly.start, *node.shape],
-        )
-        # If the new values were computed beside the write, the old array would still be in use, and be copied.
-        reuses_memory = plain_base(self.environment, assembly.start) is not None and not task.domain
-        self._link(task, () if reuses_memory else operands, waits + operands * reuses_memory)
-        self._makers[node] = assembly.tasks = [*assembly.tasks, task]
 
-    def _add_concatenation(self, node: Node) -> None:
-        assembly, start = Assembly(node, None), integer(0)
-        sizes = [need for need in node.deps if need.ndim == 0]
-        for part in node.inputs:
-            task = self._task(part.shape, partial(self._write, assembly, writes.write_part, node, part, start))
-            self._link(task, [part], sizes)
-            assembly.tasks.append(task)
-            start = scalar.add(start, part.shape[node.op.axis])
-        self._makers[node] = assembly.tasks
+def _is_scalar(work: Work) -> TypeGuard[Node]:
+    return isinstance(work, Node) and not work.ndim
 
-    def _write(self, assembly: Assembly, write: Callable[..., None], *arguments: Any) -> None:
-        *operands, builder = arguments
-        node = assembly.node
-        if assembly.place is None:
-            assembly.place = self.new_place(node)
-            if assembly.start is None:
-                builder.before += self.environment.reserve(assembly.place, node.shape, node.origins)
-            else:
-                builder.before += copy_into(self.environment, assembly.start, assembly.place)
-        write(builder, *operands, assembly.place)
-        assembly.written += 1
-        if assembly.written == len(assembly.tasks):
-            self.environment.found[node] = assembly.place
 
-    def _reduce(self, node: Node, builder: KernelBuilder) -> None:
-        place = self.environment.found[node] = self.new_place(node)
-        builder.before += self.environment.reserve(place, node.shape, node.origins)
-        builder.reduce(node, place)
+def _in_order(late: Iterable[Node], tree: DominatorTree, home: Home) -> Iterable[Node | Fork | Home]:
+    """By rank, which puts all that a branch's sides or a thunk may read before it. A thunk precedes its callers."""
+    if not tree.forks:
+        return late
+    keys: dict[Node | Fork | Home, tuple[int, int]] = {}
+    for node in late:
+        keys[tree.forks.get(node, node)] = tree.rank[node], int(node not in tree.forks)
+    for thunk in reversed(home.thunks):
+        keys[thunk] = max(tree.rank[node] for node in thunk.nodes), 2
+    return sorted(keys, key=keys.__getitem__)
 
-    def _dot(self, node: Node) -> None:
-        place = self.environment.found[node] = self.new_place(node)
-        step = gemm(self.environment, node, place, self.block)
-        self.block += [*self.environment.reserve(place, node.shape, node.origins), step]
 
-    def _external(self, node: Node) -> None:
-        places = [self.new_place(result) for result in node.outputs]
-        self.block += external_call(self.environment, node, places)
-        self.environment.found.update(zip(node.outputs, places))
+def changing_carries(parts: LoopParts[Node]) -> dict[Node, Node]:
+    """With their next values."""
+    return {carry: following for carry, following in zip(parts.carries, parts.nexts) if following is not carry}
 
-    def _emit(self, members: Sequence[Task]) -> None:
-        domain = members[0].domain
-        if domain is None:
-            members[0].emit()
-            return
-        for first in range(0, len(members), _MOST_TASKS):
-            builder = KernelBuilder(self.environment, domain)
-            self.block.append(builder)
-            for task in members[first : first + _MOST_TASKS]:
-                task.emit(builder)
+
+def _step_region(loop: Node, parts: LoopParts[Node]) -> Region:
+    interner, changing = current_interner(), changing_carries(parts)
+    interner.origins = loop.origins  # of the checks that carries and outputs keep their shapes
+    checks = [same(*sizes) for carry, following in changing.items() for sizes in zip(carry.shape, following.shape)]
+    outputs = [
+        Output(out, parts.scope.counter(), history, list(map(same, history.shape[1:], out.shape)))
+        for out, history in zip(parts.outs, loop.op.results(loop.outputs).histories)
+    ]
+    interner.origins = ()
+    return Region([*changing.values(), *([] if parts.stop is None else [parts.stop])], checks, outputs)

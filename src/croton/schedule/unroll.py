@@ -1,49 +1,63 @@
-"""A loop's step that works on tiny arrays of fixed sizes, rewritten as one kernel of scalars.
+"""The stage `unroll_loops`: a loop's step on tiny arrays of fixed sizes becomes one kernel of scalars.
 
-The step is run symbolically: each of its own arrays becomes a list of expressions. Back ends keep such a loop in
-registers, where stepping through kernels of two or four elements would spend its time on getting in and out of them.
+The step is run symbolically: each of its own arrays becomes a list of expressions (scalar replacement). Back ends keep
+such a loop in registers, where kernels of two or four elements would spend their time on getting in and out.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NoReturn
 
-from croton.ops.elementwise import TABLE
-from croton.schedule.expressions import Expr, Expressions, Poly
-from croton.schedule.kernels import identity_of
-from croton.schedule.program import Buffer, Copy, Fill, Gemm, Kernel, Move, Place, Repeat, Reserve, Sink, Slot, Step
+import numpy as np
+
+from croton.ir import expr as E
+from croton.ir import program as P
+from croton.ir.builder import Builder
+from croton.ir.expr import ONE, ZERO, Const, Expr, Poly
+from croton.ir.functions import ADD, IN_RANGE, MUL, POSITION, Intrinsic
+from croton.ir.places import Buffer, Place, Slot
+from croton.ir.target import Target
+from croton.ir.traverse import rewrite
 
 _MOST_ELEMENTS = 64
-_MOST_COST = 2400  # scalar instructions; this bounds the compile time
-# What one step costs beyond its arithmetic, in scalar instructions. Unrolling gives up vectors to save this.
-_COST_OF_A_STEP = 48
+# What an instruction costs beyond its arithmetic, in scalar operations. Unrolling gives up vectors to save this.
+_COST_OF_AN_INSTRUCTION = 48
 
 
 class _NotFixed(Exception):
     """Something about the step is known only at run time, or is too large."""
 
 
-def unroll(loop: Repeat) -> None:
-    """Call this before buffers are planned, while each array is still reserved where it is made."""
-    growth = [step for step in loop.body if isinstance(step, Reserve) and step.keep]
-    steps = loop.body[len(growth) :]
-    if not any(isinstance(step, Reserve) for step in steps):
-        return
-    work = sum(not isinstance(step, Reserve) for step in steps)
-    runner = _SymbolicRun(min(_MOST_COST, _COST_OF_A_STEP * work))
-    try:
-        for step in steps:
-            runner.run(step)
-    except _NotFixed:
-        return
-    if runner.edited:
-        return
+def unroll_loops(program: P.Program, target: Target) -> P.Program:
+    def unrolled(x: P.Instruction) -> Iterable[P.Instruction]:
+        try:
+            return (_unrolled(x, target) if isinstance(x, P.Repeat) else x,)
+        except _NotFixed:
+            return (x,)
+
+    return rewrite(program, unrolled)
+
+
+def _unrolled(loop: P.Repeat, target: Target) -> P.Repeat:
+    growth = [x for x in loop.body if isinstance(x, P.Reserve) and x.keep]
+    rest = loop.body[len(growth) :]
+    work = sum(not isinstance(x, P.Reserve) for x in rest)
+    if work == len(rest):
+        return loop
+    step = _SymbolicStep(min(target.most_unrolled_cost, _COST_OF_AN_INSTRUCTION * work))
+    for x in rest:
+        step.run(x)
+    if step.edited:
+        return loop
     if loop.stop is not None:
-        runner.export(loop.stop)
-    kernel = Kernel([], runner.sinks, runner.checks, [], operations=[x for step in steps for x in step.operations])
-    loop.body[:] = [*growth, kernel, *runner.handovers]
+        step.export(loop.stop)
+    kernel = P.Kernel.of([], step.sinks, step.builder.checks, [operation for x in rest for operation in x.operations])
+    handovers = [x for x in loop.handovers if isinstance(x.target, Slot)]
+    return replace(loop, body=[*growth, kernel, *handovers])
 
 
 def _fixed(poly: Poly) -> int:
@@ -52,79 +66,80 @@ def _fixed(poly: Poly) -> int:
     return poly.number
 
 
-class _SymbolicRun:
+class _SymbolicStep:
     """All of a kernel's loads come before its sinks, so an outer array can be read and then handed its next value."""
 
     def __init__(self, budget: int) -> None:
-        self.budget, self.expressions = budget, Expressions()
-        self.sinks: list[Sink] = []
-        self.checks: list[Expr] = []
-        self.handovers: list[Step] = []
+        self.budget, self.builder = budget, Builder()
+        self.sinks: list[P.Sink] = []
         self.arrays: dict[Buffer, list[Expr | None]] = {}
         self.scalars: dict[Slot, Expr] = {}
         # Arrays of any size that start as a copy of a carry and will replace it. Writes go straight to that carry.
         self.edited: dict[Buffer, Buffer | None] = {}
 
-    def run(self, step: Step) -> None:
-        if isinstance(step, Reserve):
-            count = math.prod((Poly.of(self._scalar(slot)) for slot in step.factors), start=Poly.of(1)).number
-            if count is None or count > _MOST_ELEMENTS:
-                self.edited[step.buffer] = None
-            else:
-                self.arrays[step.buffer] = [None] * count
-        elif isinstance(step, Fill) and step.buffer in self.arrays:
-            self.arrays[step.buffer][:] = [self._scalar(step.value)] * len(self.arrays[step.buffer])
-        elif isinstance(step, Copy | Move):
-            self._copy(step)
-        elif isinstance(step, Kernel):
-            self._kernel(step)
-        elif isinstance(step, Gemm):
-            self._gemm(step)
-        else:
-            raise _NotFixed
-
-    def export(self, slot: Slot) -> None:
-        self.sinks.append(Sink(slot, self.expressions.affine(Poly.of(0)), self._scalar(slot)))
-
-    def _copy(self, step: Copy | Move) -> None:
-        target, source = step.target, step.source
-        if isinstance(target, Slot) and isinstance(source, Slot):
-            if step.operations:
-                self.scalars[target] = self._scalar(source)
-            else:  # a carry's handover
-                self.export(source)
-                self.handovers.append(step)
-        else:
-            assert isinstance(target, Buffer) and isinstance(source, Buffer)
-            own = source if isinstance(step, Move) else target
-            if own in self.arrays:
-                for k in range(len(self.arrays[own])):
-                    self._store(target, Poly.of(k), self._load(source, Poly.of(k)))
-            elif isinstance(step, Copy) and source not in self.edited and source not in self.edited.values():
-                self.edited[target] = source
-            elif isinstance(step, Copy) or self.edited.pop(source, None) is not target:
+    def run(self, x: P.Instruction) -> None:
+        match x:
+            case P.Reserve():
+                count = math.prod((Poly.of(self.scalar(slot)) for slot in x.factors), start=ONE).number
+                if count is None or count > _MOST_ELEMENTS:
+                    self.edited[x.buffer] = None
+                else:
+                    self.arrays[x.buffer] = [None] * count
+            case P.Fill() if x.buffer in self.arrays:
+                self.arrays[x.buffer][:] = [self.scalar(x.value)] * len(self.arrays[x.buffer])
+            case P.Copy(Slot() as target, Slot() as source):
+                self.scalars[target] = self.scalar(source)
+            case P.Copy(Buffer() as target, Buffer() as source):
+                self._copy(target, source)
+            case P.Handover(Slot(), Slot() as following):
+                self.export(following)
+            case P.Handover(Buffer() as carry, Buffer() as following):
+                self._hand_over(carry, following)
+            case P.Kernel():
+                self._kernel(x)
+            case P.Gemm():
+                self._gemm(x)
+            case _:
                 raise _NotFixed
 
-    def _number(self, number: float, dtype: str) -> Expr:
-        return self.expressions.make("constant", dtype, (), number)
+    def export(self, slot: Slot) -> None:
+        self.sinks.append(P.Sink(slot, self.builder.affine(ZERO), self.scalar(slot)))
 
-    def _scalar(self, slot: Slot) -> Expr:
-        if slot.value is not None:
-            return self._number(slot.value, slot.dtype)
-        return self.scalars.get(slot) or self.expressions.make("read", slot.dtype, (), slot)
+    def _copy(self, target: Buffer, source: Buffer) -> None:
+        if target in self.arrays:
+            self._copy_elements(target, source, len(self.arrays[target]))
+        elif source in self.edited or source in self.edited.values():
+            raise _NotFixed
+        else:
+            self.edited[target] = source
 
-    def _load(self, buffer: Buffer, offset: Poly) -> Expr:
+    def _hand_over(self, carry: Buffer, following: Buffer) -> None:
+        if following in self.arrays:
+            self._copy_elements(carry, following, len(self.arrays[following]))
+            return
+        started_as = self.edited.pop(following, None)
+        if started_as is not carry:
+            raise _NotFixed
+
+    def _copy_elements(self, target: Buffer, source: Buffer, count: int) -> None:
+        for offset in map(Poly.of, range(count)):
+            self._store(target, offset, self.load(source, offset))
+
+    def scalar(self, slot: Slot) -> Expr:
+        return self.scalars.get(slot) or self.builder.read(slot)
+
+    def load(self, buffer: Buffer, offset: Poly) -> Expr:
         if buffer in self.edited:
             raise _NotFixed
         if buffer not in self.arrays:
-            return self.expressions.make("load", buffer.dtype, [self.expressions.affine(offset)], buffer)
-        return self._element(buffer, offset)[1] or self._number(0, buffer.dtype)
+            return self.builder.load(buffer, offset)
+        return self.arrays[buffer][self._position(buffer, offset)] or self.builder.const(0, buffer.dtype)
 
-    def _element(self, buffer: Buffer, offset: Poly) -> tuple[int, Expr | None]:
+    def _position(self, buffer: Buffer, offset: Poly) -> int:
         # A position out of range follows a check that always fails.
         if not 0 <= (position := _fixed(offset)) < len(self.arrays[buffer]):
             raise _NotFixed
-        return position, self.arrays[buffer][position]
+        return position
 
     def _store(self, target: Place, offset: Poly, value: Expr) -> None:
         if isinstance(target, Slot):
@@ -132,90 +147,99 @@ class _SymbolicRun:
         elif target in self.edited:
             raise _NotFixed
         elif target in self.arrays:
-            self.arrays[target][self._element(target, offset)[0]] = value
+            self.arrays[target][self._position(target, offset)] = value
         else:
-            self.sinks.append(Sink(target, self.expressions.affine(offset), value))
+            self.sinks.append(P.Sink(target, self.builder.affine(offset), value))
 
-    def _call(self, name: str, dtype: str, operands: Sequence[Expr]) -> Expr:
-        if name == "add" and operands[0].kind == "constant" and operands[0].detail == 0:
-            return operands[1]
-        self.budget -= TABLE[name].cost if name in TABLE else 1
+    def apply(self, function: Intrinsic, dtype: str, *operands: Expr) -> Expr:
+        if type(first := operands[0]) is Const:
+            if first.value == 0 and function == ADD:
+                return operands[1]
+            if first.value >= 0 and function == POSITION:
+                return first
+            if function in (POSITION, IN_RANGE) and type(length := operands[1]) is Const:
+                return self.builder.const(np.asarray(function.numpy(first.value, length.value)).item(), dtype)
+        self.budget -= function.cost
         if self.budget < 0:
             raise _NotFixed
-        return self.expressions.make("call", dtype, operands, name)
+        return self.builder.apply(function, dtype, *operands)
 
-    def _poly(self, poly: Poly, values: dict[Expr, Expr]) -> Poly:
-        terms = (math.prod((Poly.of(values[x]) for x in atoms), start=Poly.of(n)) for atoms, n in poly.terms.items())
-        return sum(terms, Poly.of(0))
-
-    def _evaluate(self, expressions: Sequence[Expr], index: dict[int, int]) -> dict[Expr, Expr]:
-        values: dict[Expr, Expr] = {}
-        for expr in expressions:
-            operands = [values[x] for x in expr.args]
-            if expr.kind in ("constant", "index"):
-                value = self._number(expr.detail if expr.kind == "constant" else index.get(expr.detail, 0), expr.dtype)
-            elif expr.kind == "read":
-                value = self._scalar(expr.detail)
-            elif expr.kind == "affine":
-                poly = self._poly(expr.detail, values)
-                value = self.expressions.affine(poly) if poly.number is None else self._number(poly.number, "int64")
-            elif expr.kind == "load":
-                value = self._load(expr.detail, Poly.of(operands[0]))
-            elif expr.kind == "call" and expr.origins is None:
-                value = self._call(expr.detail, expr.dtype, operands)
-            else:
-                value = self._checked(expr, operands)
-            values[expr] = value
-        return values
-
-    def _checked(self, expr: Expr, operands: Sequence[Expr]) -> Expr:
-        if expr.detail == "position" and operands[0].kind == "constant" and operands[0].detail >= 0:
-            position, length = operands
-            if length.kind != "constant" or position.detail >= length.detail:
-                self._keep_check(expr, operands)
-            return position
-        return self._keep_check(expr, operands)
-
-    def _keep_check(self, expr: Expr, operands: Sequence[Expr]) -> Expr:
-        check = self.expressions.make(expr.kind, expr.dtype, operands, expr.detail)
-        check.origins = check.origins or expr.origins
-        self.checks.append(check)
-        return check
-
-    def _kernel(self, kernel: Kernel) -> None:
+    def _kernel(self, kernel: P.Kernel) -> None:
         lengths = [_fixed(length) for _, length in kernel.loops]
         if math.prod(lengths) > _MOST_ELEMENTS * 2 or 0 in lengths:
             raise _NotFixed
-        totals: dict[tuple[Sink, Poly], Expr] = {}
+        totals: dict[tuple[P.Sink, Poly], Expr] = {}
         for point in itertools.product(*map(range, lengths)):
-            values = self._evaluate(kernel.expressions(), {loop.index: k for loop, k in zip(kernel.loops, point)})
+            at = _AtPoint(self, {loop: k for (loop, _), k in zip(kernel.loops, point)}, kernel.body)
             for sink in kernel.sinks:
-                offset, value = Poly.of(values[sink.offset]), values[sink.value]
-                if isinstance(sink.target, Buffer) and (carry := self.edited.get(sink.target)):
-                    self.sinks.append(Sink(carry, self.expressions.affine(offset), value, sink.combiner))
+                target, offset, value = sink.target, Poly.of(at.values[sink.offset]), at.values[sink.value]
+                if isinstance(target, Buffer) and (carry := self.edited.get(target)):
+                    self.sinks.append(P.Sink(carry, self.builder.affine(offset), value, sink.combiner))
                     continue
-                if sink.combiner and sink.complete:
-                    start = totals.get((sink, offset)) or self._number(
-                        identity_of(sink.combiner, value.dtype), value.dtype
-                    )
-                    value = totals[sink, offset] = self._call(sink.combiner, value.dtype, [start, value])
-                elif sink.combiner:
-                    old = (
-                        self._scalar(sink.target) if isinstance(sink.target, Slot) else self._load(sink.target, offset)
-                    )
-                    value = self._call(sink.combiner, value.dtype, [old, value])
-                self._store(sink.target, offset, value)
+                if sink.combiner is not None:
+                    if sink.accumulates:
+                        old = self.scalar(target) if isinstance(target, Slot) else self.load(target, offset)
+                    else:
+                        identity = sink.combiner.identity(value.dtype)
+                        old = totals.get((sink, offset)) or self.builder.const(identity, value.dtype)
+                    value = totals[sink, offset] = self.apply(sink.combiner.function, value.dtype, old, value)
+                self._store(target, offset, value)
 
-    def _gemm(self, step: Gemm) -> None:
-        sizes, dtype = [_fixed(size) for size in step.shape], step.target.dtype
-        values = self._evaluate(step.expressions(), {})
+    def _gemm(self, gemm: P.Gemm) -> None:
+        sizes, dtype, at = [_fixed(size) for size in gemm.shape], gemm.target.dtype, _AtPoint(self, {}, gemm.body)
         for position, (layer, i, j) in enumerate(itertools.product(*map(range, sizes[:3]))):
-            total = self._number(0, dtype)
+            total = self.builder.const(0, dtype)
             for k in range(sizes[3]):
                 factors = []
-                for matrix, index in ((step.a, (layer, i, k)), (step.b, (layer, k, j))):
-                    offset = sum((s * Poly.of(at) for s, at in zip(matrix.strides, index)), matrix.offset)
-                    factors.append(self._load(matrix.buffer, self._poly(offset, values)))
-                total = self._call("add", dtype, [total, self._call("mul", dtype, factors)])
+                for matrix, index in ((gemm.a, (layer, i, k)), (gemm.b, (layer, k, j))):
+                    offset = sum((stride * Poly.of(n) for stride, n in zip(matrix.strides, index)), matrix.offset)
+                    factors.append(self.load(matrix.buffer, at.poly(offset)))
+                total = self.apply(ADD, dtype, total, self.apply(MUL, dtype, *factors))
                 self.budget += 1  # the two are one instruction
-            self._store(step.target, Poly.of(position), total)
+            self._store(gemm.target, Poly.of(position), total)
+
+
+class _AtPoint(E.Visitor[Expr]):
+    """A kernel's expressions at one point of its domain, as expressions of the unrolled step."""
+
+    def __init__(self, step: _SymbolicStep, point: Mapping[int, int], body: Sequence[Expr]) -> None:
+        super().__init__()
+        self._step, self._builder, self._point = step, step.builder, point
+        self.compute(body)
+
+    def poly(self, poly: Poly) -> Poly:
+        values = self.values
+        terms = (math.prod((Poly.of(values[x]) for x in atoms), start=Poly.of(n)) for atoms, n in poly.terms.items())
+        return sum(terms, ZERO)
+
+    def const(self, expr: Const) -> Expr:
+        return self._builder.const(expr.value, expr.dtype)
+
+    def index(self, expr: E.Index) -> Expr:
+        return self._builder.const(self._point.get(expr.loop, 0), "int64")
+
+    def read(self, expr: E.Read) -> Expr:
+        return self._step.scalar(expr.slot)
+
+    def affine(self, expr: E.Affine) -> Expr:
+        poly = self.poly(expr.poly)
+        return self._builder.affine(poly) if poly.number is None else self._builder.const(poly.number, "int64")
+
+    def load(self, expr: E.Load) -> Expr:
+        return self._step.load(expr.buffer, Poly.of(self.values[expr.offset]))
+
+    def apply(self, expr: E.Apply) -> Expr:
+        return self._step.apply(expr.function, expr.dtype, *[self.values[x] for x in expr.args])
+
+    def check(self, expr: E.Check) -> Expr:
+        """A constant stays one. The kernel will have no loops, so what follows the check is still made after it."""
+        value, condition, *details = [self.values[x] for x in expr.args]
+        if type(condition) is Const and condition.value:
+            return value
+        checked = self._builder.check(value, condition, expr.site, *details)
+        return value if type(value) is Const else checked
+
+    def _refuse(self, expr: Expr) -> NoReturn:
+        raise _NotFixed
+
+    filled = insert = extract = inner_loop = _refuse

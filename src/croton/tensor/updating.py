@@ -7,7 +7,8 @@ from croton.graph.leaves import shape_of
 from croton.ops import views
 from croton.ops.elementwise import cast
 from croton.ops.gather import Gather, scatter
-from croton.ops.slices import Mode, Slice, key_of, update_slice
+from croton.ops.lowering import Mode
+from croton.ops.slices import Slice, key_of, update_slice
 from croton.ops.stretch import stretched_against
 from croton.ops.transpose import Transpose, pad_left, transpose
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable

@@ -11,6 +11,7 @@ from typing import TypeVar, overload
 import numpy as np
 
 from croton.compile import Function
+from croton.compile.function import runner_of
 from croton.config import config
 from croton.extending import Op
 from croton.extending.derivatives import with_type_of
@@ -146,9 +147,9 @@ view_op = ViewOp()
 
 
 def _maker(function: Function) -> SimpleNamespace:
-    signature = function._build.signature
+    signature = runner_of(function).build.signature
     graph = FunctionGraph(signature.inputs, signature.results)
-    return SimpleNamespace(fgraph=graph, inputs=signature.arguments, mode=function._build.mode)
+    return SimpleNamespace(fgraph=graph, inputs=signature.arguments, mode=runner_of(function).build.mode)
 
 
 def _default_output(node: Apply) -> Variable:
@@ -188,7 +189,7 @@ _ATTRIBUTES: dict[type, dict[str, object]] = {
     },
     Function: {
         "maker": property(_maker),
-        "get_shared": lambda function: [x for x, *_ in function._build.signature.shared],
+        "get_shared": lambda function: [x for x, *_ in runner_of(function).build.signature.shared],
         "free": lambda function: None,
         "sync_shared": lambda function: None,
     },

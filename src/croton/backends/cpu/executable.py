@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
+from croton.backends.base import Binding, Executable, Promise
 from croton.backends.cpu import frame as F
-from croton.backends.cpu.assemble import FrameTensor, Image
+from croton.backends.cpu.codegen.assemble import FrameTensor, Image
 from croton.backends.cpu.runtime import link
 from croton.backends.cpu.runtime.layout import Descriptor, Entry
-from croton.backends.description import Failure, Site
+from croton.backends.description import Description
 from croton.backends.retention import NEVER
-from croton.graph.storage import Storage
+from croton.graph.faults import Failure, Fault, Site
+from croton.graph.storage import DeviceCopy
+from croton.graph.turns import NOT_READY
 from croton.graph.types import Array
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _EMPTY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
-_OUT_OF_MEMORY = "There is not enough memory for an array of {:,} bytes."
+_OUT_OF_MEMORY = Fault(MemoryError, "There is not enough memory for an array of {:,} bytes.")
 
 
-def _memory(address: int, count: int, dtype: Any = "int64") -> Array:
+def _memory(address: int, count: int, dtype: str = "int64") -> Array:
     size = count * np.dtype(dtype).itemsize
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype) if size else np.empty(0, dtype)
+    return (
+        np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype) if size else np.empty(0, dtype)
+    )
 
 
 def _idle_frames(descriptor: Array) -> list[Array]:
@@ -45,22 +50,14 @@ def _free_frames(descriptor: Array, owned: Array, empty: Callable[[int, int], No
         _free(frame.ctypes.data)
 
 
-class Executable:
-    """`storages` hold the last inputs. `python_ops` gives the function for each PythonStep's origin."""
+class CpuExecutable(Executable):
+    """Nothing that its entry points hold refers to what holds them, so dropping a function frees its memory at once."""
 
-    def __init__(
-        self,
-        image: Image,
-        storages: Sequence[Storage],
-        python_ops: Mapping[int, Callable[..., Sequence[Any]]],
-        single_output: bool,
-        exact_only: Sequence[int] = (),
-    ) -> None:
-        """The arguments at `exact_only` are not converted from Python numbers by the entry point."""
-        self.image, self._storages, self._python_ops = image, storages, python_ops
-        self._kept: list[Any] = []
+    def __init__(self, image: Image, binding: Binding) -> None:
+        self.image, self._storages, self._host = image, binding.storages, binding.host
+        self._kept: list[object] = []
         self._raised: dict[int, BaseException] = {}  # by the frame's address
-        self.counters = np.zeros((len(image.steps), 3), "int64")  # for each step: ticks, runs, jobs for the pool
+        self.counters = np.zeros((len(image.records), 3), "int64")  # for each record: ticks, runs, jobs for the pool
         self.descriptor = descriptor = np.zeros(Descriptor.WORDS, "int64")
         self._table = self._link()
         template = np.array(image.frame, "int64")
@@ -68,18 +65,23 @@ class Executable:
         for position, data in image.constants.items():
             template[[position + F.POINTER, position + F.BYTES]] = data.ctypes.data, data.nbytes
         descriptor[[Descriptor.TEMPLATE, Descriptor.FRAME_WORDS]] = self._address(template), len(template)
-        starts = [self._table.ctypes.data + 8 * start for start in image.entries]
+        starts = [self._table.ctypes.data + 8 * start for start in image.phases]
         descriptor[[Descriptor.SETUP, Descriptor.MAIN, Descriptor.COMMIT]] = starts
-        descriptor[Descriptor.SINGLE] = single_output
-        self._describe_arrays(exact_only)
-        if image.python_steps:
+        descriptor[Descriptor.SINGLE] = binding.single
+        self._describe_arrays(binding.exact_only)
+        if image.python_calls:
             own = weakref.proxy(self)
-            self._kept.append(_CALLBACK(lambda frame, number: own._call_python(frame, number)))
-            descriptor[Descriptor.CALLBACK] = ctypes.cast(self._kept[-1], ctypes.c_void_p).value
+            self._callback = _CALLBACK(lambda frame, number: own._call_python(frame, number))
+            descriptor[Descriptor.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value
         owned, empty = np.array(image.owned, "int64"), _EMPTY(link.core()["croton_empty_frame"])
         descriptor[[Descriptor.OWNED, Descriptor.OWNED_COUNT]] = owned.ctypes.data, len(owned)
         descriptor[Descriptor.LAST_LARGE] = NEVER
         weakref.finalize(self, _free_frames, descriptor, owned, empty).atexit = False
+        self._if_ready = self._entry_point(lambda *_: NOT_READY, weakref.proxy(self))
+
+    @property
+    def descriptions(self) -> Sequence[Description]:
+        return self.image.descriptions
 
     def _address(self, array: Array) -> int:
         self._kept.append(array)
@@ -88,8 +90,8 @@ class Executable:
     def _link(self) -> Array:
         image, addresses = self.image, link.core()
         if image.code:
-            self._kept.append(link.load(image.code, image.functions.keys() - addresses.keys(), image.imports))
-            addresses = addresses | self._kept[-1].addresses
+            self._library = link.load(image.code, image.functions.keys() - addresses.keys(), image.imports)
+            addresses = addresses | self._library.addresses
         table = np.array(image.table, "int64")
         table[image.records] = np.array([addresses[name] for name in image.functions], "int64")[table[image.records]]
         return table
@@ -126,19 +128,24 @@ class Executable:
             self._address(np.array(results, "int64")),
         )
 
-    def entry_point(self, fallback: Callable[..., Any], report: Callable[..., NoReturn]) -> Callable[..., Any]:
-        """A builtin that hands to `fallback` the calls that it cannot take, and to `report` an error and the inputs."""
+    def try_call(self, arguments: Sequence[Array | DeviceCopy]) -> object:
+        return self._if_ready(*arguments)
 
-        def on_failure(address: int) -> NoReturn:
-            frame = _memory(address, len(self.image.frame))
-            # The error's traceback outlives the call, so it must hold no view of the call's memory.
-            inputs = [
-                np.array(x) if x.size <= 1 << 16 else np.broadcast_to(x.dtype.type(0), x.shape)
-                for x in (_view(frame, tensor) for tensor in self.image.inputs)
-            ]
-            report(self._failure(address), inputs)
+    def shortcut(self, fallback: Callable[..., object]) -> Callable[..., object]:
+        return self._entry_point(fallback, self)
 
-        return link.builtin((self.descriptor, fallback, on_failure))
+    def _entry_point(self, fallback: Callable[..., object], own: CpuExecutable) -> Callable[..., object]:
+        """A builtin, with no Python in front of the native code."""
+        return link.builtin((self.descriptor, fallback, lambda address: own._report(address)))
+
+    def _report(self, address: int) -> NoReturn:
+        frame = _memory(address, len(self.image.frame))
+        # The error's traceback outlives the call, so it must hold no view of the call's memory.
+        inputs = [
+            np.array(x) if x.size <= 1 << 16 else np.broadcast_to(x.dtype.type(0), x.shape)
+            for x in (_view(frame, tensor) for tensor in self.image.inputs)
+        ]
+        self._host.report(self._failure(address), inputs)
 
     def set_counting(self, on: bool) -> None:
         self.descriptor[Descriptor.COUNTERS] = self.counters.ctypes.data if on else 0
@@ -153,18 +160,21 @@ class Executable:
         site, details = header[F.FAILED_SITE], header[F.DETAIL : F.DETAIL + 2]
         if site == F.PYTHON_RAISED:
             return self._raised.pop(address, None) or KeyboardInterrupt()
-        step = self.image.steps[int(_memory(header[F.FAILED_RECORD], 2)[1])]
+        entry = self.image.descriptions[int(_memory(header[F.FAILED_RECORD], 2)[1])]
         if site == F.OUT_OF_MEMORY:
-            return Failure(Site(MemoryError, _OUT_OF_MEMORY, step.operations[0].origins), details)
-        return Failure(step.sites[site], details)
+            return Failure(Site(_OUT_OF_MEMORY, tuple(k for x in entry.operations for k in x.origins)), details)
+        return Failure(entry.sites[site], details)
 
     def _call_python(self, address: int, number: int) -> int:
         try:
-            frame, step = _memory(address, len(self.image.frame)), self.image.python_steps[number]
-            # The Op gets copies, since it may keep or change what it is given.
-            results = self._python_ops[step.origin](*(np.array(_view(frame, x)) for x in step.arguments))
-            for tensor, result in zip(step.results, results, strict=True):
-                _deliver(frame, tensor, result, step.open_sizes)
+            frame, call = _memory(address, len(self.image.frame)), self.image.python_calls[number]
+            arguments = [np.array(_view(frame, x)) for x in call.arguments]
+            promises = [
+                Promise(x.type, [None if k in call.open_sizes else int(frame[k]) for k in x.shape])
+                for x in call.results
+            ]
+            for tensor, result in zip(call.results, self._host.call_python(None, call.origins, arguments, promises)):
+                _deliver(frame, tensor, result)
         except BaseException as error:
             self._raised[address] = error
             return 0
@@ -177,15 +187,11 @@ def _view(frame: Array, tensor: FrameTensor) -> Array:
     return _memory(address, int(np.prod(shape)), tensor.type.dtype).reshape(shape)
 
 
-def _deliver(frame: Array, tensor: FrameTensor, result: Array, open_sizes: Sequence[int]) -> None:
-    for position, length in zip(tensor.shape, result.shape, strict=True):
-        if position in open_sizes:
-            frame[position] = length
-    if (expected := tuple(frame[list(tensor.shape)].tolist())) != result.shape:
-        raise ValueError(f"An Op's result has the shape {result.shape}, where it had promised {expected}.")
+def _deliver(frame: Array, tensor: FrameTensor, result: Array) -> None:
+    frame[list(tensor.shape)] = result.shape
     if result.ndim and _ALLOCATE(link.core()["croton_allocate"])(
         frame[tensor.position :].ctypes.data, result.nbytes, 0
     ):
-        raise MemoryError(_OUT_OF_MEMORY.format(result.nbytes))
+        raise _OUT_OF_MEMORY.exception(result.nbytes)
     frame[F.ASKED] += result.nbytes
     _view(frame, tensor)[...] = result

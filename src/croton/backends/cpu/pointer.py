@@ -4,48 +4,53 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from croton.backends.cpu import frame as F
-from croton.backends.cpu import jit
-from croton.backends.cpu.assemble import FrameTensor
-from croton.backends.cpu.executable import Executable
+from croton.backends.cpu.codegen.assemble import FrameTensor
+from croton.backends.cpu.executable import CpuExecutable
 from croton.backends.cpu.frame import null, set_word, word
-from croton.backends.cpu.ir import Function, Module, Value
+from croton.backends.cpu.llvm import jit
+from croton.backends.cpu.llvm.writer import Function, Module, Register
 from croton.backends.cpu.runtime import link
 from croton.backends.cpu.runtime.layout import Descriptor
-from croton.backends.cpu.runtime.steps import copy_bytes
+from croton.backends.cpu.runtime.records import copy_bytes
 from croton.graph.types import Array
 
-Shape: TypeAlias = Sequence[Value | int]
+Shape: TypeAlias = Sequence[Register | int]
 # Where an output goes, and how many elements it must have.
-Target: TypeAlias = tuple[Value, int]
+Destination: TypeAlias = tuple[Register, int]
+
+
+class CSignature(NamedTuple):
+    """`write` gives the body, with `CFunction.run` for the program."""
+
+    result: str
+    parameters: Sequence[str]
+    write: Callable[[CFunction], None]
 
 
 class CFunction:
-    """A C function whose body `write` gives, with `run` for the program. `address` is valid while this object lives.
+    """A C function around a program. `address` is valid while this object lives.
 
     The program's arguments and outputs are float64, and it updates nothing. `shared` has its other inputs' values.
     """
 
-    def __init__(
-        self,
-        executable: Executable,
-        shared: Sequence[Array],
-        result: str,
-        parameters: Sequence[str],
-        write: Callable[[CFunction], None],
-    ) -> None:
+    def __init__(self, executable: CpuExecutable, shared: Sequence[Array], signature: CSignature) -> None:
         self._executable, self._shared = executable, shared
         module = Module(jit.host_machine())
-        self.function = Function(module, result, parameters)
-        write(self)
+        self.function = Function(module, signature.result, signature.parameters)
+        signature.write(self)
         module.define("call", self.function)
         self._library = link.load(jit.compile_object(module.text(), module.machine, 0), ["call"], module.imports())
         self.address = self._library.addresses["call"]
 
     def run(
-        self, values: Value, shapes: Sequence[Shape], targets: Sequence[Target], on_failure: Callable[[], None]
+        self,
+        values: Register,
+        shapes: Sequence[Shape],
+        destinations: Sequence[Destination],
+        on_failure: Callable[[], None],
     ) -> None:
         """Write a call whose arguments lie end to end at `values`. `on_failure` writes what follows one that fails."""
         f, image = self.function, self._executable.image
@@ -58,12 +63,12 @@ class CFunction:
             values = values.at(math.prod(shape), "float64")
         for tensor, array in zip(image.inputs[len(shapes) :], self._shared, strict=True):
             _bind(frame, tensor, self._pointer(array), array.shape, array.nbytes)
-        # An idle frame's GIL word is 0, so no step takes or releases the GIL.
+        # An idle frame's GIL word is 0, so no record takes or releases the GIL.
         with f.when(word(frame, F.FAILED_RECORD).eq(0)):
             f.call("croton_run", "void", [frame, word(descriptor, Descriptor.MAIN, "ptr"), null(f)])
         with f.when(word(frame, F.FAILED_RECORD).ne(0), rare=True):
             f.jump(failed)
-        for tensor, (target, count) in zip(image.outputs, targets, strict=True):
+        for tensor, (target, count) in zip(image.outputs, destinations, strict=True):
             if not tensor.shape:
                 target.store(word(frame, tensor.position))
                 continue
@@ -77,11 +82,11 @@ class CFunction:
         on_failure()
         f.enter(done)
 
-    def _pointer(self, array: Array) -> Value:
+    def _pointer(self, array: Array) -> Register:
         return self.function.constant(array.ctypes.data).to("ptr")
 
 
-def _bind(frame: Value, tensor: FrameTensor, data: Value, shape: Shape, size: Value | int) -> None:
+def _bind(frame: Register, tensor: FrameTensor, data: Register, shape: Shape, size: Register | int) -> None:
     if not shape:
         set_word(frame, tensor.position, data.load(tensor.type.dtype))
         return

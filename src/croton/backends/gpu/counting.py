@@ -6,10 +6,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from croton.backends.gpu.device import Device
-from croton.schedule.program import Step
 
 TO_DEVICE, TO_HOST = "to GPU", "to host"
 _MOST_SPANS = 5000
@@ -52,19 +51,19 @@ class Tally:
     bytes: int = 0
     flops: int = 0
     shape: tuple[int, ...] = ()
-    block_runs: list[int] = field(default_factory=lambda: [0, 0])
+    steps: int = 0  # of a recurrence
 
 
-class Row(NamedTuple):
-    """A step, or one kind of transfer that it causes. With no step, it belongs to the call's start or end."""
+class Cause(NamedTuple):
+    """An entry of the listing, or one kind of transfer that it makes. The end of `main` stands for the call itself."""
 
-    step: Step | None
+    entry: int
     direction: str = ""
     reason: str = ""
 
 
 class Span(NamedTuple):
-    row: Row | None  # None is a wait
+    cause: Cause | None  # None is a wait
     on_device: bool
     start: float
     seconds: float
@@ -75,7 +74,7 @@ class Timings:
     calls: int = 0
     synchronisations: int = 0
     seconds: float = 0.0
-    rows: dict[Row, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    tallies: dict[Cause, Tally] = field(default_factory=lambda: defaultdict(Tally))
     spans: list[Span] = field(default_factory=list)  # of the first calls
 
 
@@ -85,17 +84,17 @@ class Recorder:
     def __init__(self, device: Device, timings: Timings) -> None:
         self.device, self.timings = device, timings
         self.waited = 0.0
-        self._events: list[tuple[Row, Any]] = []
+        self._events: list[tuple[Cause, object]] = []
         self._spans: list[Span] = []
         self._mark = device.mark()
         self._start = time.perf_counter()
 
     def issue(
-        self, step: Step | None, transfer: Transfer | None, action: Callable[..., Any], arguments: Sequence[Any]
+        self, entry: int, transfer: Transfer | None, action: Callable[..., object], arguments: Sequence[object]
     ) -> None:
-        row = Row(step) if transfer is None else Row(step, transfer.direction, transfer.reason)
-        start, tally = time.perf_counter(), self.timings.rows[row]
-        self._events.append((row, self.device.timed(action, *arguments)))
+        cause = Cause(entry) if transfer is None else Cause(entry, transfer.direction, transfer.reason)
+        start, tally = time.perf_counter(), self.timings.tallies[cause]
+        self._events.append((cause, self.device.timed(action, *arguments)))
         if transfer is None:
             tally.launches += 1
         else:
@@ -109,20 +108,20 @@ class Recorder:
         self.timings.synchronisations += 1
         self.waited += self.on_host(None, start)
 
-    def on_host(self, row: Row | None, start: float) -> float:
+    def on_host(self, cause: Cause | None, start: float) -> float:
         """Note what the host has done since `start`, and give its length."""
         seconds = time.perf_counter() - start
         if len(self._spans) < _MOST_SPANS:
-            self._spans.append(Span(row, False, start - self._start, seconds))
+            self._spans.append(Span(cause, False, start - self._start, seconds))
         return seconds
 
     def finish(self) -> None:
         self.device.wait()
         timings, seconds = self.timings, time.perf_counter() - self._start
-        for row, events in self._events:
+        for cause, events in self._events:
             start, length = self.device.interval(self._mark, events)
-            timings.rows[row].device_seconds += length
-            self._spans.append(Span(row, True, max(start, 0.0), length))
+            timings.tallies[cause].device_seconds += length
+            self._spans.append(Span(cause, True, max(start, 0.0), length))
         if len(timings.spans) < _MOST_SPANS:
             kept = sorted(self._spans, key=lambda span: span.start)[:_MOST_SPANS]
             timings.spans += [span._replace(start=timings.seconds + span.start) for span in kept]

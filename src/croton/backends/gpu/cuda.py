@@ -36,7 +36,7 @@ def open_device(name: str) -> Device:
     return Cuda(name, int(name.removeprefix("cuda")))
 
 
-def _pointer(region: Region) -> Any:
+def _pointer(region: Region) -> cupy.cuda.MemoryPointer:
     return region.memory + region.offset
 
 
@@ -59,7 +59,7 @@ class Cuda(Device):
         super().__init__(name, facts["name"].decode())
         self.number, self.units, self._largest = number, facts["multiProcessorCount"], facts["totalGlobalMem"]
         self._stream = cupy.cuda.Stream.null
-        self._staged: list[tuple[Any, Any]] = []
+        self._staged: list[tuple[cupy.cuda.Event, cupy.cuda.PinnedMemoryPointer]] = []
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -74,11 +74,11 @@ class Cuda(Device):
                 yield
             callers.wait_event(self._stream.record())
 
-    def build(self, source: str) -> Callable[[str], Any]:
+    def build(self, source: str) -> Callable[[str], cupy.RawKernel]:
         # CuPy adds -ftz=true to every compilation, so float32 denormals are flushed to zero.
         module = cupy.RawModule(code=source)
         module.compile()
-        find_kernel: Callable[[str], Any] = module.get_function
+        find_kernel: Callable[[str], cupy.RawKernel] = module.get_function
         return find_kernel
 
     def allocate(self, size: int) -> Region:
@@ -110,7 +110,9 @@ class Cuda(Device):
     def clear(self, target: Region) -> None:
         _pointer(target).memset_async(0, target.size, self._stream)
 
-    def launch(self, kernel: Any, groups: int, memories: Sequence[Any], words: Sequence[int]) -> None:
+    def launch(
+        self, kernel: cupy.RawKernel, groups: int, memories: Sequence[cupy.cuda.MemoryPointer], words: Sequence[int]
+    ) -> None:
         kernel((groups,), (GROUP,), (*[np.uint64(memory.ptr) for memory in memories], *np.array(words, "int64")))
 
     def wait(self) -> None:
@@ -119,18 +121,18 @@ class Cuda(Device):
     def finish_uploads(self) -> None:
         """`upload` has finished with its source by the time that it returns."""
 
-    def mark(self) -> Any:
+    def mark(self) -> cupy.cuda.Event:
         return self._stream.record(cupy.cuda.Event())
 
-    def timed(self, action: Callable[..., Any], *arguments: Any) -> Any:
+    def timed(self, action: Callable[..., object], *arguments: object) -> tuple[cupy.cuda.Event, cupy.cuda.Event]:
         start = self.mark()
         action(*arguments)
         return start, self.mark()
 
-    def interval(self, mark: Any, events: Any) -> tuple[float, float]:
+    def interval(self, mark: cupy.cuda.Event, events: Any) -> tuple[float, float]:
         return cupy.cuda.get_elapsed_time(mark, events[0]) * 1e-3, cupy.cuda.get_elapsed_time(*events) * 1e-3
 
-    def adopt(self, value: Any) -> DeviceArray | None:
+    def adopt(self, value: cupy.ndarray | Array) -> DeviceArray | None:
         if not isinstance(value, cupy.ndarray):
             return None
         if value.size and value.device.id != self.number:
@@ -140,12 +142,12 @@ class Cuda(Device):
         region = Region(value.data, 0, value.nbytes) if value.size else self.allocate(0)
         return DeviceArray(self, region, tuple(value.shape), value.dtype.name)
 
-    def export(self, array: DeviceArray) -> Any:
+    def export(self, array: DeviceArray) -> cupy.ndarray:
         return cupy.ndarray(array.shape, array.dtype, _pointer(array.region))
 
     def library_product(
         self, dtype: str, shape: Sequence[int], scale: float, a: Matrices, b: Matrices, keep: bool, target: Region
-    ) -> Callable[[], Any] | None:
+    ) -> Callable[[], object] | None:
         """The transpose of the result is the product of the transposes, so `b` goes first."""
         stack, m, n, k = shape
         left, right = _layout(a, m, k), _layout(b, k, n)

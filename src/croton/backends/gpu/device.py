@@ -53,6 +53,7 @@ class Device(ABC):
 
     dialect: str
     has_float64 = True
+    opencl_queue: object = None
     units: int  # how many work-groups can run side by side
     parameter_bytes: int  # the most that a kernel can be given
 
@@ -73,7 +74,7 @@ class Device(ABC):
         yield
 
     @abstractmethod
-    def build(self, source: str) -> Callable[[str], Any]:
+    def build(self, source: str) -> Callable[[str], object]:
         """Compile a program. The result finds its kernels by name."""
 
     @abstractmethod
@@ -85,21 +86,21 @@ class Device(ABC):
         """Give the driver the pooled memory that is not in use."""
 
     @abstractmethod
-    def upload(self, target: Region, source: Array) -> Any:
+    def upload(self, target: Region, source: Array) -> object:
         """`source` must stay as it is until `wait` or `finish_uploads`."""
 
     @abstractmethod
-    def download(self, target: Array, source: Region) -> Any:
+    def download(self, target: Array, source: Region) -> object:
         """`target` is ready after `wait`."""
 
     @abstractmethod
-    def copy(self, target: Region, source: Region, size: int) -> Any: ...
+    def copy(self, target: Region, source: Region, size: int) -> object: ...
 
     @abstractmethod
-    def clear(self, target: Region) -> Any: ...
+    def clear(self, target: Region) -> object: ...
 
     @abstractmethod
-    def launch(self, kernel: Any, groups: int, memories: Sequence[Any], words: Sequence[int]) -> Any: ...
+    def launch(self, kernel: object, groups: int, memories: Sequence[object], words: Sequence[int]) -> object: ...
 
     @abstractmethod
     def wait(self) -> None: ...
@@ -108,28 +109,28 @@ class Device(ABC):
     def finish_uploads(self) -> None: ...
 
     @abstractmethod
-    def mark(self) -> Any:
+    def mark(self) -> object:
         """The present moment on the device's clock."""
 
     @abstractmethod
-    def timed(self, action: Callable[..., Any], *arguments: Any) -> Any:
+    def timed(self, action: Callable[..., object], *arguments: object) -> object:
         """Run one of the methods above, and give its events."""
 
     @abstractmethod
-    def interval(self, mark: Any, events: Any) -> tuple[float, float]:
+    def interval(self, mark: object, events: object) -> tuple[float, float]:
         """When finished work began, in seconds after a mark, and how long it took."""
 
     @abstractmethod
-    def adopt(self, value: Any) -> DeviceArray | None:
+    def adopt(self, value: object) -> DeviceArray | None:
         """The memory of one of the runtime's own arrays, without a copy. None for any other value."""
 
     @abstractmethod
-    def export(self, array: DeviceArray) -> Any:
+    def export(self, array: DeviceArray) -> object:
         """The opposite of `adopt`."""
 
     def library_product(
         self, dtype: str, shape: Sequence[int], scale: float, a: Matrices, b: Matrices, keep: bool, target: Region
-    ) -> Callable[[], Any] | None:
+    ) -> Callable[[], object] | None:
         """A vendor's routine for this matrix product, ready to call, if it has one."""
         return None
 

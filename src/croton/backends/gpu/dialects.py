@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from croton.backends.gpu.device import GROUP
+from croton.graph.types import FLOATS
 
 C_TYPES = {"bool": "u8", "float32": "f32", "float64": "f64"}
 C_TYPES |= {f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -66,15 +67,15 @@ NATIVE_ATOMIC_ADD = {"opencl": (), "cuda": ("float32", "float64", "int32", "uint
 
 
 def as_word(value: str, dtype: str) -> str:
-    return f"(i64)BITS_{C_TYPES[dtype]}({value})" if dtype[0] == "f" else f"(i64)({value})"
+    return f"(i64)BITS_{C_TYPES[dtype]}({value})" if dtype in FLOATS else f"(i64)({value})"
 
 
 def of_word(word: str, dtype: str) -> str:
-    return f"FROM_BITS_{C_TYPES[dtype]}({word})" if dtype[0] == "f" else f"({C_TYPES[dtype]})({word})"
+    return f"FROM_BITS_{C_TYPES[dtype]}({word})" if dtype in FLOATS else f"({C_TYPES[dtype]})({word})"
 
 
 def literal(value: float, dtype: str) -> str:
-    if dtype[0] != "f":
+    if dtype not in FLOATS:
         number = int(value)
         return str(number) if abs(number) < 2**31 else f"({C_TYPES[dtype]}){number % 2**64}ul"
     if value - value != 0:

@@ -7,64 +7,93 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from croton.backends.base import Binding, Executable
+from croton.backends.description import Description
 from croton.backends.gpu.counting import Counts, Recorder, Timings
-from croton.backends.gpu.device import Device, DeviceArray, Region, aligned
-from croton.backends.gpu.frame import SMALL_BYTES, STATUS_BYTES, Cell, Frame
-from croton.backends.gpu.printer import Source
-from croton.backends.gpu.routines import ROUTINES
-from croton.backends.gpu.serial import slots_on_device
-from croton.backends.gpu.steps import HostCall, Steps
+from croton.backends.gpu.device import DeviceArray, Region, aligned
+from croton.backends.gpu.frame import SMALL_BYTES, STATUS_BYTES, Cell, Cells, Frame
+from croton.backends.gpu.interpreter import Interpreter
 from croton.backends.gpu.words import to_word
-from croton.graph.storage import Storage, write_together
+from croton.backends.listing import Kind
+from croton.graph.faults import Failure
+from croton.graph.storage import DeviceCopy, Storage, fits, write_together
+from croton.graph.turns import NOT_READY, if_free
 from croton.graph.types import Array
-from croton.schedule.program import Buffer, Call, Kernel, Program, Slot, Tensor
+from croton.ir.places import Buffer, Placed, Slot
+from croton.ir.program import (
+    Kernel,
+)
+from croton.ir.traverse import walk
 
-Value = Array | DeviceArray
 _USUAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
 
 
-class DeviceExecutable:
-    """`storages` hold the last inputs, and `labels` name all of them. `timings` is set while calls are profiled."""
+class _NotReady(Exception):
+    """A shared value is on another device, or no longer fits its variable."""
 
-    def __init__(
-        self, program: Program, device: Device, storages: Sequence[Storage], labels: Sequence[str], on_host: HostCall
-    ) -> None:
-        self.program, self.device, self._storages, self._labels = program, device, storages, labels
-        self.counts = Counts()
-        self.timings: Timings | None = None
-        self._first_shared = len(program.inputs) - len(storages)
-        shared_scalars = [x.place for x in program.inputs[self._first_shared :] if isinstance(x.place, Slot)]
-        on_device = slots_on_device(program, shared_scalars)
-        self.source = Source(device, on_device)
-        self.steps = Steps(self.source, on_host)
-        self.steps.prepare_routines(program.routines)
-        self._main, self._commit = self.steps.block([*program.setup, *program.main]), self.steps.block(program.commit)
 
-        tensors = [*program.inputs, *program.outputs, *filter(None, program.updates.values())]
-        places = {place for step in program.steps() for place in step.places()}
-        places.update(place for x in tensors for place in (x.place, *x.shape))
+class DeviceExecutable(Executable):
+    def __init__(self, interpreter: Interpreter, binding: Binding) -> None:
+        self.interpreter, self.program, self.source = interpreter, interpreter.program, interpreter.source
+        self.device, self._binding, self._storages = self.source.device, binding, binding.storages
+        self.counts, self.timings, self._is_counting = Counts(), Timings(), False
+        program = self.program
+        self._first_shared = len(program.inputs) - len(self._storages)
+        self._turns = [self._storages[position - self._first_shared].turn for position in program.updates]
+        places = {place for x in walk(*program.blocks()) for place in x.places()}
+        places.update(place for x in (*program.inputs, *program.results) for place in (x.place, *x.shape))
         self._numbers = {x: to_word(x.value, x.dtype) for x in places if isinstance(x, Slot) and x.value is not None}
         self._constants = {x: x.data for x in places if isinstance(x, Buffer) and x.data is not None}
         self._resident: dict[Buffer, Region] = {}
         self._read_by_device = {
             place
-            for step in program.steps()
-            if not (isinstance(step, Kernel) and not step.loops)
-            if not (isinstance(step, Call) and step.op.routine not in ROUTINES)
-            for place in step.places()
+            for entry in interpreter.listing.entries
+            if entry.kind is not Kind.PYTHON and (not isinstance(entry.instruction, Kernel) or entry.instruction.loops)
+            for place in entry.instruction.places()
         }
-        most_written = max((len(entry.writes) for entry in self.source.entries), default=0)
-        self._pack_bytes = STATUS_BYTES + 8 * (len(on_device) + most_written + 1) + SMALL_BYTES
+        most_written = max((len(launcher.writes) for launcher in self.source.launchers), default=0)
+        self._pack_bytes = STATUS_BYTES + 8 * (len(self.source.on_device) + most_written + 1) + SMALL_BYTES
         self._idle_packs: list[Region] = []  # their status is clear
 
-    def call(self, arguments: Sequence[Value], check_shared: Callable[[int, Array], Array]) -> list[Any]:
-        """Call this inside `device.current()`. If an argument is on the device, results with axes stay there."""
-        recorder = None if self.timings is None else Recorder(self.device, self.timings)
-        frame = Frame(self.source, self.counts, recorder, dict(self._numbers))
+    @property
+    def descriptions(self) -> Sequence[Description]:
+        return [description for description, _ in self.interpreter.described]
+
+    def set_counting(self, on: bool) -> None:
+        self._is_counting = on
+
+    def adopt(self, value: object) -> DeviceArray | None:
+        with self.device.current():
+            return self.device.adopt(value)
+
+    def holds(self, storage: Storage) -> bool:
+        return self._own(storage.copies[1]) is not None
+
+    def _own(self, copy: object) -> DeviceArray | None:
+        return copy if isinstance(copy, DeviceArray) and copy.device is self.device else None
+
+    def try_call(self, arguments: Sequence[Array | DeviceCopy]) -> object:
+        values = [self._own(x) or np.asarray(x) for x in arguments]
+        with self.device.current():
+            try:
+                results = if_free(self._turns, partial(self._call, values))
+            except _NotReady:
+                return NOT_READY
+            except Failure as failure:
+                error = Failure(failure.site, failure.details)
+            else:
+                return results[0] if self._binding.single and results is not NOT_READY else results
+        # Raised out here, it holds on to none of the call's device memory.
+        shared = [x.copies[1] if x.copies[0] is None else x.copies[0] for x in self._storages]
+        return self._binding.host.report(error, [_outline(x) for x in (*values, *shared)])
+
+    def _call(self, arguments: Sequence[Array | DeviceArray]) -> list[object]:
+        """If an argument is on the device, results with axes stay there."""
+        listing, recorder = self.interpreter.listing, Recorder(self.device, self.timings) if self._is_counting else None
+        frame = Frame(self.source, listing, Cells(self.program.memory), dict(self._numbers), self.counts, recorder)
         stay = any(isinstance(x, DeviceArray) for x in arguments)
         frame.pack = self._take_pack(frame)
         try:
@@ -75,9 +104,9 @@ class DeviceExecutable:
             for output in self.program.outputs:
                 if isinstance(output.place, Buffer):
                     frame.cells[output.place].is_output = not stay
-            with self._shared_values(frame, check_shared) as held:
-                self._main(frame)
-                frame.step = None
+            with self._shared_values(frame) as held:
+                self.interpreter.run(frame, listing.setup)
+                self.interpreter.run(frame, listing.main)
                 results = self._results(frame, stay)
                 self._update(frame, held)
         finally:
@@ -98,8 +127,8 @@ class DeviceExecutable:
             frame.issue(None, self.device.clear, pack)
             return pack
 
-    def _bind(self, frame: Frame, tensor: Tensor, host: Array | None, copy: DeviceArray | None) -> None:
-        shape = copy.shape if copy else np.shape(host)  # type: ignore[arg-type]
+    def _bind(self, frame: Frame, tensor: Placed, host: Array | None, copy: DeviceArray | None) -> None:
+        shape = host.shape if host is not None else copy.shape if copy else ()
         frame.words.update({slot: size for slot, size in zip(tensor.shape, shape) if slot.value is None})
         place = tensor.place
         if isinstance(place, Buffer):
@@ -111,7 +140,7 @@ class DeviceExecutable:
             frame.set_position(place, frame.new_position())
             frame.copy(frame.word_region(frame.positions[place]), copy.region, 8)
 
-    def _bind_arguments(self, frame: Frame, arguments: Sequence[Value]) -> None:
+    def _bind_arguments(self, frame: Frame, arguments: Sequence[Array | DeviceArray]) -> None:
         small: dict[int, Cell] = {}
         for k, (tensor, value) in enumerate(zip(self.program.inputs, arguments)):
             if isinstance(value, DeviceArray) and value.shape:
@@ -119,18 +148,20 @@ class DeviceExecutable:
                 continue
             if isinstance(value, DeviceArray):
                 cell = Cell(np.dtype(value.dtype).itemsize, None, value.region)
-                frame.fetch([cell], f"the scalar argument {self._labels[k]} is a device array")
+                frame.fetch([cell], f"the scalar argument {self._binding.labels[k]} is a device array")
                 assert cell.host is not None
                 value = cell.host.view(value.dtype).reshape(())
             self._bind(frame, tensor, value, None)
             if isinstance(tensor.place, Buffer):
                 cell = frame.cells[tensor.place]
-                cell.reason = f"the argument {self._labels[k]}"
+                cell.reason = f"the argument {self._binding.labels[k]}"
                 cell.bring = partial(_upload, value, cell.reason)
                 if 0 < cell.size <= SMALL_BYTES and tensor.place in self._read_by_device:
                     small[k] = cell
         if len(small) > 1:
-            together = _Together(list(small.values()), "the arguments " + ", ".join(self._labels[k] for k in small))
+            together = _Together(
+                list(small.values()), "the arguments " + ", ".join(self._binding.labels[k] for k in small)
+            )
             for position, cell in enumerate(small.values()):
                 cell.bring = partial(together.bring, position)
 
@@ -139,19 +170,18 @@ class DeviceExecutable:
         return region
 
     @contextmanager
-    def _shared_values(self, frame: Frame, check: Callable[[int, Array], Array]) -> Iterator[dict[int, DeviceArray]]:
+    def _shared_values(self, frame: Frame) -> Iterator[dict[int, DeviceArray]]:
         """Bind the shared values. While this call reads their device copies, no other changes those in place."""
         held: dict[int, DeviceArray] = {}
         try:
             with self.device.lock:
                 for k, storage in enumerate(self._storages, self._first_shared):
-                    host, copy = storage.copies
-                    if copy is not None and copy.device is self.device:
+                    (host, anywhere), tensor = storage.copies, self.program.inputs[k]
+                    if (copy := self._own(anywhere)) is not None:
                         held[k] = copy
                         copy.readers += 1
-                    else:
-                        host, copy = check(k, storage.get()), None
-                    tensor = self.program.inputs[k]
+                    elif host is None or not fits(host, tensor.type):
+                        raise _NotReady
                     self._bind(frame, tensor, host, copy)
                     if copy is None and isinstance(tensor.place, Buffer):
                         frame.cells[tensor.place].bring = partial(self._bring_shared, k, host, held)
@@ -162,13 +192,13 @@ class DeviceExecutable:
                     copy.readers -= 1
 
     def _bring_shared(self, k: int, host: Array, held: dict[int, DeviceArray], frame: Frame) -> Region:
-        region = frame.upload(host, f"the shared variable {self._labels[k]} was last set on the host")
+        region = frame.upload(host, f"the shared variable {self._binding.labels[k]} was last set on the host")
         copy = held[k] = DeviceArray(self.device, region, host.shape, host.dtype.name)
         copy.readers = 1
         self._storages[k - self._first_shared].add_device_copy(host, copy)
         return region
 
-    def _results(self, frame: Frame, stay: bool) -> list[Any]:
+    def _results(self, frame: Frame, stay: bool) -> list[object]:
         outputs, updates = self.program.outputs, filter(None, self.program.updates.values())
         arrays = [] if stay else [frame.cells[x.place] for x in outputs if isinstance(x.place, Buffer)]
         scalars = [*(x.place for x in outputs), *(size for x in (*outputs, *updates) for size in x.shape)]
@@ -187,7 +217,7 @@ class DeviceExecutable:
                 results.append(frame.host_array(x) if is_fresh else frame.host_array(x).copy())
         return results
 
-    def _device_array(self, frame: Frame, tensor: Tensor) -> DeviceArray:
+    def _device_array(self, frame: Frame, tensor: Placed) -> DeviceArray:
         place = tensor.place
         if isinstance(place, Slot):
             region = frame.duplicate(frame.word_region(frame.positions[place]), 8)
@@ -199,7 +229,7 @@ class DeviceExecutable:
         """Whatever can fail, such as finding memory, is done before the first shared value changes."""
         if not self.program.updates:
             return
-        values: dict[int, Value] = {}
+        values: dict[int, Array | DeviceArray] = {}
         for k, new in self.program.updates.items():
             if new is not None:
                 place = new.place
@@ -215,7 +245,7 @@ class DeviceExecutable:
                     cell.region = frame.duplicate(region, cell.size)
                 values[k] = self._device_array(frame, tensor)
             frame.postponed = []
-            self._commit(frame)
+            self.interpreter.run(frame, self.interpreter.listing.commit)
             storages = [self._storages[k - self._first_shared] for k in values]
             _uninterrupted([*frame.postponed, partial(write_together, storages, list(values.values()))])
 
@@ -235,6 +265,11 @@ def _uninterrupted(work: Sequence[Callable[[], None]]) -> None:
     finally:
         for arrived in caught:
             signal.raise_signal(arrived)
+
+
+def _outline(value: Array | DeviceArray) -> Array:
+    """An array that gives an error message the right shape."""
+    return np.broadcast_to(np.zeros((), value.dtype), value.shape) if isinstance(value, DeviceArray) else value
 
 
 def _upload(array: Array, reason: str, frame: Frame) -> Region:

@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from croton.backends.description import Failure, Site
 from croton.backends.gpu.counting import TO_DEVICE, TO_HOST, Counts, Recorder, Transfer
 from croton.backends.gpu.device import Device, Region, aligned
-from croton.backends.gpu.printer import MASK_BITS, Entry, Source
+from croton.backends.gpu.printer import MASK_BITS, Launcher, Source
 from croton.backends.gpu.words import from_word
+from croton.backends.listing import Listing
+from croton.graph.faults import Failure, Fault, Site
 from croton.graph.types import Array
-from croton.schedule.expressions import Poly
-from croton.schedule.program import Buffer, Slot, Step, Tensor
+from croton.ir.evaluate import Unavailable
+from croton.ir.expr import (
+    Poly,
+    Read,
+)
+from croton.ir.places import Buffer, Placed, Slot
 
 STATUS_BYTES = 32
 SMALL_BYTES = 1 << 16  # up to about this size, a transfer's time is mostly the time to start it
@@ -39,17 +43,28 @@ class Cell:
 
 
 class Cells(dict[Buffer, Cell]):
+    def __init__(self, memory: Mapping[Buffer, Buffer]) -> None:
+        self._memory = memory
+
     def __missing__(self, buffer: Buffer) -> Cell:
-        cell = self[buffer] = Cell() if buffer.memory is None or buffer.memory is buffer else self[buffer.memory]
+        cell = self[buffer] = self[self._memory[buffer]] if buffer in self._memory else Cell()
         return cell
 
 
 class Frame:
-    def __init__(self, source: Source, counts: Counts, recorder: Recorder | None, words: dict[Slot, int]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        listing: Listing,
+        cells: Cells,
+        words: dict[Slot, int],
+        counts: Counts,
+        recorder: Recorder | None,
+    ) -> None:
         self.device: Device = source.device
         self.counts, self.recorder, self._sites = counts, recorder, source.sites
-        self.step: Step | None = None  # the one that is running
-        self.cells = Cells()
+        self._entries, self.cells = listing.entries, cells
+        self.at = listing.commit - 1  # the entry that is running; until one is, the end of `main`
         self.words = words  # the scalars that are on the host
         self.positions: dict[Slot, int] = {}  # and where the others are in the pack
         self.unchecked = False  # whether a kernel may have failed since the status was read
@@ -61,17 +76,17 @@ class Frame:
         self._users: Counter[int] = Counter()
         self._free: list[int] = []
 
-    def issue(self, transfer: Transfer | None, action: Callable[..., Any], *arguments: Any) -> None:
+    def issue(self, transfer: Transfer | None, action: Callable[..., object], *arguments: object) -> None:
         """Give the device a transfer, or work of its own."""
         # If postponed work named the frame, that cycle would keep the call's device memory until the collector ran.
-        step, counts, recorder = self.step, self.counts, self.recorder
+        at, counts, recorder = self.at, self.counts, self.recorder
 
         def start() -> None:
             counts.note(transfer)
             if recorder is None:
                 action(*arguments)
             else:
-                recorder.issue(step, transfer, action, arguments)
+                recorder.issue(at, transfer, action, arguments)
 
         if transfer is None and self.postponed is not None:
             self.postponed.append(start)
@@ -90,8 +105,8 @@ class Frame:
             region = self.device.allocate(size)
         except MemoryError:
             message = f"The device {self.device.name} has not enough free memory for an array of {{:,}} bytes."
-            origins = self.step.operations[0].origins if self.step and self.step.operations else ()
-            raise Failure(Site(MemoryError, message, origins), [size]) from None
+            origins = tuple(k for x in self._entries[self.at].instruction.operations[:1] for k in x.origins)
+            raise Failure(Site(Fault(MemoryError, message), origins), [size]) from None
         self.asked_bytes += size
         return region
 
@@ -168,24 +183,35 @@ class Frame:
             self.fetch([], reason)
         return self.words[slot]
 
+    def scalar(self, slot: Slot) -> Array:
+        """For the evaluator, which works out what the host has the operands for."""
+        if slot not in self.words:
+            raise Unavailable
+        return from_word(self.words[slot], slot.dtype)
+
+    def elements(self, buffer: Buffer) -> Array:
+        if (host := self.cells[buffer].host) is None:
+            raise Unavailable
+        return host.reshape(-1).view(buffer.dtype)
+
     def poly(self, poly: Poly) -> int:
         """The value of a polynomial in slots."""
         total = 0
         for atoms, number in poly.terms.items():
             for atom in atoms:
-                number *= self.word(atom.detail)
+                assert type(atom) is Read
+                number *= self.word(atom.slot)
             total += number
         return total
 
-    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+    def shape(self, tensor: Placed) -> tuple[int, ...]:
         return tuple([self.word(size) for size in tensor.shape])
 
-    def host_array(self, tensor: Tensor) -> Array:
+    def host_array(self, tensor: Placed) -> Array:
         """A value that has been fetched."""
         place = tensor.place
         if isinstance(place, Slot):
-            scalar: Array = from_word(self.words[place], place.dtype)
-            return scalar
+            return self.scalar(place)
         shape, host = self.shape(tensor), self.cells[place].host
         if host is None:
             assert not math.prod(shape)
@@ -227,27 +253,27 @@ class Frame:
 
     # Kernels
 
-    def launch(self, entry: Entry, groups: int, extras: Sequence[int] = ()) -> None:
+    def launch(self, launcher: Launcher, groups: int, extras: Sequence[int] = ()) -> None:
         memories, words = [self.pack.memory], []
-        for buffer in entry.buffers:
+        for buffer in launcher.buffers:
             cell = self.cells[buffer]
-            region = self.region_to_write(cell) if buffer in entry.written else cell.region or self.region(cell)
+            region = self.region_to_write(cell) if buffer in launcher.written else cell.region or self.region(cell)
             memories.append(region.memory)
             words.append(region.offset)
-        masks = [0] * -(-len(entry.reads) // MASK_BITS)
-        for k, slot in enumerate(entry.reads):
+        masks = [0] * -(-len(launcher.reads) // MASK_BITS)
+        for k, slot in enumerate(launcher.reads):
             if slot in self.positions:
                 masks[k // MASK_BITS] |= 1 << k % MASK_BITS
                 words.append(self.positions[slot])
             else:
                 words.append(self.words.get(slot, 0))
         # A scalar is always written to a fresh position, which no thread of this launch reads.
-        fresh = [self.new_position() for _ in entry.writes]
-        words += [*masks, *fresh, *entry.constants, *extras]
-        if entry.spilled:
+        fresh = [self.new_position() for _ in launcher.writes]
+        words += [*masks, *fresh, *launcher.constants, *extras]
+        if launcher.spilled:
             table = self.upload(np.array(words, "int64"), "a kernel has more numbers than its parameters can hold")
             memories, words = [*memories, table.memory], []
-        self.issue(None, self.device.launch, entry.kernel, groups, memories, words)
-        self.unchecked |= entry.can_fail
-        for slot, position in zip(entry.writes, fresh):
+        self.issue(None, self.device.launch, launcher.kernel, groups, memories, words)
+        self.unchecked |= launcher.can_fail
+        for slot, position in zip(launcher.writes, fresh):
             self.set_position(slot, position)

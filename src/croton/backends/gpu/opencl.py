@@ -8,7 +8,6 @@ import operator
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -22,7 +21,7 @@ _NO_DRIVER = "OpenCL has no device. Install your GPU's OpenCL driver, or for the
 
 
 @functools.cache
-def _present() -> dict[str, Any]:
+def _present() -> dict[str, cl.Device]:
     found = {}
     try:
         platforms = cl.get_platforms()
@@ -36,7 +35,7 @@ def _present() -> dict[str, Any]:
     return found
 
 
-def _has_float64(device: Any) -> bool:
+def _has_float64(device: cl.Device) -> bool:
     return "cl_khr_fp64" in device.extensions.split()
 
 
@@ -61,7 +60,7 @@ class OpenCL(Device):
 
     dialect = "opencl"
 
-    def __init__(self, name: str, device: Any) -> None:
+    def __init__(self, name: str, device: cl.Device) -> None:
         super().__init__(name, device.name.strip())
         if device.max_work_group_size < GROUP:
             raise DeviceError(f"Croton needs work-groups of {GROUP} threads, which {name} ({self.model}) cannot run.")
@@ -70,14 +69,16 @@ class OpenCL(Device):
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
         self.context = cl.Context([device])
-        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.queue = self.opencl_queue = cl.CommandQueue(
+            self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
         # An immediate allocator fails when it is asked, and not at some later launch.
         self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
         self._launching = threading.RLock()
         # Dropping the event of a copy waits for the copy, so they are kept until that costs nothing.
-        self._copies: list[Any] = []
+        self._copies: list[cl.Event] = []
 
-    def build(self, source: str) -> Callable[[str], Any]:
+    def build(self, source: str) -> Callable[[str], cl.Kernel]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             program = cl.Program(self.context, source).build(self._options)
@@ -95,25 +96,25 @@ class OpenCL(Device):
     def empty_pool(self) -> None:
         self.pool.free_held()
 
-    def _transfer(self, target: Any, source: Any, **offset: int) -> Any:
+    def _transfer(self, target: cl.Buffer | Array, source: cl.Buffer | Array, **offset: int) -> cl.Event:
         event = cl.enqueue_copy(self.queue, target, source, is_blocking=False, **offset)
         self._copies.append(event)
         return event
 
-    def upload(self, target: Region, source: Array) -> Any:
+    def upload(self, target: Region, source: Array) -> cl.Event:
         return self._transfer(target.memory, source, dst_offset=target.offset)
 
-    def download(self, target: Array, source: Region) -> Any:
+    def download(self, target: Array, source: Region) -> cl.Event:
         return self._transfer(target, source.memory, src_offset=source.offset)
 
-    def copy(self, target: Region, source: Region, size: int) -> Any:
+    def copy(self, target: Region, source: Region, size: int) -> cl.Event:
         offsets = {"src_offset": source.offset, "dst_offset": target.offset}
         return cl.enqueue_copy(self.queue, target.memory, source.memory, byte_count=size, **offsets)
 
-    def clear(self, target: Region) -> Any:
+    def clear(self, target: Region) -> cl.Event:
         return cl.enqueue_fill_buffer(self.queue, target.memory, np.uint8(0), target.offset, target.size)
 
-    def launch(self, kernel: Any, groups: int, memories: Sequence[Any], words: Sequence[int]) -> Any:
+    def launch(self, kernel: cl.Kernel, groups: int, memories: Sequence[cl.Buffer], words: Sequence[int]) -> cl.Event:
         calls = [(kernel.set_arg, *pair) for pair in enumerate([*memories, *np.array(words, "int64")])]
         launch = (cl.enqueue_nd_range_kernel, self.queue, kernel, (groups * GROUP,), (GROUP,))
         # Inside one builtin call, where no signal's handler can run and set the same kernel's arguments.
@@ -130,17 +131,17 @@ class OpenCL(Device):
             event.wait()
         self._copies = [event for event in self._copies if event.command_execution_status > 0]
 
-    def mark(self) -> Any:
+    def mark(self) -> cl.Event:
         return cl.enqueue_marker(self.queue)
 
-    def timed(self, action: Callable[..., Any], *arguments: Any) -> Any:
+    def timed(self, action: Callable[..., cl.Event], *arguments: object) -> cl.Event:
         return action(*arguments)
 
-    def interval(self, mark: Any, events: Any) -> tuple[float, float]:
+    def interval(self, mark: cl.Event, events: cl.Event) -> tuple[float, float]:
         start = events.profile.start
         return (start - mark.profile.end) * 1e-9, (events.profile.end - start) * 1e-9
 
-    def adopt(self, value: Any) -> DeviceArray | None:
+    def adopt(self, value: cl.array.Array | Array) -> DeviceArray | None:
         if not isinstance(value, cl.array.Array):
             return None
         if value.context != self.context:
@@ -152,7 +153,7 @@ class OpenCL(Device):
         region = Region(value.base_data, value.offset, value.nbytes) if value.size else self.allocate(0)
         return DeviceArray(self, region, tuple(value.shape), value.dtype.name)
 
-    def export(self, array: DeviceArray) -> Any:
+    def export(self, array: DeviceArray) -> cl.array.Array:
         memory, offset, _ = array.region
         result = cl.array.Array(self.queue, array.shape, array.dtype, allocator=self.pool, data=memory, offset=offset)
         result.add_event(self.mark())

@@ -7,31 +7,49 @@ reads, masks that say which of those are positions in the pack, the positions th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from croton.backends.description import Site
+import numpy as np
+
+from croton.backends.base import Refusal
 from croton.backends.gpu import scalars
 from croton.backends.gpu.device import Device, DeviceError
 from croton.backends.gpu.dialects import C_TYPES, PRELUDES, as_word, literal, of_word
 from croton.backends.gpu.words import to_word
-from croton.schedule.expressions import Expr, Poly
-from croton.schedule.program import Buffer, Sink, Slot
+from croton.graph.faults import Site
+from croton.graph.types import FLOATS
+from croton.ir.expr import (
+    Affine,
+    Apply,
+    Check,
+    Const,
+    Expr,
+    Extract,
+    Filled,
+    Index,
+    InnerLoop,
+    Insert,
+    Load,
+    Poly,
+    Read,
+    Visitor,
+)
+from croton.ir.functions import CAST, Intrinsic
+from croton.ir.places import Buffer, Slot
+from croton.ir.program import (
+    Sink,
+)
 
 MASK_BITS = 63
 # Other floats are parameters, so that kernels which differ only in those are compiled once.
 _COMMON_NUMBERS = (0, 1, -1, 2, 0.5, -0.5, math.inf, -math.inf)
-
-
-class NeedsFloat64(DeviceError):
-    """`origins` are of the step that needs it."""
-
-    origins: tuple[int, ...] = ()
+# A total comes back from scratch memory as a word.
+OF_WORD = Intrinsic("of_word", np.asarray)
 
 
 @dataclass
-class Entry:
+class Launcher:
     """How to call a kernel."""
 
     name: str = ""
@@ -42,16 +60,16 @@ class Entry:
     constants: list[int] = field(default_factory=list)
     can_fail: bool = False
     spilled: bool = False  # its words are too many for parameters, and come in one more buffer
-    kernel: Any = None
+    kernel: object = None
 
 
 class Source:
     """The program of one function. `on_device` has the slots whose value may be in the device's memory."""
 
-    def __init__(self, device: Device, on_device: Container[Slot]) -> None:
+    def __init__(self, device: Device, on_device: Collection[Slot]) -> None:
         self.device, self.on_device = device, on_device
         self.sites: list[Site] = []
-        self.entries: list[Entry] = []
+        self.launchers: list[Launcher] = []
         self.functions: dict[str, str] = {}
         self.kernels: dict[str, str] = {}  # text -> name
 
@@ -63,17 +81,17 @@ class Source:
         if self.kernels:
             find = self.device.build(self.text())
             kernels = {name: find(name) for name in self.kernels.values()}
-            for entry in self.entries:
-                entry.kernel = kernels[entry.name]
+            for launcher in self.launchers:
+                launcher.kernel = kernels[launcher.name]
 
 
-class Printer:
+class Printer(Visitor[str]):
     """Writes one kernel. `extras` name the words that each launch supplies."""
 
     def __init__(self, source: Source, extras: Sequence[str] = (), may_fuse: bool = True) -> None:
-        self.source, self.entry, self.extras, self.may_fuse = source, Entry(), extras, may_fuse
+        super().__init__()
+        self.source, self.launcher, self.extras, self.may_fuse = source, Launcher(), extras, may_fuse
         self.lines: list[str] = []
-        self.names: dict[Expr, str] = {}
         self.indices: dict[int, str] = {}
         self.leave = "return;"  # what a thread does once it has failed
         self._slots: dict[Slot, str] = {}
@@ -92,25 +110,30 @@ class Printer:
             self.source.functions[symbol] = define()
         return symbol
 
-    def combined(self, combiner: str, dtype: str, a: str, b: str) -> str:
-        return f"{self.function(combiner, [dtype] * 2, dtype)}({a}, {b})"
+    def combined(self, sink: Sink, old: str, new: str) -> str:
+        """What an element of a sink's target becomes."""
+        return f"{self._combiner(sink)}({old}, {new})" if sink.combiner else new
+
+    def _combiner(self, sink: Sink) -> str:
+        assert sink.combiner is not None
+        return self.function(sink.combiner.value, [sink.value.dtype] * 2, sink.value.dtype)
 
     def buffer(self, buffer: Buffer, written: bool = False) -> str:
         if buffer not in self._buffers:
             k, c_type = len(self._buffers), C_TYPES[buffer.dtype]
             self._buffers[buffer] = f"b{k}"
-            self.entry.buffers.append(buffer)
+            self.launcher.buffers.append(buffer)
             self._prologue.append(f"GLOBAL {c_type}* b{k} = (GLOBAL {c_type}*)(memory{k} + offset{k});")
         if written:
-            self.entry.written.add(buffer)
+            self.launcher.written.add(buffer)
         return self._buffers[buffer]
 
     def slot(self, slot: Slot, given: bool = True) -> str:
         """A variable for a slot. Unless `given`, the kernel sets it before it reads it."""
         if slot not in self._slots:
-            k, word = len(self.entry.reads), "0"
+            k, word = len(self.launcher.reads), "0"
             if given:
-                self.entry.reads.append(slot)
+                self.launcher.reads.append(slot)
                 in_pack = f"(mask{k // MASK_BITS} >> {k % MASK_BITS} & 1) ? pack[read{k}] : "
                 word = f"{in_pack if slot in self.source.on_device else ''}read{k}"
             self._slots[slot] = name = f"s{len(self._slots)}"
@@ -119,101 +142,152 @@ class Printer:
 
     def publish(self, slot: Slot, value: str) -> str:
         """The statement that leaves a scalar in the pack."""
-        if slot not in self.entry.writes:
-            self.entry.writes.append(slot)
-        return f"pack[write{self.entry.writes.index(slot)}] = {as_word(value, slot.dtype)};"
+        if slot not in self.launcher.writes:
+            self.launcher.writes.append(slot)
+        return f"pack[write{self.launcher.writes.index(slot)}] = {as_word(value, slot.dtype)};"
 
     def _parameter(self, word: int) -> str:
-        self.entry.constants.append(word)
-        return f"constant{len(self.entry.constants) - 1}"
+        self.launcher.constants.append(word)
+        return f"constant{len(self.launcher.constants) - 1}"
 
     def poly(self, poly: Poly) -> str:
         terms = []
         for atoms, number in poly.terms.items():
             factors = [literal(number, "int64")] if number != 1 or not atoms else []
-            terms.append(" * ".join([*(f"(i64){self.names[atom]}" for atom in atoms), *factors]))
+            terms.append(" * ".join([*(f"(i64){self.values[atom]}" for atom in atoms), *factors]))
         return " + ".join(terms) or "0"
 
-    def compute(self, expressions: Iterable[Expr]) -> None:
-        for expr in expressions:
-            if expr not in self.names:
-                value, name = self._value_of(expr), f"e{len(self.lines)}"
-                self.names[expr] = name
-                self.add(f"const {C_TYPES[expr.dtype]} {name} = {value};")
+    def _named(self, expr: Expr, value: str) -> str:
+        self.add(f"const {C_TYPES[expr.dtype]} e{len(self.lines)} = {value};")
+        return f"e{len(self.lines) - 1}"
 
-    def _value_of(self, expr: Expr) -> str:
-        if expr.kind == "constant":
-            if expr.dtype[0] != "f" or expr.detail in _COMMON_NUMBERS:
-                return literal(expr.detail, expr.dtype)
-            return of_word(self._parameter(to_word(expr.detail, expr.dtype)), expr.dtype)
-        if expr.kind == "index":
-            return self.indices.get(expr.detail, "0")
-        if expr.kind == "read":
-            return self.slot(expr.detail)
-        if expr.kind == "affine":
-            return self.poly(expr.detail)
-        operands = [self.names[arg] for arg in expr.args]
-        if expr.kind == "load":
-            return f"{self.buffer(expr.detail)}[{operands[0]}]"
-        if expr.kind == "check":
-            self._check(f"!{operands[0]}", Site(expr.detail[0], expr.detail[1], expr.origins or ()), operands[1:])
-            return operands[0]
-        if expr.detail == "cast":
-            return scalars.cast(operands[0], expr.args[0].dtype, expr.dtype)
-        if expr.detail == "of_word":
-            return of_word(operands[0], expr.dtype)
-        if expr.origins is not None:
-            bad, error, message = scalars.FAILURES[expr.detail]
-            self._check(bad.format(*operands), Site(error, message, expr.origins), operands)
-        is_unfused = not self.may_fuse and expr.detail in ("mul", "sqr") and expr.dtype[0] == "f"
-        name = f"unfused_{expr.detail}" if is_unfused else expr.detail
-        return f"{self.function(name, [arg.dtype for arg in expr.args], expr.dtype)}({', '.join(operands)})"
+    def const(self, expr: Const) -> str:
+        if expr.dtype not in FLOATS or expr.value in _COMMON_NUMBERS:
+            return self._named(expr, literal(expr.value, expr.dtype))
+        return self._named(expr, of_word(self._parameter(to_word(expr.value, expr.dtype)), expr.dtype))
 
-    def _check(self, bad: str, site: Site, details: Sequence[str]) -> None:
+    def index(self, expr: Index) -> str:
+        return self._named(expr, self.indices.get(expr.loop, "0"))
+
+    def read(self, expr: Read) -> str:
+        return self._named(expr, self.slot(expr.slot))
+
+    def affine(self, expr: Affine) -> str:
+        return self._named(expr, self.poly(expr.poly))
+
+    def load(self, expr: Load) -> str:
+        return self._named(expr, f"{self.buffer(expr.buffer)}[{self.values[expr.offset]}]")
+
+    def apply(self, expr: Apply) -> str:
+        operands, name = [self.values[arg] for arg in expr.args], expr.function.name
+        if expr.function == CAST:
+            return self._named(expr, scalars.cast(operands[0], expr.args[0].dtype, expr.dtype))
+        if expr.function == OF_WORD:
+            return self._named(expr, of_word(operands[0], expr.dtype))
+        name = name if self.may_fuse or expr.dtype not in FLOATS else scalars.UNFUSED.get(name, name)
+        symbol = self.function(name, [arg.dtype for arg in expr.args], expr.dtype)
+        return self._named(expr, f"{symbol}({', '.join(operands)})")
+
+    def check(self, expr: Check) -> str:
         """A thread that fails touches no more memory, and later kernels see the status and do nothing."""
-        self.source.sites.append(site)
-        self.entry.can_fail = True
+        self.source.sites.append(expr.site)
+        self.launcher.can_fail = True
+        details = [self.values[x] for x in expr.details]
         arguments = ", ".join([self._parameter(len(self.source.sites)), *details, "0", "0"][:3])
-        self.add(f"if ({bad}) {{ fail(pack, {arguments}); {self.leave} }}")
+        self.add(f"if (!{self.values[expr.condition]}) {{ fail(pack, {arguments}); {self.leave} }}")
+        return self.values[expr.value]
+
+    def _variable(self, like: Expr, value: str) -> str:
+        """It may be assigned again. For a local array, `value` is that of the element `k`."""
+        name, c_type = f"e{len(self.lines)}", C_TYPES[like.dtype]
+        self.add(f"{c_type} {name}[{like.length}];" if like.length else f"{c_type} {name};")
+        self._assign(like, name, value)
+        return name
+
+    def _assign(self, like: Expr, name: str, value: str) -> None:
+        self.add(
+            f"for (i32 k = 0; k < {like.length}; k++) {name}[k] = {value};" if like.length else f"{name} = {value};"
+        )
+
+    def _copy(self, expr: Expr) -> str:
+        return self._variable(expr, self.values[expr] + "[k]" * bool(expr.length))
+
+    def filled(self, expr: Filled) -> str:
+        return self._variable(expr, self.values[expr.value])
+
+    def insert(self, expr: Insert, in_place: bool = False) -> str:
+        name = self.values[expr.array] if in_place else self._copy(expr.array)
+        self.add(f"{name}[{self.values[expr.position]}] = {self.values[expr.value]};")
+        return name
+
+    def extract(self, expr: Extract) -> str:
+        return self._named(expr, f"{self.values[expr.array]}[{self.values[expr.position]}]")
+
+    def inner_loop(self, expr: InnerLoop) -> str:
+        names = [self._copy(carry.initial) for carry in expr.carries]
+        self.values.update(zip(expr.carries, names))
+        steps_run, leave = self._variable(expr, "0"), self.leave
+        self.add(f"u8 {steps_run}_failed = 0;", f"while ({steps_run} < {self.values[expr.trips]}) {{")
+        self.leave = f"{steps_run}_failed = 1; break;"
+        self.values[expr.counter] = self._named(expr.counter, f"{steps_run}++")
+        for x in expr.body:
+            self.values[x] = (
+                self.insert(x, in_place=True) if type(x) is Insert and x in expr.in_place else x.accept(self)
+            )
+        stop = expr.stop and self._named(expr.stop, self.values[expr.stop])
+        # All at once: a value that lies in another carry is set aside first.
+        changed = [(name, x) for name, x in zip(names, expr.nexts) if self.values[x] != name]
+        for name, x, new in [
+            (name, x, self._copy(x) if self.values[x] in names else self.values[x]) for name, x in changed
+        ]:
+            self._assign(x, name, new + "[k]" * bool(x.length))
+        self.add(*[f"if ({stop}) break;"] * bool(stop), "}", f"if ({steps_run}_failed) {{ {leave} }}")
+        self.leave = leave
+        return steps_run
 
     def store(self, sink: Sink, value: str, atomic: bool = False) -> str:
         """The statement that puts one element into a sink."""
-        dtype, combiner = sink.target.dtype, None if sink.complete else sink.combiner
         if isinstance(sink.target, Slot):
-            value = self.combined(combiner, dtype, self.slot(sink.target), value) if combiner else value
+            value = self.combined(sink, self.slot(sink.target), value) if sink.accumulates else value
             return self.publish(sink.target, value)
-        element = f"{self.buffer(sink.target, written=True)}[{self.names[sink.offset]}]"
-        if atomic and combiner:
-            plain, dialect = self.function(combiner, [dtype] * 2, dtype), self.source.device.dialect
+        element = f"{self.buffer(sink.target, written=True)}[{self.values[sink.offset]}]"
+        if atomic and sink.accumulates:
+            plain, dialect = self._combiner(sink), self.source.device.dialect
             symbol = f"shared_{plain}"
-            self._defined(symbol, lambda: scalars.atomic_definition(symbol, plain, dtype, dialect))
+            self._defined(symbol, lambda: scalars.atomic_definition(symbol, plain, sink.target.dtype, dialect))
             return f"{symbol}(&{element}, {value});"
-        return f"{element} = {self.combined(combiner, dtype, element, value) if combiner else value};"
+        return f"{element} = {self.combined(sink, element, value) if sink.accumulates else value};"
 
-    def finish(self, stem: str) -> Entry:
-        entry, source, device = self.entry, self.source, self.source.device
-        counts = {"offset": len(entry.buffers), "read": len(entry.reads), "mask": -(-len(entry.reads) // MASK_BITS)}
-        counts |= {"write": len(entry.writes), "constant": len(entry.constants)}
+    def finish(self, stem: str) -> Launcher:
+        launcher, source, device = self.launcher, self.source, self.source.device
+        counts = {
+            "offset": len(launcher.buffers),
+            "read": len(launcher.reads),
+            "mask": -(-len(launcher.reads) // MASK_BITS),
+        }
+        counts |= {"write": len(launcher.writes), "constant": len(launcher.constants)}
         words = [*(f"{kind}{k}" for kind, count in counts.items() for k in range(count)), *self.extras]
-        parameters = ["GLOBAL i64* pack", *(f"GLOBAL u8* memory{k}" for k in range(len(entry.buffers)))]
-        entry.spilled = 8 * (len(parameters) + len(words)) > device.parameter_bytes
-        if entry.spilled:
+        parameters = ["GLOBAL i64* pack", *(f"GLOBAL u8* memory{k}" for k in range(len(launcher.buffers)))]
+        launcher.spilled = 8 * (len(parameters) + len(words)) > device.parameter_bytes
+        if launcher.spilled:
             parameters.append("GLOBAL i64* words")
             self._prologue[:0] = [f"const i64 {word} = words[{k}];" for k, word in enumerate(words)]
         else:
             parameters += [f"i64 {word}" for word in words]
         if 8 * len(parameters) > device.parameter_bytes:
             raise DeviceError(
-                f"One fused step uses {len(entry.buffers)} arrays, and a kernel on {device.name} can take "
+                f"One kernel uses {len(launcher.buffers)} arrays, and one on {device.name} can take "
                 f"{device.parameter_bytes // 8 - 2}. Stack the arrays into one, or run this function on the CPU."
             )
         body = "\n  ".join([*self._prologue, *self.lines])
         if "f64" in body and not device.has_float64:
-            raise NeedsFloat64(
+            raise Refusal(
+                DeviceError,
                 f"The device {device.name} ({device.model}) has no float64. Use float32 inputs and constants "
-                "(the flag floatX=float32 helps), or run this function on the CPU."
+                "(the flag floatX=float32 helps), or run this function on the CPU.",
+                "float64",
             )
         text = f"({', '.join(parameters)}) {{\n  {body}\n}}\n"
-        entry.name = source.kernels.setdefault(text, f"{stem}_{len(source.kernels)}")
-        source.entries.append(entry)
-        return entry
+        launcher.name = source.kernels.setdefault(text, f"{stem}_{len(source.kernels)}")
+        source.launchers.append(launcher)
+        return launcher

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 import numpy as np
 
 from croton.backends.gpu.device import Matrices, Region
 from croton.backends.gpu.dialects import C_TYPES, of_word
 from croton.backends.gpu.frame import Frame
-from croton.backends.gpu.nests import Action, affine
+from croton.backends.gpu.nests import Action
 from croton.backends.gpu.printer import Printer, Source
-from croton.backends.gpu.serial import evaluate_on_host
 from croton.backends.gpu.words import to_word
-from croton.schedule.expressions import reachable
-from croton.schedule.program import Buffer, Gemm
+from croton.graph.types import Array
+from croton.ir.evaluate import Evaluator
+from croton.ir.expr import (
+    Read,
+)
+from croton.ir.places import Buffer
+from croton.ir.program import (
+    Gemm,
+)
 
 _TILE = 64
 _NEEDED = "a factor or an offset of a matrix product was computed on the device"
@@ -53,40 +56,43 @@ for (i32 i = 0; i < 16; i++) {{
 }}"""
 
 
-def prepare_product(source: Source, step: Gemm) -> Action:
-    dtype, out = step.target.dtype, Printer(source, _EXTRAS.split())
+def prepare_product(source: Source, gemm: Gemm) -> Action:
+    dtype, out = gemm.target.dtype, Printer(source, _EXTRAS.split())
     # Stand-ins keep the kernel's text the same when both operands are one buffer.
     a, b = Buffer(-1, dtype), Buffer(-1, dtype)
-    names = {"a": out.buffer(a), "b": out.buffer(b), "c": out.buffer(step.target, written=True)}
+    names = {"a": out.buffer(a), "b": out.buffer(b), "c": out.buffer(gemm.target, written=True)}
     out.add(*_TILED.format(T=C_TYPES[dtype], scale=of_word("scale", dtype), **names).splitlines())
-    entry, item = out.finish("product"), np.dtype(dtype).itemsize
-    polys = [*step.shape, *(poly for x in (step.a, step.b) for poly in (x.offset, *x.strides))]
-    numbers = [affine(poly) for poly in polys]
-    expressions = reachable([step.scale, *numbers])
-    reads = [expr.detail for expr in expressions if expr.kind == "read"]
+    launcher, item = out.finish("product"), np.dtype(dtype).itemsize
+    expressions, polys = gemm.body, gemm.numbers
+    reads = [expr.slot for expr in expressions if type(expr) is Read]
+    last: dict[tuple[int, ...], tuple[Array, list[int]]] = {}  # sizes seldom change between calls
 
-    @functools.lru_cache(maxsize=1)
-    def worked_out(*words: int) -> tuple[Any, list[int]]:
-        values = evaluate_on_host(dict(zip(reads, words)), expressions)
-        return values[step.scale], [int(values[number]) for number in numbers]
+    def worked_out(frame: Frame) -> tuple[Array, list[int]]:
+        words = tuple([frame.word(slot, _NEEDED) for slot in reads])
+        if (found := last.get(words)) is None:
+            evaluator = Evaluator(frame)
+            evaluator.compute(expressions)
+            last.clear()
+            found = last[words] = evaluator.values[gemm.scale], [int(evaluator.poly(poly)) for poly in polys]
+        return found
 
     def run(frame: Frame) -> None:
-        scale, (stack, m, n, k, *layout) = worked_out(*[frame.word(slot, _NEEDED) for slot in reads])
+        scale, (stack, m, n, k, *layout) = worked_out(frame)
         if not stack * m * n:
             return
         operands = []
-        for stand_in, x, (start, *strides) in ((a, step.a, layout[:4]), (b, step.b, layout[4:])):
+        for stand_in, x, (start, *strides) in ((a, gemm.a, layout[:4]), (b, gemm.b, layout[4:])):
             memory, offset, size = frame.region(frame.cells[x.buffer])
             frame.cells[stand_in] = frame.cells[x.buffer]
             operands.append(Matrices(Region(memory, offset + start * item, size - start * item), strides))
-        target = frame.region_to_write(frame.cells[step.target])
+        target = frame.region_to_write(frame.cells[gemm.target])
         call = frame.device.library_product(
-            dtype, (stack, m, n, k), float(scale), operands[0], operands[1], step.accumulate, target
+            dtype, (stack, m, n, k), float(scale), operands[0], operands[1], gemm.accumulate, target
         )
         if call is not None:
             frame.issue(None, call)
         else:
             groups = stack * -(-m // _TILE) * -(-n // _TILE)
-            frame.launch(entry, groups, [m, n, k, *layout, to_word(scale, dtype), int(step.accumulate)])
+            frame.launch(launcher, groups, [m, n, k, *layout, to_word(scale, dtype), int(gemm.accumulate)])
 
     return run

@@ -1,4 +1,4 @@
-"""The rows of the table of scalar functions, in C. `T` is the operands' type, and `U` an unsigned one that holds it."""
+"""The scalar functions in C. `T` is the operands' type, and `U` an unsigned one that holds it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from croton.backends.gpu.dialects import C_TYPES, NATIVE_ATOMIC_ADD, as_word, literal, of_word
-from croton.ops import scalar
+from croton.graph.types import FLOATS
+from croton.ir.functions import CAST
 
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "neq": "!="}
 _ANY = {name: f"a {sign} b" for name, sign in _COMPARISONS.items()} | {
@@ -65,6 +66,7 @@ _FLOAT = {
         for (i32 k = 20; k > 0; k--) x = a + 0.5 * k / x;
         return 0.5641895835477563 / x;""",
 }
+UNFUSED = {"mul": "unfused_mul", "sqr": "unfused_sqr"}
 # Signed overflow is undefined in C, so arithmetic is unsigned.
 _INTEGER = {
     **_ANY,
@@ -82,6 +84,7 @@ _INTEGER = {
     "xor": "a ^ b",
     "invert": "~a",
     "position": "a < 0 ? a + b : a",
+    "in_range": "a >= -b && a < b",
     "times": "b > 0 && a > 0x7fffffffffffffff / b ? 0x7fffffffffffffff : a * b",
     "quotient": "a / (b > 0 ? b : 1)",
     # The smallest integer over -1 traps on some processors.
@@ -91,27 +94,20 @@ _INTEGER = {
 }
 _BOOL = {**_INTEGER, "add": "a | b", "sub": "a ^ b", "neg": "a", "invert": "!a"}
 
-# Where a function of two integers fails, and how.
-FAILURES: dict[str, tuple[str, type[Exception], str]] = {
-    "position": ("{0} < -{1} || {0} >= {1}", IndexError, scalar.OUT_OF_RANGE),
-    "pow": ("{1} < 0", ValueError, scalar.NEGATIVE_POWER),
-    "floordiv": ("{1} == 0", ZeroDivisionError, scalar.DIVISION_BY_ZERO),
-    "mod": ("{1} == 0", ZeroDivisionError, scalar.DIVISION_BY_ZERO),
-}
+
+def _bodies(dtype: str) -> dict[str, str]:
+    return _FLOAT if dtype in FLOATS else _BOOL if dtype == "bool" else _INTEGER
 
 
-def _rows(dtype: str) -> dict[str, str]:
-    return _FLOAT if dtype[0] == "f" else _BOOL if dtype == "bool" else _INTEGER
-
-
-def has_device_form(name: str, operand_dtype: str) -> bool:
-    return name == "cast" or name in _rows(operand_dtype)
+def functions_for(dtype: str) -> set[str]:
+    """The names of those that take operands of this dtype."""
+    return {CAST.name, *_bodies(dtype)}
 
 
 def cast(value: str, source: str, dtype: str) -> str:
     if dtype == "bool":
         return f"{value} != 0"
-    if source[0] == "f" and dtype[0] != "f":
+    if source in FLOATS and dtype not in FLOATS:
         # As NumPy does: through a wide signed type, so that negative numbers wrap.
         wide = f"{value} < 0 ? (u64)(i64){value} : (u64){value}" if dtype == "uint64" else f"(i64){value}"
         return f"({C_TYPES[dtype]})({wide})"
@@ -119,9 +115,9 @@ def cast(value: str, source: str, dtype: str) -> str:
 
 
 def definition(symbol: str, name: str, operands: Sequence[str], dtype: str) -> str:
-    """A row as a C function. `operands` are dtypes."""
+    """A scalar function as a C function. `operands` are dtypes."""
     working = operands[-1]
-    body = _rows(working)[name]
+    body = _bodies(working)[name]
     body = body if "return" in body else f"return {body};"
     body = re.sub(r"\d+\.\d+", lambda number: literal(float(number[0]), working), body)
     body = re.sub(r"\bU\b", "u64" if working.endswith("64") else "u32", re.sub(r"\bT\b", C_TYPES[working], body))

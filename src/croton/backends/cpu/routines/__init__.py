@@ -1,1 +1,1 @@
-"""Native forms of External Ops, a family a file. See `library.NativeCall`."""
+"""Native forms of External Ops, a family a file. See `call.NativeCall`."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 
 from croton.backends.cpu.frame import null
-from croton.backends.cpu.ir import Cell, Value, byte_size, larger, smaller
-from croton.backends.cpu.library import NativeCall
-from croton.backends.cpu.polling import Poller
+from croton.backends.cpu.llvm.writer import Cell, Register, byte_size, larger, smaller
+from croton.backends.cpu.routines.call import NativeCall
+from croton.backends.cpu.routines.polling import Poller
 from croton.backends.cpu.routines.support import clear, count, in_parallel, scratch, share_of
 from croton.backends.cpu.routines.windows import Geometry, move_windows
-from croton.ops.convolution import ROLES, Role
+from croton.ops.convolution import ROLES, Convolution, Role
 
 _BAND_BYTES = 256 * 1024
 _LEAST_BAND_PLACES = 256  # a narrower band would read the filters too often
@@ -21,7 +21,7 @@ _MOST_CHUNKS = 16
 
 
 def convolve(call: NativeCall) -> None:
-    f, op, (result,) = call.function, call.op, call.results
+    f, op, (result,) = call.function, call.op(Convolution), call.results
     image, filters, output = map(op.by_role(call.arguments, result).__getitem__, ROLES)
     dtype, batch, size = result.dtype, image.shape[0], count(f, result.shape)
     with f.choose((count(f, filters.shape) > 0) & (batch > 0)) as sides:
@@ -57,7 +57,7 @@ def convolve(call: NativeCall) -> None:
                     _add_parts(result.pointer, parts.pointer, copies, size, dtype)
 
 
-def _add_parts(total: Value, parts: Value, copies: Value, size: Value, dtype: str) -> None:
+def _add_parts(total: Register, parts: Register, copies: Register, size: Register, dtype: str) -> None:
     f = total.function
     lanes = f.machine.vector_bytes // byte_size(dtype)
     for start, stop, width in ((f.constant(0), size & -lanes, lanes), (size & -lanes, size, 1)):
@@ -68,7 +68,7 @@ def _add_parts(total: Value, parts: Value, copies: Value, size: Value, dtype: st
             total.at(k, dtype).store(running.get())
 
 
-def _write_task(wanted: Role, dtype: str, chunk: Value, frame: Value, *shared: Value) -> None:
+def _write_task(wanted: Role, dtype: str, chunk: Register, frame: Register, *shared: Register) -> None:
     """One chunk of the batch. `channels` and `features` are those of one group."""
     chunks, failed, images, filters, outputs, parts, batch, groups, channels, features, band, *flat = shared
     f, geometry, one = chunk.function, Geometry.of(flat), chunk.function.constant(1)
@@ -76,7 +76,9 @@ def _write_task(wanted: Role, dtype: str, chunk: Value, frame: Value, *shared: V
     places, line = count(f, geometry.places), count(f, geometry.places[1:])
     line_step = geometry.strides[0] * count(f, geometry.lengths[1:])
 
-    def gemm(m: Value, n: Value, k: Value, a: list[Value], b: list[Value], adds: bool, c: list[Value]) -> None:
+    def gemm(
+        m: Register, n: Register, k: Register, a: list[Register], b: list[Register], adds: bool, c: list[Register]
+    ) -> None:
         f.call(f"croton_gemm_{dtype}", "void", [m, n, k, f.constant(1, dtype), *a, *b, f.constant(adds, dtype), *c])
 
     columns = f.call("malloc", "ptr", [depth * band * line * byte_size(dtype)])

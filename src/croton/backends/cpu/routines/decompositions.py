@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 from numpy.linalg import LinAlgError
 
-from croton.backends.cpu.fortran import lapack
-from croton.backends.cpu.ir import Cell, Value, larger, smaller
-from croton.backends.cpu.library import NativeCall
+from croton.backends.cpu.llvm.writer import Cell, Register, larger, smaller
+from croton.backends.cpu.routines.call import NativeCall
+from croton.backends.cpu.routines.fortran import lapack
 from croton.backends.cpu.routines.support import (
     Scratch,
     check_fortran_sizes,
@@ -21,22 +21,24 @@ from croton.backends.cpu.routines.support import (
     release_gil_for,
     scratch,
 )
-from croton.ops.decompositions import COMPLEX_EIGENVALUES
+from croton.ops.decompositions import COMPLEX_EIGENVALUES, SVD, Eig, Eigh
 
 
-def _set_each(target: Value, rows: Value, columns: Value, dtype: str, element: Callable[[Value, Value], Value]) -> None:
+def _set_each(
+    target: Register, rows: Register, columns: Register, dtype: str, element: Callable[[Register, Register], Register]
+) -> None:
     with rows.function.loop(0, rows) as i, rows.function.loop(0, columns) as j:
         target.at(i * columns + j, dtype).store(element(i, j))
 
 
-def _from_fortran(target: Value, source: Value, rows: Value, columns: Value, dtype: str) -> None:
+def _from_fortran(target: Register, source: Register, rows: Register, columns: Register, dtype: str) -> None:
     _set_each(target, rows, columns, dtype, lambda i, j: source.at(j * rows + i, dtype).load(dtype))
 
 
 @contextmanager
 def _each_finite(
-    call: NativeCall, spare: Value, is_read: Callable[[Value, Value], Value] | None = None
-) -> Iterator[tuple[Scratch, list[Value]]]:
+    call: NativeCall, spare: Register, is_read: Callable[[Register, Register], Register] | None = None
+) -> Iterator[tuple[Scratch, list[Register]]]:
     """Loop over the stack, with a matrix in Fortran's order (then `spare` elements) and each result's entry.
 
     LAPACK may never return from an infinity or a NaN, so it is not given one. Nor is it given an empty matrix.
@@ -50,7 +52,7 @@ def _each_finite(
         source, results = matrix_at(a, index, len(stack)), [matrix_at(x, index, len(stack)) for x in call.results]
         zero = Cell(f.constant(0, dtype))
 
-        def element(j: Value, i: Value) -> Value:
+        def element(j: Register, i: Register) -> Register:
             value = source.at(i * n + j, dtype).load(dtype)
             value = value if is_read is None else is_read(i, j).select(value, 0)
             zero.set(zero.get() + value * 0)
@@ -70,7 +72,7 @@ def _each_finite(
 
 
 def _with_workspace(
-    call: NativeCall, memory: Scratch, name: str, before: Sequence[Value | str | int], after: Sequence[Value] = ()
+    call: NativeCall, memory: Scratch, name: str, before: Sequence[Register | str | int], after: Sequence[Register] = ()
 ) -> None:
     """Ask a routine how much space it wants, then run it. `work` and `lwork` go between the two lists of arguments."""
     f, dtype = call.function, call.arguments[0].dtype
@@ -83,21 +85,21 @@ def _with_workspace(
     _check_info(call, memory, name, info)
 
 
-def _check_workspace(call: NativeCall, wanted: Value, memory: Scratch | None = None) -> None:
+def _check_workspace(call: NativeCall, wanted: Register, memory: Scratch | None = None) -> None:
     """LAPACK counts in 32 bits. Where its own count may wrap around, ours is checked first."""
     with call.function.when(~((wanted > 0) & (wanted < 2**31 - 1)), rare=True):
-        (memory or call).fail(MemoryError, f"The matrix is too large for LAPACK's {call.op}.")
+        (memory or call).fail(MemoryError, f"The matrix is too large for LAPACK's {call.name}.")
 
 
-def _check_info(call: NativeCall, memory: Scratch, name: str, info: Value) -> None:
+def _check_info(call: NativeCall, memory: Scratch, name: str, info: Register) -> None:
     with call.function.when(info < 0, rare=True):
         memory.fail(RuntimeError, f"LAPACK's {name} refused one of its arguments. This is a fault in Croton.")
     with call.function.when(info > 0, rare=True):
-        memory.fail(LinAlgError, f"The iteration of {call.op} did not converge.")
+        memory.fail(LinAlgError, f"The iteration of {call.name} did not converge.")
 
 
 def eigh(call: NativeCall) -> None:
-    n, dtype, lower = call.arguments[0].shape[-1], call.arguments[0].dtype, call.op.lower
+    n, dtype, lower = call.arguments[0].shape[-1], call.arguments[0].dtype, call.op(Eigh).lower
     integers, order = n * 5 + 3, n.to("float64")
     _check_workspace(call, 1 + 6 * order + 2 * order * order)
     with _each_finite(call, integers, lambda i, j: i >= j if lower else i <= j) as (memory, (values, vectors)):
@@ -118,7 +120,7 @@ def eig(call: NativeCall) -> None:
         _from_fortran(vectors, found, n, n, dtype)
 
 
-def _sum_of_sizes(x: Value, n: Value, dtype: str, squared: bool = False) -> Value:
+def _sum_of_sizes(x: Register, n: Register, dtype: str, squared: bool = False) -> Register:
     f, total = n.function, Cell(n.function.constant(0, dtype))
     with f.loop(0, n) as i:
         size = f.intrinsic("fabs", x.at(i, dtype).load(dtype))
@@ -126,7 +128,9 @@ def _sum_of_sizes(x: Value, n: Value, dtype: str, squared: bool = False) -> Valu
     return total.get()
 
 
-def _eig_of_split(call: NativeCall, outer: Scratch, a: Value, values: Value, imaginary: Value, found: Value) -> None:
+def _eig_of_split(
+    call: NativeCall, outer: Scratch, a: Register, values: Register, imaginary: Register, found: Register
+) -> None:
     """Start again, with the condition of each eigenvalue, and treat the complex pairs as `Eig` describes."""
     f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
     with scratch(call, dtype, n + 2, n, outer=outer) as memory:
@@ -134,7 +138,7 @@ def _eig_of_split(call: NativeCall, outer: Scratch, a: Value, values: Value, ima
         norm, low, high, unused = (f.stack("double") for _ in range(4))
         before = "B", "V", "V", "E", n, a, n, values, imaginary, left, n, found, n, low, high, scales, norm, firmness
         _with_workspace(call, memory, "geevx", [*before, unused], [unused])
-        noise, widest, residual = (norm.load(dtype) * share for share in call.op.limits(dtype))
+        noise, widest, residual = (norm.load(dtype) * share for share in call.op(Eig).limits(dtype))
         with f.loop(0, n) as j, f.when((split := imaginary.at(j, dtype).load(dtype)) > 0):
             with f.when((split * firmness.at(j, dtype).load(dtype) > noise * n.to(dtype)) | (split > widest)):
                 memory.fail(LinAlgError, COMPLEX_EIGENVALUES)
@@ -147,7 +151,7 @@ def _eig_of_split(call: NativeCall, outer: Scratch, a: Value, values: Value, ima
 
 
 def svd(call: NativeCall) -> None:
-    op, (m, n), dtype = call.op, call.arguments[0].shape[-2:], call.arguments[0].dtype
+    op, (m, n), dtype = call.op(SVD), call.arguments[0].shape[-2:], call.arguments[0].dtype
     k, zero = smaller(m, n), call.function.constant(0)
     job, columns, rows = ("N", zero, zero) if not op.compute_uv else ("A", m, n) if op.full_matrices else ("S", k, k)
     if op.compute_uv:

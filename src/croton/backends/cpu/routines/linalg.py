@@ -12,9 +12,9 @@ from contextlib import contextmanager
 
 from numpy.linalg import LinAlgError
 
-from croton.backends.cpu.fortran import fortran, lapack
-from croton.backends.cpu.ir import Cell, Value, byte_size, smaller
-from croton.backends.cpu.library import NativeCall
+from croton.backends.cpu.llvm.writer import Cell, Register, byte_size, smaller
+from croton.backends.cpu.routines.call import NativeCall
+from croton.backends.cpu.routines.fortran import fortran, lapack
 from croton.backends.cpu.routines.support import (
     Scratch,
     call_helper,
@@ -27,7 +27,7 @@ from croton.backends.cpu.routines.support import (
     release_gil_for,
     scratch,
 )
-from croton.ops.linalg import NOT_POSITIVE_DEFINITE, SINGULAR, TriangularSolve
+from croton.ops.linalg import NOT_POSITIVE_DEFINITE, SINGULAR, Determinant, MatrixRoutine, Solve, TriangularSolve
 
 # The largest orders at which our loops beat OpenBLAS on AVX2.
 _SMALL_CHOLESKY = 16
@@ -38,7 +38,7 @@ _SIDES = 8  # right-hand sides that are solved together, one in each lane
 
 
 @contextmanager
-def _each_matrix(call: NativeCall) -> Iterator[list[Value]]:
+def _each_matrix(call: NativeCall) -> Iterator[list[Register]]:
     """Loop over the stack, with the start of each operand's and each result's entry."""
     f, stack, last = call.function, call.arguments[0].shape[:-2], call.arguments[-1]
     release_gil_for(call, *last.shape, call.arguments[0].shape[-1])
@@ -48,8 +48,8 @@ def _each_matrix(call: NativeCall) -> Iterator[list[Value]]:
         call.poller.after(count(f, last.shape[-2:]) * call.arguments[0].shape[-1])
 
 
-def _give_up(call: NativeCall, result: Value, message: str, memory: Scratch | None = None) -> None:
-    if call.op.on_error == "raise":
+def _give_up(call: NativeCall, result: Register, message: str, memory: Scratch | None = None) -> None:
+    if call.op(MatrixRoutine).on_error == "raise":
         (memory or call).fail(LinAlgError, message)
     else:
         fill(result, count(call.function, call.results[0].shape[-2:]), math.nan, call.results[0].dtype)
@@ -74,7 +74,7 @@ def cholesky(call: NativeCall) -> None:
             _give_up(call, factor, NOT_POSITIVE_DEFINITE)
 
 
-def _small_cholesky(a: Value, factor: Value, n: Value, dtype: str) -> None:
+def _small_cholesky(a: Register, factor: Register, n: Register, dtype: str) -> None:
     """A column at a time, since a column's elements do not wait for each other."""
     f = n.function
     with f.loop(0, n) as j:
@@ -90,7 +90,7 @@ def _small_cholesky(a: Value, factor: Value, n: Value, dtype: str) -> None:
                     row.at(j, dtype).store(root.get() if on_diagonal else rest.get() / root.get())
 
 
-def _has_zero_on_diagonal(a: Value, n: Value, dtype: str) -> Value:
+def _has_zero_on_diagonal(a: Register, n: Register, dtype: str) -> Register:
     found = Cell(n.function.constant(False, "bool"))
     with n.function.loop(0, n) as i:
         found.set(found.get() | a.at(i * n + i, dtype).load(dtype).eq(0))
@@ -98,7 +98,7 @@ def _has_zero_on_diagonal(a: Value, n: Value, dtype: str) -> Value:
 
 
 def triangular_solve(call: NativeCall) -> None:
-    f, op, (_, shape, dtype) = call.function, call.op, call.results[0]
+    f, op, (_, shape, dtype) = call.function, call.op(TriangularSolve), call.results[0]
     rows, columns = shape[-2:]
     n, m = (columns, rows) if op.on_right else (rows, columns)
     with _each_matrix(call) as (a, b, x):
@@ -110,7 +110,7 @@ def triangular_solve(call: NativeCall) -> None:
                 _give_up(call, x, SINGULAR)
 
 
-def _substitute(op: TriangularSolve, a: Value, x: Value, n: Value, m: Value, dtype: str) -> None:
+def _substitute(op: TriangularSolve, a: Register, x: Register, n: Register, m: Register, dtype: str) -> None:
     """Solve in place for the `m` right-hand sides of length `n` in `x`."""
     f, one = n.function, n.function.constant(1)
     by_columns = op.transposed != op.on_right
@@ -134,7 +134,7 @@ def _substitute(op: TriangularSolve, a: Value, x: Value, n: Value, m: Value, dty
                 fortran(f, "blas_trsm", dtype, *flags, height, width, f.constant(1, dtype), a, n, x, height)
 
 
-def _write_substitution(dtype: str, *parameters: Value) -> None:
+def _write_substitution(dtype: str, *parameters: Register) -> None:
     """Forward substitution at any strides. Spare lanes repeat the last right-hand side."""
     n, m, a, down, across, x, along, beside, unit_diagonal = parameters
     f = n.function
@@ -161,7 +161,7 @@ def _write_substitution(dtype: str, *parameters: Value) -> None:
                     x_row.at(offset, dtype).store(value.lane(lane))
 
 
-def _exchange(first: Value, second: Value, length: Value, stride: Value | int, dtype: str) -> None:
+def _exchange(first: Register, second: Register, length: Register, stride: Register | int, dtype: str) -> None:
     with first.function.when(first.ne(second)), first.function.loop(0, length) as k:
         here, there = first.at(k * stride, dtype), second.at(k * stride, dtype)
         values = here.load(dtype), there.load(dtype)
@@ -169,7 +169,7 @@ def _exchange(first: Value, second: Value, length: Value, stride: Value | int, d
         there.store(values[0])
 
 
-def _write_elimination(dtype: str, n: Value, lu: Value, pivots: Value) -> None:
+def _write_elimination(dtype: str, n: Register, lu: Register, pivots: Register) -> None:
     """LAPACK's `getrf`, in place. As we see it, columns are exchanged, and the upper triangle has the unit diagonal."""
     f = n.function
     with f.when(n > _SMALL_ELIMINATION):
@@ -194,7 +194,7 @@ def _write_elimination(dtype: str, n: Value, lu: Value, pivots: Value) -> None:
 
 
 @contextmanager
-def _each_factored(call: NativeCall) -> Iterator[tuple[Scratch, Value, list[Value]]]:
+def _each_factored(call: NativeCall) -> Iterator[tuple[Scratch, Register, list[Register]]]:
     """Loop over the stack, with the first operand's factors, their pivots, and the other arrays' entries."""
     n, dtype = call.arguments[0].shape[-1], call.arguments[0].dtype
     with _each_matrix(call) as (a, *others), scratch(call, dtype, n + 1, n) as lu:
@@ -204,14 +204,14 @@ def _each_factored(call: NativeCall) -> Iterator[tuple[Scratch, Value, list[Valu
         yield lu, pivots, others
 
 
-def _exchange_rows(x: Value, pivots: Value, n: Value, m: Value, dtype: str, forwards: bool) -> None:
+def _exchange_rows(x: Register, pivots: Register, n: Register, m: Register, dtype: str, forwards: bool) -> None:
     with n.function.loop(0, n) as step:
         j = step if forwards else n - 1 - step
         other = pivots.at(j, "int32").load("int32").to("int64") - 1
         _exchange(x.at(j * m, dtype), x.at(other * m, dtype), m, 1, dtype)
 
 
-def _solve_factored(call: NativeCall, lu: Scratch, pivots: Value, x: Value, transposed: bool) -> None:
+def _solve_factored(call: NativeCall, lu: Scratch, pivots: Register, x: Register, transposed: bool) -> None:
     f, (n, m), dtype = call.function, call.results[0].shape[-2:], call.results[0].dtype
     if transposed:
         _exchange_rows(x, pivots, n, m, dtype, forwards=True)
@@ -228,10 +228,10 @@ def solve(call: NativeCall) -> None:
     check_fortran_sizes(call, m)
     with _each_factored(call) as (lu, pivots, (b, x)):
         copy(x, b, n * m, dtype)
-        _solve_factored(call, lu, pivots, x, call.op.transposed)
+        _solve_factored(call, lu, pivots, x, call.op(Solve).transposed)
 
 
-def _set_to_identity(x: Value, n: Value, dtype: str) -> None:
+def _set_to_identity(x: Register, n: Register, dtype: str) -> None:
     clear(x, n * n, dtype)
     with n.function.loop(0, n) as i:
         x.at(i * n + i, dtype).store(n.function.constant(1, dtype))
@@ -244,7 +244,7 @@ def inverse(call: NativeCall) -> None:
         _solve_factored(call, lu, pivots, x, transposed=False)
 
 
-def _product_of_pivots(lu: Value, pivots: Value, n: Value, dtype: str) -> tuple[Value, Value]:
+def _product_of_pivots(lu: Register, pivots: Register, n: Register, dtype: str) -> tuple[Register, Register]:
     """The determinant as a fraction and a power of two, so that no partial product leaves the range."""
     f = n.function
     fraction, power, exponent = Cell(f.constant(1, "float64")), Cell(f.constant(0, "int32")), f.stack("i32")
@@ -260,7 +260,7 @@ def determinant(call: NativeCall) -> None:
     f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
     with _each_factored(call) as (lu, pivots, results):
         value, power = _product_of_pivots(lu.pointer, pivots, n, dtype)
-        if call.op.logarithm:
+        if call.op(Determinant).logarithm:
             size = f.call("log", "float64", [f.intrinsic("fabs", value * 2)])
             results[0].store((value > 0).select(1.0, (value < 0).select(-1.0, value)).to(dtype))
             results[1].store((size + (power - 1).to("float64") * math.log(2)).to(dtype))
@@ -289,7 +289,7 @@ def adjugate(call: NativeCall) -> None:
             x.at(k, dtype).store((x.at(k, dtype).load(dtype).to("float64") * first * second).to(dtype))
 
 
-def _substitute_past_zeros(lu: Value, x: Value, n: Value, dtype: str) -> None:
+def _substitute_past_zeros(lu: Register, x: Register, n: Register, dtype: str) -> None:
     """Forward substitution as `Adjugate` describes it. Each zero pivot becomes 1."""
     f = n.function
     with f.loop(0, n) as i:

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from croton.backends.cpu.ir import Cell, Value, smaller
-from croton.backends.cpu.library import NativeCall
+from croton.backends.cpu.llvm.writer import Cell, Register, smaller
+from croton.backends.cpu.routines.call import NativeCall
 from croton.backends.cpu.routines.support import copy, release_gil_for
 from croton.ops.random import MODULI, STATE_WORDS, UNIT
 
 _LANES = 8
 
 
-def _reduced(x: Value, modulus: int) -> Value:
+def _reduced(x: Register, modulus: int) -> Register:
     """Of a number below twice the modulus."""
     return x.function.intrinsic("umin", x, x - modulus)
 
 
-def _shifted(x: Value, bits: int, modulus: int) -> Value:
+def _shifted(x: Register, bits: int, modulus: int) -> Register:
     """x * 2**bits. What passes bit 31 comes back in, times the amount by which the modulus falls short of 2**31."""
     overflow, shortfall = x >> (31 - bits), 2**31 - modulus
     kept = (x << bits) & (2**31 - 1)
     return kept | overflow if shortfall == 1 else _reduced(kept + overflow * shortfall, modulus)
 
 
-def _step(state: Sequence[Value]) -> tuple[list[Value], Value]:
+def _step(state: Sequence[Register]) -> tuple[list[Register], Register]:
     """The next state, and an integer from 1 to the first modulus."""
     (x1, x2, x3, y1, y2, y3), (m, n) = state, MODULI
     x = _reduced(_reduced(_shifted(x2, 22, m) + _shifted(x3, 7, m), m) + x3, m)
@@ -32,7 +32,7 @@ def _step(state: Sequence[Value]) -> tuple[list[Value], Value]:
     return [x, x1, x2, y, y1, y2], (x.to("int32") > y.to("int32")).select(x - y, x - y + m).to("int32")
 
 
-def _advance(call: NativeCall, stream: Value, lanes: int, draws: Value) -> None:
+def _advance(call: NativeCall, stream: Register, lanes: int, draws: Register) -> None:
     """Draw from adjacent streams."""
     (old, _), (new, numbers) = call.arguments, call.results
     words = old.pointer.at(stream * STATE_WORDS, "int32").load("uint32", lanes * STATE_WORDS)

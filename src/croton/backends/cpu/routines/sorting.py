@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from croton.backends.cpu.ir import Cell, Value, larger, smaller
-from croton.backends.cpu.library import NativeArray, NativeCall
+from croton.backends.cpu.llvm.writer import Cell, Register, larger, smaller
+from croton.backends.cpu.routines.call import NativeArray, NativeCall
 from croton.backends.cpu.routines.support import call_helper, count, release_gil_for, scratch
+from croton.ops.sorting import SearchSorted
 
 _LARGEST = 2**63 - 1
 
 
-def _key(array: NativeArray, index: Value) -> Value:
+def _key(array: NativeArray, index: Register) -> Register:
     x = array.pointer.at(index, array.dtype).load(array.dtype)
     if array.dtype[0] != "f":
         return x.to("int64") ^ ~_LARGEST if array.dtype == "uint64" else x.to("int64")
@@ -17,7 +18,9 @@ def _key(array: NativeArray, index: Value) -> Value:
     return x.ne(x).select(_LARGEST, (bits < 0).select(-(bits & _LARGEST), bits))
 
 
-def _write_merges(source: Value, target: Value, n: Value, run: Value, begin: Value, end: Value, resumed: Value) -> None:
+def _write_merges(
+    source: Register, target: Register, n: Register, run: Register, begin: Register, end: Register, resumed: Register
+) -> None:
     """Merge neighbouring sorted runs of (key, position) pairs, without a branch that depends on the data.
 
     It writes `target` from `begin` to `end`. Where that splits a merge, `resumed` keeps the place in the left run.
@@ -75,7 +78,7 @@ def searchsorted(call: NativeCall) -> None:
                 f.jump(done)
             half = length.get() >> 1
             middle = _key(table, low.get() + half)
-            is_beyond = middle <= key if call.op.after else middle < key
+            is_beyond = middle <= key if call.op(SearchSorted).after else middle < key
             low.set(low.get() + is_beyond.to("int64") * (length.get() - half))
             length.set(half)
         found.pointer.at(k, "int64").store(low.get())

@@ -8,39 +8,39 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from croton.backends.cpu.frame import FAILED_RECORD, null, set_word, word
-from croton.backends.cpu.ir import Cell, Function, Value, byte_size
-from croton.backends.cpu.library import NativeArray, NativeCall
+from croton.backends.cpu.llvm.writer import Cell, Function, Register, byte_size
+from croton.backends.cpu.routines.call import NativeArray, NativeCall
 
 _STACK_BYTES = 4096
 _LEAST_WORK_WITHOUT_GIL = 1 << 19
 _MOST_BYTES = 2.0**60
 
 
-def count(f: Function, sizes: Sequence[Value]) -> Value:
+def count(f: Function, sizes: Sequence[Register]) -> Register:
     return functools.reduce(operator.mul, sizes) if sizes else f.constant(1)
 
 
-def copy(target: Value, source: Value, length: Value, dtype: str) -> None:
+def copy(target: Register, source: Register, length: Register, dtype: str) -> None:
     target.function.call("memcpy", "ptr", [target, source, length * byte_size(dtype)])
 
 
-def clear(target: Value, length: Value, dtype: str) -> None:
+def clear(target: Register, length: Register, dtype: str) -> None:
     f = target.function
     f.call("memset", "ptr", [target, f.constant(0, "int32"), length * byte_size(dtype)])
 
 
-def fill(target: Value, length: Value, number: float, dtype: str) -> None:
+def fill(target: Register, length: Register, number: float, dtype: str) -> None:
     with target.function.loop(0, length) as k:
         target.at(k, dtype).store(target.function.constant(number, dtype))
 
 
-def release_gil_for(call: NativeCall, *factors: Value) -> None:
+def release_gil_for(call: NativeCall, *factors: Register) -> None:
     """Let other threads run if the work, a product of sizes, is long."""
     with call.function.when(count(call.function, factors) > _LEAST_WORK_WITHOUT_GIL):
         call.release_gil()
 
 
-def call_helper(name: str, arguments: Sequence[Value], write_body: Callable[..., None]) -> None:
+def call_helper(name: str, arguments: Sequence[Register], write_body: Callable[..., None]) -> None:
     """Call a function that the module holds once. `write_body` takes its parameters, and `name` must determine it."""
     caller = arguments[0].function
     if not caller.module.defines(name):
@@ -54,7 +54,7 @@ def call_helper(name: str, arguments: Sequence[Value], write_body: Callable[...,
 class Scratch:
     """Working memory for the product of some sizes in elements, on the stack if it is small."""
 
-    def __init__(self, call: NativeCall, dtype: str, sizes: Sequence[Value], outer: Scratch | None = None) -> None:
+    def __init__(self, call: NativeCall, dtype: str, sizes: Sequence[Register], outer: Scratch | None = None) -> None:
         f = call.function
         self._call, self._outer = call, outer
         self._stack = f.stack(f"[{_STACK_BYTES} x i8], align 64")
@@ -66,7 +66,7 @@ class Scratch:
             place.set(f.call("malloc", "ptr", [wanted]))
         self.pointer = place.get()
         with f.when(self.pointer.eq(null(f)), rare=True):
-            self.fail(MemoryError, f"There is not enough memory for the working space of {call.op}.")
+            self.fail(MemoryError, f"There is not enough memory for the working space of {call.name}.")
 
     def free(self) -> None:
         with self._call.function.when(self.pointer.ne(self._stack)):
@@ -79,25 +79,25 @@ class Scratch:
 
 
 @contextmanager
-def scratch(call: NativeCall, dtype: str, *sizes: Value, outer: Scratch | None = None) -> Iterator[Scratch]:
+def scratch(call: NativeCall, dtype: str, *sizes: Register, outer: Scratch | None = None) -> Iterator[Scratch]:
     memory = Scratch(call, dtype, sizes, outer)
     call.releases.append(memory.free)
     yield memory
     call.releases.pop()()
 
 
-def matrix_at(array: NativeArray, index: Value, stack_ndim: int) -> Value:
+def matrix_at(array: NativeArray, index: Register, stack_ndim: int) -> Register:
     """Where one entry of a stack starts."""
     return array.pointer.at(index * count(index.function, array.shape[stack_ndim:]), array.dtype)
 
 
-def check_fortran_sizes(call: NativeCall, *sizes: Value) -> None:
+def check_fortran_sizes(call: NativeCall, *sizes: Register) -> None:
     with call.function.when(functools.reduce(operator.or_, sizes) >= 1 << 31, rare=True):
         call.fail(ValueError, "LAPACK cannot take a matrix with 2**31 rows or columns, or more.")
 
 
 def in_parallel(
-    call: NativeCall, name: str, chunks: Value, shared: Sequence[Value], write_task: Callable[..., None]
+    call: NativeCall, name: str, chunks: Register, shared: Sequence[Register], write_task: Callable[..., None]
 ) -> None:
     """Run a task for each chunk on the pool. `write_task` takes the chunk's number, the frame, then `shared`."""
     f, frame = call.function, call.poller.frame
@@ -116,6 +116,6 @@ def in_parallel(
         call.poller.now()
 
 
-def share_of(total: Value, chunk: Value, chunks: Value) -> tuple[Value, Value]:
+def share_of(total: Register, chunk: Register, chunks: Register) -> tuple[Register, Register]:
     """Where one of several nearly equal chunks starts and stops."""
     return total * chunk / chunks, total * (chunk + 1) / chunks

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from croton.backends.cpu.ir import Cell, Value, byte_size, larger, smaller
-from croton.backends.cpu.library import NativeArray, NativeCall
-from croton.backends.cpu.polling import Poller
+from croton.backends.cpu.llvm.writer import Cell, Register, byte_size, larger, smaller
+from croton.backends.cpu.routines.call import NativeArray, NativeCall
+from croton.backends.cpu.routines.polling import Poller
 from croton.backends.cpu.routines.support import call_helper, clear, count, in_parallel, release_gil_for, share_of
+from croton.ops.windows import Windows
 
 _ELEMENTS_IN_A_CHUNK = 1 << 15
 _MOST_CHUNKS = 32
@@ -19,27 +20,27 @@ _LONG_PLANE = 1 << 24  # elements, from which Ctrl-C is looked for inside a plan
 class Geometry(NamedTuple):
     """Each has an entry for every axis that the window slides along."""
 
-    lengths: Sequence[Value]
-    window: Sequence[Value]
-    places: Sequence[Value]
-    strides: Sequence[Value]
-    dilations: Sequence[Value]
+    lengths: Sequence[Register]
+    window: Sequence[Register]
+    places: Sequence[Register]
+    strides: Sequence[Register]
+    dilations: Sequence[Register]
 
-    def flat(self) -> list[Value]:
+    def flat(self) -> list[Register]:
         return [value for part in self for value in part]
 
     @classmethod
-    def of(cls, flat: Sequence[Value]) -> Geometry:
+    def of(cls, flat: Sequence[Register]) -> Geometry:
         rank = len(flat) // len(cls._fields)
         return cls(*[flat[start : start + rank] for start in range(0, len(flat), rank)])
 
 
 def move_windows(
-    frame: Value, image: Value, rows: Value, planes: Value, geometry: Geometry, dtype: str, adds_back: bool
+    frame: Register, image: Register, rows: Register, planes: Register, geometry: Geometry, dtype: str, adds_back: bool
 ) -> None:
     """Between an image (planes, *lengths) and rows (planes, *window, *places). Ctrl-C cuts it short."""
 
-    def write(frame: Value, image: Value, rows: Value, planes: Value, *flat: Value) -> None:
+    def write(frame: Register, image: Register, rows: Register, planes: Register, *flat: Register) -> None:
         f, own = image.function, Geometry.of(flat)
         lanes = f.machine.vector_bytes // byte_size(dtype)
         with f.choose(own.strides[-1].eq(1)) as sides:
@@ -53,9 +54,9 @@ def move_windows(
 
 def _write_moves(
     poller: Poller,
-    image: Value,
-    rows: Value,
-    planes: Value,
+    image: Register,
+    rows: Register,
+    planes: Register,
     geometry: Geometry,
     widths: Sequence[int],
     dtype: str,
@@ -87,14 +88,20 @@ def _write_moves(
 
 
 def _move_all(call: NativeCall, image: NativeArray, rows: NativeArray, adds_back: bool) -> None:
-    f, rank, dtype = call.function, call.op.rank, image.dtype
+    f, rank, dtype = call.function, call.op(Windows).rank, image.dtype
     strides = [x.pointer.load("int64") for x in call.arguments[-rank:]]
-    window, places = call.op.split(rows.shape[-2 * rank :])
+    window, places = call.op(Windows).split(rows.shape[-2 * rank :])
     geometry = Geometry(image.shape[-rank:], window, places, strides, [f.constant(1)] * rank)
     planes, total = count(f, image.shape[:-rank]), count(f, rows.shape)
 
     def write_task(
-        chunk: Value, frame: Value, chunks: Value, image: Value, rows: Value, planes: Value, *flat: Value
+        chunk: Register,
+        frame: Register,
+        chunks: Register,
+        image: Register,
+        rows: Register,
+        planes: Register,
+        *flat: Register,
     ) -> None:
         own, (start, stop) = Geometry.of(flat), share_of(planes, chunk, chunks)
         area, per_plane = (count(chunk.function, sizes) for sizes in (own.lengths, [*own.window, *own.places]))
@@ -107,7 +114,7 @@ def _move_all(call: NativeCall, image: NativeArray, rows: NativeArray, adds_back
     release_gil_for(call, total)
     chunks = larger(smaller(smaller(planes, total / _ELEMENTS_IN_A_CHUNK), _MOST_CHUNKS), 1)
     shared = [chunks, image.pointer, rows.pointer, planes, *geometry.flat()]
-    in_parallel(call, f"{call.op}{rank}_{dtype}_task", chunks, shared, write_task)
+    in_parallel(call, f"{call.name}{rank}_{dtype}_task", chunks, shared, write_task)
 
 
 def unfold(call: NativeCall) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import null, set_word, word
-from croton.backends.cpu.ir import Cell, Function, Module, Value
+from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register
 from croton.backends.cpu.runtime import layout as L
 from croton.backends.cpu.runtime.layout import Entry
-from croton.backends.cpu.runtime.steps import copy_bytes, defining
+from croton.backends.cpu.runtime.records import copy_bytes, defining
 from croton.graph.limits import MOST_AXES_BETWEEN
 
 # A result of this size takes its buffer's memory with it. A smaller one is copied, which is quicker than allocating.
@@ -15,19 +15,19 @@ LARGE_BYTES = 1 << 14
 HANDLER_FUNCTIONS = ["handler_malloc", "handler_calloc", "handler_realloc", "handler_free"]
 
 
-def field(pointer: Value, offset: int, dtype: str = "ptr") -> Value:
+def field(pointer: Register, offset: int, dtype: str = "ptr") -> Register:
     return pointer.at(offset).load(dtype)
 
 
-def incref(item: Value) -> None:
+def incref(item: Register) -> None:
     item.function.call("Py_IncRef", "void", [item])
 
 
-def decref(item: Value) -> None:
+def decref(item: Register) -> None:
     item.function.call("Py_DecRef", "void", [item])
 
 
-def memory_handler(f: Function) -> Value:
+def memory_handler(f: Function) -> Register:
     return word(f.symbol("croton_handler"), 0, "ptr")
 
 
@@ -47,7 +47,7 @@ def define_arrays(module: Module) -> None:
             f.ret(None if result == "void" else returned)
 
 
-def _copy_item(target: Value, source: Value, item_bytes: Value) -> None:
+def _copy_item(target: Register, source: Register, item_bytes: Register) -> None:
     f = target.function
     for dtype in ("int64", "int32", "int16", "int8"):
         with f.when(item_bytes.eq(int(dtype[3:]) // 8)):
@@ -87,7 +87,7 @@ def _define_bind(module: Module) -> None:
         f.ret(yes)
 
 
-def _bind_number(f: Function, entry: Value, item: Value, place: Value) -> None:
+def _bind_number(f: Function, entry: Register, item: Register, place: Register) -> None:
     """Return true from `f` if the object is a NumPy scalar, Python float or Python int that fits."""
     yes, kind, item_bytes = f.constant(True, "bool"), field(item, L.OB_TYPE), word(entry, Entry.ITEM_BYTES)
     with f.when(kind.eq(field(word(entry, Entry.DESCR, "ptr"), L.DESCR_SCALAR_TYPE))):

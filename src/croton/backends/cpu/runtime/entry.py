@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager, contextmanager
 
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import null, set_word, word
-from croton.backends.cpu.ir import Cell, Function, Module, Value
+from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register
 from croton.backends.cpu.runtime import layout as L
 from croton.backends.cpu.runtime.arrays import decref, field, incref, memory_handler
 from croton.backends.cpu.runtime.layout import Descriptor, Entry
-from croton.backends.cpu.runtime.steps import defining, ticks
+from croton.backends.cpu.runtime.records import defining, ticks
 
 
 def define_entry(module: Module) -> None:
@@ -25,24 +25,24 @@ def define_entry(module: Module) -> None:
 
 
 @contextmanager
-def _entries(descriptor: Value, table: int, start: int | None, stop: int) -> Iterator[tuple[Value, Value]]:
+def _entries(descriptor: Register, table: int, start: int | None, stop: int) -> Iterator[tuple[Register, Register]]:
     with descriptor.function.loop(0 if start is None else word(descriptor, start), word(descriptor, stop)) as k:
         yield k, word(descriptor, table, "ptr").at(k * int(Entry.WORDS), "int64")
 
 
-def _shared_inputs(descriptor: Value) -> AbstractContextManager[tuple[Value, Value]]:
+def _shared_inputs(descriptor: Register) -> AbstractContextManager[tuple[Register, Register]]:
     return _entries(descriptor, Descriptor.INPUTS, Descriptor.ARGUMENT_COUNT, Descriptor.INPUT_COUNT)
 
 
-def _updates(descriptor: Value) -> AbstractContextManager[tuple[Value, Value]]:
+def _updates(descriptor: Register) -> AbstractContextManager[tuple[Register, Register]]:
     return _entries(descriptor, Descriptor.RESULTS, Descriptor.OUTPUT_COUNT, Descriptor.RESULT_COUNT)
 
 
-def _place(frame: Value, entry: Value) -> Value:
+def _place(frame: Register, entry: Register) -> Register:
     return frame.at(word(entry, Entry.POSITION), "int64")
 
 
-def _copies(entry: Value) -> Value:
+def _copies(entry: Register) -> Register:
     return field(word(entry, Entry.COPIES, "ptr"), L.LIST_ITEMS)
 
 
@@ -103,18 +103,18 @@ def _write_entry(f: Function) -> None:
     f.ret(f.call("PyObject_Vectorcall", "ptr", [word(items, L.FALLBACK, "ptr"), arguments, count, keywords]))
 
 
-def _turn(update: Value) -> Value:
+def _turn(update: Register) -> Register:
     """See Note [Turns]."""
     return word(word(update, Entry.VARIABLE, "ptr"), Entry.TURN, "ptr")
 
 
-def _hold_shared(descriptor: Value, frame: Value, change_count: Callable[[Value], None]) -> None:
+def _hold_shared(descriptor: Register, frame: Register, change_count: Callable[[Register], None]) -> None:
     """Keep the shared arrays alive, or let them go."""
     with _shared_inputs(descriptor) as (_, entry), frame.function.when(word(entry, Entry.NDIM) > 0):
         change_count(word(_place(frame, entry), F.OWNER, "ptr"))
 
 
-def _is_ours_alone(array: Value, variable: Value) -> Value:
+def _is_ours_alone(array: Register, variable: Register) -> Register:
     """Whether only the shared variable and this call refer to an array, so that nobody would see it change."""
     wanted = L.OWNS_DATA | L.WRITEABLE
     is_current = word(_copies(variable), 0, "ptr").eq(array)
@@ -173,7 +173,7 @@ def _define_finish(module: Module) -> None:
         f.ret(null(f))
 
 
-def _copy_what_others_see(descriptor: Value, frame: Value, results: Value, failed: str) -> None:
+def _copy_what_others_see(descriptor: Register, frame: Register, results: Register, failed: str) -> None:
     """Set the result of each update in place to the array that it will write to: the variable's own, or else a copy."""
     f, again = frame.function, frame.function.label()
     f.enter(again)
@@ -193,7 +193,7 @@ def _copy_what_others_see(descriptor: Value, frame: Value, results: Value, faile
         set_word(results, k, own)
 
 
-def _replace_value(frame: Value, entry: Value, new: Value) -> None:
+def _replace_value(frame: Register, entry: Register, new: Register) -> None:
     f, variable = frame.function, word(entry, Entry.VARIABLE, "ptr")
     with f.when(word(entry, Entry.IN_PLACE).eq(0) & (word(entry, Entry.NDIM) > 0)):
         # The old array's memory becomes the buffer for the next update, so training allocates nothing.

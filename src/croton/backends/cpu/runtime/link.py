@@ -8,14 +8,14 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from croton.backends import store
-from croton.backends.cpu import jit
-from croton.backends.cpu.ir import Module
-from croton.backends.cpu.runtime import arrays, entry, pool, steps, workspace
+from croton.backends.cpu.llvm import jit
+from croton.backends.cpu.llvm.writer import Module
+from croton.backends.cpu.runtime import arrays, entry, pool, records, workspace
 from croton.backends.cpu.runtime.abi import capsule_name, capsule_pointer, check_abi, numpy_api, python_api
 from croton.backends.cpu.runtime.layout import HANDLER_NAME_BYTES, NUMPY_API
 from croton.config import config
@@ -24,14 +24,15 @@ _CORE_NAMES = (
     "entry", "run", "take_frame", "give_frame", "empty_frame", "allocate", "ticks", "poll", "handler", "fail",
     "release_gil", "must_stop", "parallel", "parallel_in", "in_chunks", "pool", "threads", "blas_threads", "epoch",
 )  # fmt: skip
-_EXPORTS = [*steps.STEP_NAMES, *arrays.HANDLER_FUNCTIONS, *(f"croton_{name}" for name in _CORE_NAMES)]
+_EXPORTS = [*records.RECORD_NAMES, *arrays.HANDLER_FUNCTIONS, *(f"croton_{name}" for name in _CORE_NAMES)]
+T = TypeVar("T")
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _loaded: dict[str, jit.Library] = {}
 _loading = threading.RLock()
 os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
 
-def _forever(value: Any) -> Any:
+def _forever(value: T) -> T:
     """Native code and NumPy keep pointers into this object, even while the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
@@ -57,7 +58,7 @@ def _shared_library(name: str, define: Callable[[Module], object], exports: Sequ
 
 
 def _define_core(module: Module) -> None:
-    for define in (steps.define_steps, pool.define_pool, workspace.define_workspace, arrays.define_arrays):
+    for define in (records.define_records, pool.define_pool, workspace.define_workspace, arrays.define_arrays):
         define(module)
     entry.define_entry(module)
 
@@ -115,26 +116,26 @@ def _blas_limit() -> int | None:
 
 
 @functools.cache
-def _method_definition() -> Any:
+def _method_definition() -> ctypes.Array[ctypes.c_uint64]:
     name = ctypes.addressof(_forever(ctypes.create_string_buffer(b"compiled_function")))
     return _forever((ctypes.c_uint64 * 4)(name, core()["croton_entry"], _FASTCALL_WITH_KEYWORDS, 0))
 
 
-def builtin(own: tuple[Any, ...]) -> Callable[..., Any]:
+def builtin(own: tuple[object, ...]) -> Callable[..., object]:
     """The entry point as a Python callable, for one function."""
     new = python_api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    function: Callable[..., Any] = new(_method_definition(), own, None)
+    function: Callable[..., object] = new(_method_definition(), own, None)
     return function
 
 
 def _gemm(dtype: str) -> int:
-    from croton.backends.cpu.gemm import define_gemm
+    from croton.backends.cpu.routines.gemm import define_gemm
 
     name = f"croton_gemm_{dtype}"
 
     def define(module: Module) -> None:
         types = ["int64"] * 3 + [dtype] + ["ptr", "int64", "int64"] * 2 + [dtype, "ptr", "int64"]
-        with steps.defining(module, name, "void", types) as f:
+        with records.defining(module, name, "void", types) as f:
             f.call(define_gemm(module, dtype), "void", f.parameters)
 
     with _loading:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from croton.backends.cpu import chunks
 from croton.backends.cpu import frame as F
+from croton.backends.cpu.codegen import chunks
 from croton.backends.cpu.frame import null, set_word, word
-from croton.backends.cpu.ir import Cell, Function, Module, Value
+from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register
 from croton.backends.cpu.runtime.layout import POOL_JOBS
-from croton.backends.cpu.runtime.steps import copy_bytes, defining, nanoseconds
+from croton.backends.cpu.runtime.records import copy_bytes, defining, nanoseconds
 
 # The pool's words. `croton_threads` is the number of threads that a job may use.
 BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS = 0, 1, POOL_JOBS, 9, 16, 17, 24, 40, 56
@@ -26,11 +26,11 @@ _STACK_BYTES = 1 << 14
 _SPIN_NANOSECONDS = 200_000
 
 
-def atomic_load(base: Value, index: int) -> Value:
+def atomic_load(base: Register, index: int) -> Register:
     return base.function.assign("int64", 1, f"load atomic i64, {base.at(index, 'int64')} seq_cst, align 8")
 
 
-def atomic(operation: str, base: Value, index: int, value: Value | int) -> Value:
+def atomic(operation: str, base: Register, index: int, value: Register | int) -> Register:
     """An atomic `add` or `xchg`, which gives the word's old value."""
     operand = f"i64 {value}" if isinstance(value, int) else value
     return base.function.assign("int64", 1, f"atomicrmw {operation} {base.at(index, 'int64')}, {operand} seq_cst")
@@ -144,7 +144,9 @@ def _define_parallel(module: Module) -> None:
 
 
 @contextmanager
-def _sums(frame: Value, record: Value, argument_count: Value) -> Iterator[tuple[Value, Value, Value, Value]]:
+def _sums(
+    frame: Register, record: Register, argument_count: Register
+) -> Iterator[tuple[Register, Register, Register, Register]]:
     """For each private sum: its words in the plan, its real target, its bytes, and its offset in private memory."""
     f, plan = frame.function, record.at(argument_count + F.RECORD_HEAD, "int64")
     offset = Cell(f.constant(0))
@@ -157,7 +159,7 @@ def _sums(frame: Value, record: Value, argument_count: Value) -> Iterator[tuple[
         offset.set(offset.get() + _padded(size))
 
 
-def _padded(size: Value) -> Value:
+def _padded(size: Register) -> Register:
     return (size + 63) & -64
 
 
@@ -176,7 +178,7 @@ def _define_chunk(module: Module) -> None:
         own_frame = f.assign("ptr", 1, f"alloca i64, {count * F.BUFFER_WORDS + F.HEADER_WORDS}")
         own_record = f.assign("ptr", 1, f"alloca i64, {count + F.RECORD_HEAD}")
 
-        def own_place(argument: Value) -> Value:
+        def own_place(argument: Register) -> Register:
             return own_frame.at(argument * F.BUFFER_WORDS + F.HEADER_WORDS, "int64")
 
         with f.loop(0, count) as k:
@@ -235,10 +237,12 @@ def _define_in_chunks(module: Module) -> None:
         f.ret(word(frame, F.FAILED_RECORD).eq(0).select(following, null(f)))
 
 
-def _add_parts(entry: Value, target: Value, length: Value, parts: Value, stride: Value, count: Value) -> None:
+def _add_parts(
+    entry: Register, target: Register, length: Register, parts: Register, stride: Register, count: Register
+) -> None:
     f, overwrites = entry.function, word(entry, chunks.OVERWRITES).ne(0)
 
-    def add_up(at: Value, dtype: str, lanes: int) -> None:
+    def add_up(at: Register, dtype: str, lanes: int) -> None:
         total = Cell(overwrites.select(0, target.at(at).load(dtype, lanes).to("float64")))
         with f.loop(0, count) as chunk:
             total.set(total.get() + parts.at(chunk * stride + at).load(dtype, lanes).to("float64"))

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import null, set_word, word
-from croton.backends.cpu.ir import Cell, Module, Value, larger
+from croton.backends.cpu.llvm.writer import Cell, Module, Register, larger
 from croton.backends.cpu.runtime.layout import Descriptor
 from croton.backends.cpu.runtime.pool import atomic
-from croton.backends.cpu.runtime.steps import copy_bytes, defining
+from croton.backends.cpu.runtime.records import copy_bytes, defining
 from croton.backends.retention import LARGE_WORKSPACE_BYTES, LEAST_PATIENCE, LONGEST_GAP, NEEDED_SHARE
 
 _LEAST_BYTES_TO_UNMAP = 1 << 17
@@ -40,7 +40,7 @@ def define_workspace(module: Module) -> None:
 
 
 @contextmanager
-def _locked(descriptor: Value) -> Iterator[None]:
+def _locked(descriptor: Register) -> Iterator[None]:
     f = descriptor.function
     epoch = word(f.symbol("croton_epoch"), 0)
     with f.forever() as held, f.when(atomic("xchg", descriptor, Descriptor.LOCK, epoch).ne(epoch)):
@@ -74,7 +74,7 @@ def _define_take(module: Module) -> None:
         f.ret(frame)
 
 
-def _note_large_call(descriptor: Value, frame: Value, now: Value) -> None:
+def _note_large_call(descriptor: Register, frame: Register, now: Register) -> None:
     f, asked = frame.function, word(frame, F.ASKED)
     gap, patience = now - word(descriptor, Descriptor.LAST_LARGE), word(descriptor, Descriptor.PATIENCE)
     # A profile reads the buffers after the call.
@@ -87,7 +87,7 @@ def _note_large_call(descriptor: Value, frame: Value, now: Value) -> None:
         set_word(frame, F.LAST_NEEDED, now)
 
 
-def _empty_frames_last_needed_by(descriptor: Value, time: Value) -> None:
+def _empty_frames_last_needed_by(descriptor: Register, time: Register) -> None:
     f, following = time.function, Cell(word(descriptor, Descriptor.IDLE, "ptr"))
     with f.forever() as done:
         frame = following.get()

@@ -9,10 +9,10 @@ from croton.backends.gpu.printer import Source
 from croton.backends.gpu.routines.cumulative import prepare_running_sum
 from croton.backends.gpu.routines.random import prepare_mrg_uniform
 from croton.backends.gpu.routines.windows import prepare_convolution, prepare_fold, prepare_unfold
-from croton.schedule.program import Call
+from croton.ir.program import Call
 
 # By the Op's `routine`.
-ROUTINES: dict[str | None, Callable[[Source, Call], Action]] = {
+ROUTINES: dict[str, Callable[[Source, Call], Action]] = {
     "convolution.convolve": prepare_convolution,
     "windows.fold": prepare_fold,
     "windows.unfold": prepare_unfold,

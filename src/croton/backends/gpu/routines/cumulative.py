@@ -10,7 +10,11 @@ from croton.backends.gpu.dialects import C_TYPES
 from croton.backends.gpu.frame import Cell, Frame
 from croton.backends.gpu.nests import GROUP_BITS, GROUPS_PER_UNIT, Action, bits_for
 from croton.backends.gpu.printer import Printer, Source
-from croton.schedule.program import Buffer, Call
+from croton.ir.places import Buffer
+from croton.ir.program import (
+    Call,
+)
+from croton.ops.reductions import ParallelCumulativeSum
 
 _MOST_PARTS = 256
 _EXTRAS = "rows length inner shift parts span last_pass"
@@ -39,13 +43,14 @@ for (i64 first = 0; first < span; first += lanes) {{
 if (!last_pass && row < rows && lane == 0) {totals}[row * parts + part] = carried;"""
 
 
-def prepare_running_sum(source: Source, step: Call) -> Action:
-    (x,), (y,), out = step.arguments, step.results, Printer(source, _EXTRAS.split())
+def prepare_running_sum(source: Source, call: Call) -> Action:
+    (x,), (y,), out = call.arguments, call.results, Printer(source, _EXTRAS.split())
     assert isinstance(x.place, Buffer) and isinstance(y.place, Buffer)
-    dtype, axis, totals = x.place.dtype, step.op.axis, Buffer(-1, x.place.dtype)
+    assert isinstance(call.callee, ParallelCumulativeSum)
+    dtype, axis, totals = x.place.dtype, call.callee.axis, Buffer(-1, x.place.dtype)
     names = {"x": out.buffer(x.place), "y": out.buffer(y.place, True), "totals": out.buffer(totals, True)}
     out.add(*_SCAN.format(T=C_TYPES[dtype], add=out.function("add", [dtype] * 2, dtype), **names).splitlines())
-    entry = out.finish("cumulative_sum")
+    launcher = out.finish("cumulative_sum")
 
     def run(frame: Frame) -> None:
         shape = frame.shape(x)
@@ -59,6 +64,6 @@ def prepare_running_sum(source: Source, step: Call) -> Action:
         span = -(-length // (parts << shift)) << shift
         frame.cells[totals] = Cell(rows * parts * np.dtype(dtype).itemsize if parts > 1 else 0)
         for last_pass in (0, 1) if parts > 1 else (1,):
-            frame.launch(entry, tiles * parts, [rows, length, inner, shift, parts, span, last_pass])
+            frame.launch(launcher, tiles * parts, [rows, length, inner, shift, parts, span, last_pass])
 
     return run

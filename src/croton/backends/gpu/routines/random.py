@@ -7,12 +7,15 @@ from croton.backends.gpu.dialects import C_TYPES, literal
 from croton.backends.gpu.frame import Frame
 from croton.backends.gpu.nests import Action
 from croton.backends.gpu.printer import Printer, Source
+from croton.ir.places import Buffer
+from croton.ir.program import (
+    Call,
+)
 from croton.ops.random import MODULI, MULTIPLIERS, STATE_WORDS, UNIT
-from croton.schedule.program import Buffer, Call
 
 
-def prepare_mrg_uniform(source: Source, step: Call) -> Action:
-    (state, _), (following, numbers), out = step.arguments, step.results, Printer(source, ["streams", "count"])
+def prepare_mrg_uniform(source: Source, call: Call) -> Action:
+    (state, _), (following, numbers), out = call.arguments, call.results, Printer(source, ["streams", "count"])
     assert isinstance(state.place, Buffer) and isinstance(following.place, Buffer) and isinstance(numbers.place, Buffer)
     old, new, drawn = out.buffer(state.place), out.buffer(following.place, True), out.buffer(numbers.place, True)
     dtype, words = numbers.place.dtype, range(STATE_WORDS)
@@ -28,10 +31,10 @@ def prepare_mrg_uniform(source: Source, step: Call) -> Action:
     combined = f"({C_TYPES[dtype]})(x0 - x3 + (x0 > x3 ? 0 : {MODULI[0]}))"
     out.add(f"{drawn}[k] = {combined} * {literal(UNIT[dtype], dtype)};", "}")
     out.add(*[f"{new}[stream * {STATE_WORDS} + {k}] = (i32)x{k};" for k in words])
-    entry = out.finish("mrg_uniform")
+    launcher = out.finish("mrg_uniform")
 
     def run(frame: Frame) -> None:
         streams, (count,) = frame.shape(state)[0], frame.shape(numbers)
-        frame.launch(entry, -(-streams // GROUP), [streams, count])
+        frame.launch(launcher, -(-streams // GROUP), [streams, count])
 
     return run

@@ -1,0 +1,31 @@
+"""The CPU behind the interface that all back ends share."""
+
+from __future__ import annotations
+
+from croton.backends.base import Backend, Binding, Log
+from croton.backends.cpu.codegen.assemble import Image, assemble
+from croton.backends.cpu.executable import CpuExecutable
+from croton.backends.cpu.llvm import jit
+from croton.ir.program import Program
+from croton.ir.target import CPU
+
+
+class CpuBackend(Backend[Image]):
+    name, target = "cpu", CPU
+
+    def __init__(self) -> None:
+        self._machine = jit.host_machine()
+        self.stamp = str(self._machine)
+
+    def generate(self, program: Program, quickly: bool, log: Log) -> Image:
+        with log.phase("emit"):
+            image, text = assemble(program, self._machine)
+        log.show("LLVM", lambda: text)
+        with log.phase("LLVM"):
+            if text:
+                image.code = jit.compile_object(text, self._machine, 0 if quickly else 1)
+        return image
+
+    def load(self, code: Image, binding: Binding, log: Log) -> CpuExecutable:
+        with log.phase("load"):
+            return CpuExecutable(code, binding)

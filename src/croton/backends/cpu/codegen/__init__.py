@@ -1,0 +1,1 @@
+"""A program as LLVM functions and a table of records."""

@@ -1,0 +1,166 @@
+"""A program as an image: object code, a table of records and a frame's layout, with no address in any of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from croton.backends.cpu import frame
+from croton.backends.cpu.codegen.library import write_gemm, write_routine
+from croton.backends.cpu.codegen.recurrence import fits_one_function, write_recurrence
+from croton.backends.cpu.codegen.templates import Templates
+from croton.backends.cpu.frame import Argument, RecordWriter
+from croton.backends.cpu.llvm.writer import Machine, Module, byte_size
+from croton.backends.cpu.routines.gemm import blas_threshold
+from croton.backends.description import Description, describe
+from croton.backends.listing import Entry, Kind, flatten
+from croton.graph.types import Array, TensorType
+from croton.ir import program as P
+from croton.ir.expr import Const
+from croton.ir.places import Buffer, Place, Placed, Slot
+
+
+class FrameTensor(NamedTuple):
+    """A value by its positions in the frame. A scalar is held in its word, and an array by a buffer's words."""
+
+    position: int
+    shape: tuple[int, ...]
+    type: TensorType
+
+
+class PythonCall(NamedTuple):
+    """The Op is not kept here, but found again by its position in the user's graph."""
+
+    origins: tuple[int, ...]
+    arguments: list[FrameTensor]
+    results: list[FrameTensor]
+    open_sizes: list[int]
+
+
+@dataclass
+class Image:
+    """See Note [Instructions are records]. In `table`, a function is given by its position in `functions`."""
+
+    table: list[int] = field(default_factory=list)
+    records: list[int] = field(default_factory=list)  # where each starts in the table
+    functions: dict[str, int] = field(default_factory=dict)
+    phases: list[int] = field(default_factory=list)  # where setup, main and commit do
+    frame: list[int] = field(default_factory=lambda: [0] * frame.HEADER_WORDS)  # a new frame's words
+    constants: dict[int, Array] = field(default_factory=dict)
+    owned: list[int] = field(default_factory=list)  # the buffers whose memory the frame owns
+    used_in_commit: set[int] = field(default_factory=set)
+    inputs: list[FrameTensor] = field(default_factory=list)
+    outputs: list[FrameTensor] = field(default_factory=list)
+    updates: dict[int, FrameTensor | None] = field(default_factory=dict)
+    descriptions: list[Description] = field(default_factory=list)
+    python_calls: dict[int, PythonCall] = field(default_factory=dict)
+    imports: list[str] = field(default_factory=list)
+    code: bytes = b""
+
+
+def assemble(program: P.Program, machine: Machine) -> tuple[Image, str]:
+    """The image, still without object code, and the LLVM text of that code."""
+    assembler, listing = (
+        _Assembler(Module(machine), program.memory),
+        flatten(program, fits_one_function, lambda _: True),
+    )
+    image = assembler.image
+    image.inputs, image.outputs = ([assembler.tensor(x) for x in part] for part in (program.inputs, program.outputs))
+    image.updates = {position: new and assembler.tensor(new) for position, new in program.updates.items()}
+    assembler.write(listing.entries)
+    image.phases = [image.records[start] for start in (listing.setup, listing.main, listing.commit)]
+    image.used_in_commit = {assembler.position(place) for x in program.commit for place in x.places()}
+    image.frame += [0] * frame.BUFFER_WORDS  # the thread pool copies a buffer's worth of words from any place
+    image.imports = assembler.module.imports()
+    return image, assembler.module.text() if assembler.module.has_kernels else ""
+
+
+class _Assembler:
+    def __init__(self, module: Module, memory: Mapping[Buffer, Buffer]) -> None:
+        self.module, self.image, self._memory = module, Image(), memory
+        self._positions: dict[Place | int, int] = {}  # a constant goes by its bits
+        self._templates = Templates(module)
+        self._return_words: dict[Slot, Slot] = {}  # by each thunk's flag
+
+    def position(self, place: Argument) -> int:
+        words = self.image.frame
+        key: Place | int
+        if isinstance(place, Buffer):
+            key, new = self._memory.get(place, place), [0] * frame.BUFFER_WORDS
+        elif isinstance(place, Slot) and place.value is None:
+            key, new = place, [0]
+        else:
+            bits = np.asarray(place.value).astype(place.dtype).tobytes()
+            new = [key := int.from_bytes(bits.ljust(8, b"\0"), "little", signed=True)]
+        if key not in self._positions:
+            self._positions[key] = len(words)
+            if isinstance(place, Buffer) and place.data is not None:
+                self.image.constants[len(words)] = place.data
+            elif isinstance(place, Buffer) and place.role != "input":
+                self.image.owned.append(len(words))
+            words += new
+        return self._positions[key]
+
+    def tensor(self, x: Placed) -> FrameTensor:
+        return FrameTensor(self.position(x.place), tuple(map(self.position, x.shape)), x.type)
+
+    def _size_word(self, place: Place) -> int:
+        return self.position(place) + (frame.BYTES if isinstance(place, Buffer) else 0)
+
+    def write(self, entries: Sequence[Entry]) -> None:
+        """A record for each entry. A jump's target is its last word, relative to that word."""
+        image = self.image
+        for number, entry in enumerate(entries):
+            image.descriptions.append(describe(entry, self._size_word))
+            function, arguments = self._record(entry, number)
+            image.records.append(len(image.table))
+            image.table += [image.functions.setdefault(function, len(image.functions)), number]
+            image.table += [x if isinstance(x, int) else self.position(x) for x in arguments]
+        for entry, end in zip(entries, image.records[1:]):
+            if entry.jump >= 0:
+                image.table[end - 1] = image.records[entry.jump] - (end - 1)
+
+    def _record(self, entry: Entry, number: int) -> tuple[str, Sequence[Argument | int]]:
+        x, kind, description = entry.instruction, entry.kind, self.image.descriptions[number]
+        match x:
+            case P.Kernel():
+                function, words, description.sites = self._templates.code(x)
+                return function, words
+            case P.Reserve():
+                return "record_reserve", [x.buffer, byte_size(x.buffer.dtype), int(x.keep), len(x.factors), *x.factors]
+            case P.Fill():
+                return "record_fill", [x.buffer, x.value, byte_size(x.buffer.dtype)]
+            case P.Assignment():
+                for_arrays = "record_move" if kind is Kind.MOVE else "record_copy"
+                return "record_set" if isinstance(x.target, Slot) else for_arrays, [x.target, x.source]
+            case P.Branch():
+                return ("record_unless", [x.condition, 0]) if kind is Kind.BRANCH else ("record_jump", [0])
+            case P.Repeat() if kind is not Kind.RECURRENCE:
+                state = (x.trips, x.counter, x.steps_run, int(x.reverse), x.stop or Const(False, "bool"), 0)
+                return "record_begin" if kind is Kind.LOOP else "record_iterate", state
+            case P.Force():
+                back = self._return_words.setdefault(x.done, Slot(-1, "int64"))
+                return ("record_force", [x.done, back, 0]) if kind is Kind.FORCE else ("record_return", [back])
+            case P.Call() if kind is Kind.PYTHON:
+                arguments, results = ([self.tensor(y) for y in part] for part in (x.arguments, x.results))
+                sizes = list(map(self.position, x.open_sizes))
+                self.image.python_calls[number] = PythonCall(x.origins, arguments, results, sizes)
+                return "record_python", []
+            case P.Gemm() | P.Repeat() | P.Call():
+                return self._code(x, description)
+        return "record_end", []
+
+    def _code(self, x: P.Gemm | P.Repeat | P.Call, description: Description) -> tuple[str, Sequence[Argument]]:
+        writer = RecordWriter(self.module)
+        if isinstance(x, P.Gemm):
+            write_gemm(writer, x)
+            description.blas_above = blas_threshold(self.module.machine)
+        elif isinstance(x, P.Repeat):
+            write_recurrence(writer, x)
+        else:
+            write_routine(writer, x)
+        description.sites = writer.sites
+        return writer.finish(), list(writer.arguments)

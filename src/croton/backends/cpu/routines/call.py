@@ -1,0 +1,53 @@
+"""What the native form of an External Op is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from croton.backends.cpu.frame import RecordWriter, null
+from croton.backends.cpu.llvm.writer import Register
+from croton.backends.cpu.routines.polling import Poller
+from croton.graph.faults import Fault, Site
+from croton.ir.places import Placed
+from croton.ir.program import Call
+
+AnOp = TypeVar("AnOp")
+
+
+class NativeArray(NamedTuple):
+    """An array in C order. A scalar is one element in memory."""
+
+    pointer: Register
+    shape: Sequence[Register]
+    dtype: str
+
+
+class NativeCall:
+    """Its results have been reserved, and alias nothing."""
+
+    def __init__(self, writer: RecordWriter, call: Call) -> None:
+        self.name, self.function = str(call.callee), writer.function
+        self._writer, self._call = writer, call
+        self.arguments, self.results = ([self._array(x) for x in part] for part in (call.arguments, call.results))
+        self.releases: list[Callable[[], None]] = []  # each writes the freeing of memory that is held just now
+        self.poller = Poller(writer.frame, self._leave)
+
+    def op(self, kind: type[AnOp]) -> AnOp:
+        assert isinstance(self._call.callee, kind)
+        return self._call.callee
+
+    def _leave(self) -> None:
+        for release in self.releases:
+            release()
+        self.function.ret(null(self.function))
+
+    def _array(self, x: Placed) -> NativeArray:
+        return NativeArray(self._writer.pointer(x.place), list(map(self._writer.read, x.shape)), x.type.dtype)
+
+    def fail(self, error: type[Exception], message: str, details: Sequence[Register] = ()) -> None:
+        """Stop the program here. Up to two integers fill the `{}` of the message."""
+        self._writer.fail(Site(Fault(error, message), self._call.origins), details)
+
+    def release_gil(self) -> None:
+        self.function.call("croton_release_gil", "void", [self._writer.frame])

@@ -1,0 +1,41 @@
+"""OpenCL and CUDA behind the interface that all back ends share."""
+
+from __future__ import annotations
+
+from croton.backends.base import Backend, Binding, Log
+from croton.backends.gpu import open_device
+from croton.backends.gpu.executable import DeviceExecutable
+from croton.backends.gpu.interpreter import Interpreter
+from croton.backends.gpu.scalars import functions_for
+from croton.graph.types import DTYPES
+from croton.ir.program import Program
+from croton.ir.target import Target
+
+GPU = Target(
+    "gpu",
+    reduces_along_any_loop=True,
+    has_cumulative_sum=True,
+    functions={dtype: functions_for(dtype) for dtype in DTYPES},
+)
+
+
+class GpuBackend(Backend[Program]):
+    """Which scalars may lie on the device depends on the binding, so kernels are written as a program is loaded."""
+
+    target = GPU
+
+    def __init__(self, device: str) -> None:
+        self.device = open_device(device)
+        self.name = self.device.name
+
+    def generate(self, program: Program, quickly: bool, log: Log) -> Program:
+        return program
+
+    def load(self, code: Program, binding: Binding, log: Log) -> DeviceExecutable:
+        with self.device.current():
+            with log.phase("emit"):
+                executable = DeviceExecutable(Interpreter(code, self.device, binding), binding)
+            log.show("kernels", executable.source.text)
+            with log.phase("device compiler"):
+                executable.source.build()
+        return executable

@@ -1,5 +1,0 @@
-"""Running a function on a GPU."""
-
-from croton.compile.device.runner import DeviceRunner
-
-__all__ = ["DeviceRunner"]

@@ -1,0 +1,1 @@
+"""The intermediate representation that the scheduler makes and that every back end runs. It knows no Op. Internal."""

@@ -1,0 +1,79 @@
+"""The kinds of Op that kernels can hold. Each says what its elements are, and the scheduler fuses them alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal, Protocol, TypeAlias
+
+from croton.graph.nodes import Node
+from croton.graph.op import Op
+from croton.ir.builder import Builder
+from croton.ir.expr import ZERO, Expr, Poly
+
+Position: TypeAlias = list[Poly]  # of one element, along each axis
+Mode: TypeAlias = Literal["set", "add"]
+
+
+class Indexer(Protocol):
+    """What a kernel under construction offers to an Op."""
+
+    builder: Builder
+
+    def integer(self, node: Node) -> Poly:
+        """An int64 scalar that has been computed."""
+
+    def read(self, node: Node, position: Position) -> Expr:
+        """An element of a value that has been computed, or of a view of one."""
+
+    def operand(self, node: Node, position: Position) -> Expr:
+        """An element of an operand that broadcasts against the array that `position` is in."""
+
+    def reshaped(self, position: Position, shape: Sequence[Node], other: Node) -> Position:
+        """Where the element at `position` is in another array with the same elements in C order."""
+
+
+def broadcast_position(position: Position, operand: Node) -> Position:
+    return [ZERO if unit else index for index, unit in zip(position, operand.broadcastable)]
+
+
+class View(Op):
+    """Index arithmetic on its first input. It is never computed: whatever reads it looks through it."""
+
+    stretches: ClassVar[bool] = False  # whether it may read one element many times
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether it lists its input's elements in the same order, if it has as many."""
+        return True
+
+    def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
+        return broadcast_position(position, view.inputs[0])
+
+
+class Elementwise(Op):
+    """Each element is one expression, so it can be computed inside the kernel that reads it."""
+
+    indexes: ClassVar[bool] = False  # whether it reads its first input at other positions than its own
+    is_formula: ClassVar[bool] = False  # whether it reads no array, and is so cheap that it is never stored
+
+    @property
+    def cost(self) -> int:
+        """Of an element, in vector instructions, roughly."""
+        return 1
+
+    def element(self, node: Node, position: Position, at: Indexer) -> Expr:
+        raise NotImplementedError
+
+
+class Update(Op):
+    """A copy of its first input, with the second set in, or added to, a part of it."""
+
+    mode: Mode
+    may_repeat: ClassVar[bool] = False  # whether two elements of the part can be one
+
+    def written_shape(self, update: Node) -> Sequence[Node]:
+        raise NotImplementedError
+
+    def target_position(self, update: Node, position: Position, at: Indexer) -> Position:
+        """Where an element of the part is in the whole."""
+        raise NotImplementedError

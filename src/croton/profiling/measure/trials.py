@@ -1,0 +1,159 @@
+"""Running kept calls again under other settings, on copies of the graph and of its shared variables."""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from croton.backends.cpu.runtime.link import thread_count, usable_cores
+from croton.backends.gpu import describe_devices
+from croton.compile.build import Build
+from croton.compile.function import Function
+from croton.compile.signature import make_signature
+from croton.config import config
+from croton.graph.leaves import constant
+from croton.graph.origins import attributed_to, current_origin
+from croton.graph.types import Array, TensorType
+from croton.graph.variables import SharedVariable, Variable
+from croton.ops.elementwise import CAST, function_of
+from croton.ops.external import External
+from croton.profiling.measure.samples import KeptCall
+from croton.profiling.record import Trial
+from croton.profiling.words import counted
+from croton.tensor.sharedvar import shared
+
+_SECONDS_EACH = 0.3
+_SECONDS_A_ROUND = 0.005
+
+
+class Setting(NamedTuple):
+    mode: str
+    device: str
+    threads: int
+    narrow: bool = False  # float32 in place of float64
+
+
+def try_settings(build: Build, calls: Sequence[KeptCall]) -> list[Trial]:
+    if not calls:
+        return [Trial("other settings", remark="no calls were kept: use record(keep_calls=True)")]
+    if any(isinstance(x.op, External) and x.op.routine is None for x in build.order):
+        return [Trial("other settings", remark="not tried, since running its Python Op again might have side effects")]
+    present = Setting(build.mode, build.device, thread_count())
+    trials = []
+    with config.change_flags(compute_test_value="off", dump=False, warn_float64="ignore"):
+        baseline = _Replay(build, present, calls)
+        for name, setting in _alternatives(build, present):
+            try:
+                trials.append(_compare(name, baseline, _Replay(build, setting, calls)))
+            except Exception as error:  # whatever stops one setting is its result
+                trials.append(Trial(name, remark=f"failed: {type(error).__name__}: {str(error).partition(chr(10))[0]}"))
+    return trials
+
+
+def _alternatives(build: Build, present: Setting) -> Iterator[tuple[str, Setting]]:
+    if present.mode != "FAST_RUN":
+        yield "mode FAST_RUN", present._replace(mode="FAST_RUN")
+    if any(x.dtype == "float64" for x in build.order):
+        yield "float32", present._replace(narrow=True)
+    cores = usable_cores()
+    if present.mode == "REFERENCE":
+        return
+    for threads in sorted({1, max(cores // 2, 1), cores} - {present.threads}) if present.device == "cpu" else ():
+        yield counted(threads, "thread"), present._replace(threads=threads)
+    devices = [line.partition(": ")[0] for line in describe_devices() if ": none." not in line]
+    for device in ("cpu", *devices):
+        if device != present.device:
+            yield f"device {device}", present._replace(device=device)
+
+
+class _Replay:
+    """The kept calls, and a copy of the function that shares nothing with the program."""
+
+    def __init__(self, build: Build, setting: Setting, calls: Sequence[KeptCall]) -> None:
+        self._setting, signature = setting, build.signature
+        self._calls = [[self._array(x) for x in call.arguments] for call in calls]
+        self._start = [self._array(x) for x in calls[0].shared]
+        arguments = [TensorType(self._dtype(x.variable.dtype), x.variable.broadcastable)() for x in signature.arguments]
+        self._shared = [
+            shared(value, broadcastable=x.broadcastable) for value, (x, *_) in zip(self._start, signature.shared)
+        ]
+        inputs = [*arguments, *self._shared]
+        copies = self._copies(build.order, {x: inputs[position] for x, position in signature.positions.items()})
+        outputs = [copies[x] for x in signature.outputs]
+        self._updates = {inputs[position]: copies[new] for position, new in signature.updates.items()}
+        copied = make_signature(arguments, outputs, self._updates, None, True, None, "ignore")
+        self._function = Function(copied, setting.mode, setting.device, None, current_origin())
+
+    def _dtype(self, dtype: str) -> str:
+        return "float32" if self._setting.narrow and dtype == "float64" else dtype
+
+    def _array(self, value: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return value.astype(self._dtype(value.dtype.name), copy=False)
+
+    def _copies(self, order: Sequence[Variable], copies: dict[Variable, Any]) -> dict[Variable, Any]:
+        for x in order:
+            if x in copies:
+                continue
+            inputs, op = [copies[y] for y in x.inputs], x.op
+            with attributed_to(x.origin):
+                if x.known is not None:
+                    copies[x] = constant(self._array(x.known), None, x.broadcastable)
+                elif function_of(x) is CAST and inputs[0].dtype == self._dtype(x.dtype):
+                    copies[x] = inputs[0]
+                else:
+                    if self._setting.narrow and getattr(op, "dtype", None) == "float64":
+                        op = dataclasses.replace(op, dtype="float32")
+                    for output, result in zip(x.outputs, op.apply(inputs)):
+                        copies.setdefault(output, result)
+        return copies
+
+    def _restore(self) -> None:
+        for variable, value in zip(self._shared, self._start):
+            if variable in self._updates:
+                variable.set_value(value)
+
+    def results(self) -> list[Array]:
+        """Every call's outputs, then the values that the calls leave in shared variables."""
+        self._restore()
+        with config.change_flags(threads=self._setting.threads):
+            outputs = [np.asarray(x) for arguments in self._calls for x in self._function(*arguments)]
+        return outputs + [variable.get_value() for variable in self._updates if isinstance(variable, SharedVariable)]
+
+    def seconds(self, repeats: int) -> float:
+        self._restore()
+        with config.change_flags(threads=self._setting.threads):
+            self._function(*self._calls[0])  # fills the caches, and takes shared values to the device
+            start = perf_counter()
+            for arguments in self._calls * repeats:
+                self._function(*arguments)
+            return (perf_counter() - start) / repeats
+
+
+def _compare(name: str, baseline: _Replay, other: _Replay) -> Trial:
+    """The two take turns, so that other work on the machine slows both alike."""
+    changes = [_change(old, new) for old, new in zip(baseline.results(), other.results())]
+    start, ratios = perf_counter(), list[float]()
+    repeats = min(int(_SECONDS_A_ROUND / max(baseline.seconds(1), other.seconds(1))) + 1, 1000)
+    while not ratios or perf_counter() - start < (_SECONDS_EACH if len(ratios) >= 5 else 10 * _SECONDS_EACH):
+        ratios.append(baseline.seconds(repeats) / other.seconds(repeats))
+    if None in changes:
+        return Trial(name, statistics.median(ratios), remark="results differ in shape, or in which are NaN or infinite")
+    return Trial(name, statistics.median(ratios), max(filter(None, changes), default=0.0))
+
+
+def _change(old: Array, new: Array) -> float | None:
+    old, new = old.astype("float64"), new.astype("float64")
+    finite = np.isfinite(old)
+    if old.shape != new.shape or not np.isfinite(new[finite]).all():
+        return None
+    if not np.array_equal(old[~finite], new[~finite], equal_nan=True):
+        return None
+    scale = np.abs(old[finite]).max(initial=0.0) or 1.0
+    change = float(np.abs(old[finite] - new[finite]).max(initial=0.0) / scale)
+    return min(change, 1e20) if change > 1e-20 else 0.0

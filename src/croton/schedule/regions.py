@@ -178,7 +178,8 @@ class _Placer:
                 region.forced.append(thunk)
                 self._known.bind_all(dict.fromkeys(computed, _SURE))
 
-        return toposort(unknown([*region.roots, *reversed(home.nodes)]), lambda node: unknown(strict_needs(node)))
+        nodes = toposort(unknown([*region.roots, *home.nodes]), lambda node: unknown(strict_needs(node)))
+        return sorted(nodes, key=tree.position.__getitem__)
 
     def _control(self, item: Node | Fork | Home, tree: DominatorTree, own: _Open) -> Descent:
         if isinstance(item, Fork):

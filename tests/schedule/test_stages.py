@@ -105,14 +105,6 @@ def test_a_thunk_may_force_another_and_use_its_sizes():
     assert sorted(sum(isinstance(x, P.Force) for x in body) for body in s.program.thunks.values()) == [0, 1]
 
 
-def test_a_step_reads_what_is_computed_outside_anyway():
-    picked = y[T.argsort(-x)]  # it can fail, so no pass takes it out of the branch
-    last = scan(lambda h: ifelse(h.sum() > 0, h - picked, -h), None, x, n_steps=3)[0][-1]
-    for outputs in ([last, picked], [picked, last]):
-        (loop,) = Scheduled(*outputs).find(P.Repeat)
-        assert "gather" not in [name for x in walk(loop.body) for name in names(x)]
-
-
 def test_a_kernel_ends_only_at_a_reduction_that_is_read():
     e = T.exp(x - x.max())
     s = Scheduled(e / e.sum(), (x * x).sum())

@@ -28,7 +28,6 @@ from croton.graph.limits import MOST_NESTED_BRANCHES, NestedBranchesError
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.ops.branch import IfElse
-from croton.ops.loop import Loop, LoopParts
 from croton.schedule.kinds import is_bookkeeping, is_view, producer, strict_needs
 
 
@@ -66,7 +65,6 @@ class DominatorTree:
         self.homes: dict[Node, Home] = {}
         self.forks: dict[Node, Fork] = {}
         self.rank: dict[Node, int] = {}
-        self.position: dict[Node, int] = {}  # in `order`
         self._vertices, self._thunks = [self.whole], dict[int, Home]()
 
         def unknown(nodes: Iterable[Node]) -> list[Node]:
@@ -77,19 +75,10 @@ class DominatorTree:
         def all_needs(node: Node) -> list[Node]:
             return needs.setdefault(node, unknown(node.deps if type(node.op) is IfElse else strict_needs(node)))
 
-        def shared_with_step(loop: Node) -> list[Node]:
-            """What is computed here anyway comes first, so that a step which may need it does not compute it again."""
-            inside = toposort(unknown(LoopParts.of(loop).roots), lambda x: () if x in needs else unknown(x.deps))
-            return [x for x in inside if x in needs]
-
-        self.order, before = toposort(unknown(roots), all_needs), needs
-        if loops := [node for node in self.order if type(node.op) is Loop]:
-            before = needs | {loop: [*needs[loop], *shared_with_step(loop)] for loop in loops}
-            self.order = toposort(unknown(roots), before.__getitem__)
+        self.order = toposort(unknown(roots), all_needs)
         if any(type(node.op) is IfElse for node in self.order):
-            for position, node in enumerate(self.order):
-                self.position[node] = position
-                self.rank[node] = max([self.rank[x] for x in before[node]], default=0) + (type(node.op) is IfElse)
+            for node in self.order:
+                self.rank[node] = max([self.rank[x] for x in needs[node]], default=0) + (type(node.op) is IfElse)
             self._place(unknown(roots), needs)
 
     def _place(self, roots: Sequence[Node], needs: dict[Node, list[Node]]) -> None:

@@ -45,5 +45,7 @@ def strict_needs(node: Node) -> Sequence[Node]:
         return [node.inputs[0], *node.shape]
     if kind is Loop:
         sizes = [size for result in node.outputs for size in result.shape if size is not node.outputs[0]]
-        return [*LoopParts.of(node).eager, *node.needs, *sizes]
+        eager = LoopParts.of(node).eager
+        # A step may need these sizes too, and must not work them out again.
+        return [*eager, *(size for x in eager for size in x.shape), *node.needs, *sizes]
     return node.deps

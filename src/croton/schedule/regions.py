@@ -178,8 +178,7 @@ class _Placer:
                 region.forced.append(thunk)
                 self._known.bind_all(dict.fromkeys(computed, _SURE))
 
-        nodes = toposort(unknown([*region.roots, *home.nodes]), lambda node: unknown(strict_needs(node)))
-        return sorted(nodes, key=tree.position.__getitem__)
+        return toposort(unknown([*region.roots, *reversed(home.nodes)]), lambda node: unknown(strict_needs(node)))
 
     def _control(self, item: Node | Fork | Home, tree: DominatorTree, own: _Open) -> Descent:
         if isinstance(item, Fork):

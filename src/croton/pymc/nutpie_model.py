@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from pymc.model import Model
 from pytensor.gradient import NullTypeGradError
+from pytensor.tensor.random.op import RandomVariable
 
 from croton.backends.cpu.adapters import nutpie_density, nutpie_expansion
-from croton.compile import function
+from croton.compile import Function, function
 from croton.compile.pointer import c_function
 from croton.graph.types import Array
 from croton.ops.elementwise import cast
-from croton.pymc.density import Density
+from croton.pymc.density import Density, Starts
 from croton.pymc.foreign import is_numeric, one_call, python_ops
 from croton.pymc.results import as_floats, from_floats, transformed_names
 from croton.pymc.starts import are_finite, check_start, first_usable
 from croton.tensor.conversion import Tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from nutpie.sample import CompiledModel
 
 
 class Unsuitable(Exception):
@@ -41,9 +48,7 @@ class NutpieModel:
     nutpie is told the model's names and labels only if `is_labelled`, as when it is to write them to a store.
     """
 
-    def __init__(
-        self, model: Any, start: Callable[[Any], list[Array]], seed: int, names: Sequence[str], is_labelled: bool
-    ) -> None:
+    def __init__(self, model: Model, start: Starts, seed: int, names: Sequence[str], is_labelled: bool) -> None:
         density, self._model, self._jittered = Density(model, start(seed)), model, start
         try:
             outputs = density.value_and_gradient()
@@ -53,13 +58,13 @@ class NutpieModel:
             raise Unsuitable(f"it cannot record {odd[0]}, which is not an array of real numbers")
         columns = self._lay_out(density.recorded(names), is_labelled)
         in_python = python_ops([*outputs, *columns.values()])
-        if any(hasattr(op.op, "rng_fn") for op in in_python):
+        if any(isinstance(op.op, RandomVariable) for op in in_python):
             raise Unsuitable("the model draws random numbers as it is evaluated")
         self._shapes, self._size = density.shapes, sum(map(math.prod, density.shapes))
         self._carries_objects = any(op.carries_objects for op in in_python)
-        options: dict[str, Any] = {"on_unused_input": "ignore", "device": "cpu", "mode": "FAST_RUN", "profile": False}
-        self.logp = function(density.inputs, outputs, name="logp", **options)
-        self._expand = function(density.inputs, list(columns.values()), name="draw", **options)
+        on_cpu = functools.partial(function, mode="FAST_RUN", profile=False, on_unused_input="ignore", device="cpu")
+        self.logp = on_cpu(density.inputs, outputs, name="logp")
+        self._expand = on_cpu(density.inputs, list(columns.values()), name="draw")
         # First calls from Python raise the errors that nutpie would only count as divergences.
         point = first_usable(start, seed, self._is_usable)
         if point is None:
@@ -72,18 +77,18 @@ class NutpieModel:
     def _lay_out(self, recorded: dict[str, Tensor], is_labelled: bool) -> dict[str, Tensor]:
         """The columns that nutpie records, by its names for them."""
         columns: dict[str, Tensor] = {}
-        self._is_labelled, self._sources = is_labelled, dict[str, tuple[list[str], str]]()
+        self._is_labelled, self._columns_of = is_labelled, dict[str, tuple[list[str], str]]()
         for k, (name, x) in enumerate(recorded.items()):
             own = {name: cast(x, "float64")} if is_labelled else {f"v{k}_{j}": y for j, y in enumerate(as_floats(x))}
-            self._sources[name] = list(own), x.dtype
+            self._columns_of[name] = list(own), x.dtype
             columns |= own
         return columns
 
-    def variables(self, columns: Mapping[Any, Any]) -> dict[str, Array]:
+    def variables(self, columns: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Those of the model's variables that are in some of nutpie's columns."""
         return {
             name: from_floats([np.asarray(columns[key]) for key in keys], dtype)
-            for name, (keys, dtype) in self._sources.items()
+            for name, (keys, dtype) in self._columns_of.items()
             if keys[0] in columns
         }
 
@@ -94,20 +99,20 @@ class NutpieModel:
         results = self._call(self.logp, _flat(point)) if are_finite(point) else []
         return bool(results) and are_finite(results) and all(slope.all() for slope in results[1:])
 
-    def _start(self, seed: Any) -> Array:
+    def _start(self, seed: int) -> Array:
         """A chain's own start, or failing that the one that is known to do."""
         with contextlib.suppress(Exception):
             return _flat(first_usable(self._jittered, seed, self._is_usable) or self._point)
         return _flat(self._point)
 
-    def _call(self, compiled: Any, flat: Array) -> list[Array]:
+    def _call(self, compiled: Function, flat: Array) -> list[Array]:
         ends = accumulate(map(math.prod, self._shapes[:-1]))
         arguments = [part.reshape(shape) for part, shape in zip(np.split(flat, list(ends)), self._shapes)]
         with one_call():
             results: list[Array] = compiled(*arguments)
         return results
 
-    def compiled(self) -> Any:
+    def compiled(self) -> CompiledModel:
         if self._carries_objects:  # they live in Python, as the Ops that make them run there
             return self._through_python()
         try:
@@ -121,7 +126,7 @@ class NutpieModel:
             )
             return self._through_python()
 
-    def _labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _labels(self) -> tuple[dict[str, tuple[str, ...]], dict[str, pd.Index]]:
         """The dims of each recorded variable, and the coordinates of each dim."""
         model = self._model
         coords = {
@@ -144,7 +149,7 @@ class NutpieModel:
     def _transformed_names(self) -> list[str]:
         return transformed_names(self._model) if self._is_labelled else []
 
-    def _through_pointers(self) -> Any:
+    def _through_pointers(self) -> CompiledModel:
         from nutpie.compile_pymc import CompiledPyMCModel
 
         (dims, coords), shapes = self._labels(), list(self._recorded.values())
@@ -170,7 +175,7 @@ class NutpieModel:
         compiled._make_model(np.zeros(self._size))  # so that a change in what it expects shows here
         return compiled
 
-    def _through_python(self) -> Any:
+    def _through_python(self) -> CompiledModel:
         from nutpie.compiled_pyfunc import from_pyfunc
 
         def logp(flat: Array) -> tuple[float, Array]:

@@ -24,6 +24,7 @@ class Log:
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
+        self._shown = ""
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -33,7 +34,8 @@ class Log:
 
     def show(self, stage: str, text: Callable[[], str]) -> None:
         if config.dump:
-            print(f"--- {stage} ---\n{text()}", file=sys.stderr)
+            before, self._shown = self._shown, text()
+            print(f"--- {stage} ---\n{'no change' if self._shown == before else self._shown}", file=sys.stderr)
 
 
 class Refusal(Exception):

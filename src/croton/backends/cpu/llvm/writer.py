@@ -12,6 +12,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from croton.graph.types import FLOATS
+
+SIGNED = ("int8", "int16", "int32", "int64")
 BITS = {"bool": 1, "float32": 32, "float64": 64, "ptr": 64} | {
     f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
@@ -39,7 +42,7 @@ def type_text(dtype: str, lanes: int = 1) -> str:
 
 def type_suffix(dtype: str, lanes: int = 1) -> str:
     """How an overloaded intrinsic's name spells this type."""
-    element = f"f{BITS[dtype]}" if dtype[0] == "f" else f"i{BITS[dtype]}"
+    element = f"f{BITS[dtype]}" if dtype in FLOATS else f"i{BITS[dtype]}"
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
@@ -52,7 +55,7 @@ def _literal(number: float, dtype: str) -> str:
         return "null"
     if dtype == "bool":
         return "true" if number else "false"
-    if dtype[0] == "f":
+    if dtype in FLOATS:
         if dtype == "float32":
             number = struct.unpack("f", struct.pack("f", number))[0]
         return "0x" + struct.pack(">d", number).hex()
@@ -90,7 +93,7 @@ class Register:
         return self, self.like(other)
 
     def _pick(self, floating: str, signed: str, unsigned: str) -> str:
-        return floating if self.dtype[0] == "f" else signed if self.dtype[0] == "i" else unsigned
+        return floating if self.dtype in FLOATS else signed if self.dtype in SIGNED else unsigned
 
     def binary(self, opcode: str, other: Operand) -> Register:
         a, b = self._pair(other)
@@ -131,7 +134,7 @@ class Register:
         return self.like(other) / self
 
     def __neg__(self) -> Register:
-        return self.function.assign(self.dtype, self.lanes, f"fneg {self}") if self.dtype[0] == "f" else 0 - self
+        return self.function.assign(self.dtype, self.lanes, f"fneg {self}") if self.dtype in FLOATS else 0 - self
 
     def __and__(self, other: Operand) -> Register:
         return self.binary("and", other)
@@ -187,10 +190,10 @@ class Register:
             return self.ne(0)
         if "ptr" in (source, dtype):
             opcode = "inttoptr" if dtype == "ptr" else "ptrtoint"
-        elif dtype[0] == "f":
+        elif dtype in FLOATS:
             opcode = self._pick("fpext" if wider else "fptrunc", "sitofp", "uitofp")
-        elif source[0] == "f":
-            whole = self._convert("fptosi" if dtype[0] == "i" else "fptoui", dtype)
+        elif source in FLOATS:
+            whole = self._convert("fptosi" if dtype in SIGNED else "fptoui", dtype)
             return self.function.assign(dtype, self.lanes, f"freeze {whole}")
         elif BITS[dtype] == BITS[source]:
             return Register(self.function, dtype, self.lanes, self.ref)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from croton.backends.cpu import math as vecmath
-from croton.backends.cpu.llvm.writer import BITS, Cell, Function, Register, type_suffix
+from croton.backends.cpu.llvm.writer import BITS, SIGNED, Cell, Function, Register, type_suffix
 from croton.backends.cpu.math import library
-from croton.graph.types import FLOATS
+from croton.graph.types import FLOATS, INTEGERS
 from croton.ops import scalar
 
 Emitter = Callable[..., Register]
@@ -49,7 +49,7 @@ def _sign(x: Register) -> Register:
 
 def _floor_divmod(a: Register, b: Register) -> tuple[Register, Register]:
     """Python's integer division. The processor traps on a zero divisor, and on the smallest integer over -1."""
-    signed = a.dtype[0] == "i"
+    signed = a.dtype in SIGNED
     minus_one = b.eq(-1) if signed else b.ne(b)
     divisor = (b.eq(0) | minus_one).select(1, b)
     quotient = a / divisor
@@ -83,7 +83,7 @@ def _log1mexp(x: Register) -> Register:
 
 
 def cast(x: Register, dtype: str) -> Register:
-    if not _is_float(x) or dtype[0] not in "iu":
+    if not _is_float(x) or dtype not in INTEGERS:
         return x.to(dtype)
     # As C and NumPy do: through a signed type that is wide enough, so that negative numbers wrap.
     if dtype == "uint64":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from croton.backends.cpu.llvm.writer import Cell, Register, larger, smaller
 from croton.backends.cpu.routines.call import NativeArray, NativeCall
 from croton.backends.cpu.routines.support import call_helper, count, release_gil_for, scratch
+from croton.graph.types import FLOATS
 from croton.ops.sorting import SearchSorted
 
 _LARGEST = 2**63 - 1
@@ -12,7 +13,7 @@ _LARGEST = 2**63 - 1
 
 def _key(array: NativeArray, index: Register) -> Register:
     x = array.pointer.at(index, array.dtype).load(array.dtype)
-    if array.dtype[0] != "f":
+    if array.dtype not in FLOATS:
         return x.to("int64") ^ ~_LARGEST if array.dtype == "uint64" else x.to("int64")
     bits = x.to("float64").view("int64")
     return x.ne(x).select(_LARGEST, (bits < 0).select(-(bits & _LARGEST), bits))

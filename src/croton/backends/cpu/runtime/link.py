@@ -112,7 +112,7 @@ def _blas_limit() -> int | None:
     found = (
         getattr(numpy_library, name) for name in (*openblas, "MKL_Get_Max_Threads") if hasattr(numpy_library, name)
     )
-    return ctypes.cast(next(found, None), ctypes.c_void_p).value  # type: ignore[arg-type]
+    return next((ctypes.cast(function, ctypes.c_void_p).value for function in found), None)
 
 
 @functools.cache

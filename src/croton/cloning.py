@@ -8,7 +8,6 @@ from typing import TypeAlias, overload
 
 import numpy as np
 
-from croton.autodiff.derivation import Derivation
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.traverse import rebuild, toposort
@@ -18,6 +17,7 @@ from croton.ops.loop import Loop, LoopParts
 from croton.ops.views import with_pattern
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, constant
 from croton.tensor.written import derivation_of, derived, fixed_value, set_derivation, written_inputs
+from croton.transforms.derivation import Derivation
 
 _Replacements: TypeAlias = Mapping[AVariable, TensorLike] | Iterable[tuple[Variable, TensorLike]]
 

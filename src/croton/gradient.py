@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from croton.autodiff.verify import GradientError, verify_grad
 from croton.graph.leaves import constant
 from croton.graph.op import Op
 from croton.graph.variables import Variable
@@ -10,6 +9,7 @@ from croton.ops.checks import GradientMark, GradientScale
 from croton.tensor.conversion import Tensor, TensorLike
 from croton.tensor.derivatives import DisconnectedInputError, DisconnectedType, Lop, Rop, grad, hessian, jacobian
 from croton.tensor.derivatives import _Disconnected as _Disconnected  # older pickles look for it here
+from croton.transforms.reverse.verify import GradientError, verify_grad
 
 __all__ = [
     "DisconnectedInputError",

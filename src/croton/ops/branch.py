@@ -19,7 +19,7 @@ from croton.ops.views import with_pattern
 class IfElse(Op, name="if_else"):
     """One of two values of one type, chosen by a bool scalar. The other is not computed, and may differ in shape.
 
-    Its derivative is in `autodiff`, which must guard all the work behind each side.
+    Its derivative is in `transforms`, which must guard all the work behind each side.
     """
 
     def __str__(self) -> str:

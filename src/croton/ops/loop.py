@@ -206,7 +206,7 @@ class LoopParts(Generic[V]):
 
 @dataclass(frozen=True)
 class Loop(Op, name="loop"):
-    """See `LoopParts` for its inputs, and `LoopResults` for its results. Its derivative is in `autodiff`."""
+    """See `LoopParts` for its inputs, and `LoopResults` for its results. Its derivative is in `transforms`."""
 
     scope: int
     carry_count: int

@@ -2,7 +2,7 @@
 
 # ruff: noqa: I001, RUF022
 # fmt: off
-from croton.autodiff.verify import verify_grad
+from croton.transforms.reverse.verify import verify_grad
 from croton.graph.types import TensorType
 from croton.graph.variables import Constant, Variable
 from croton.tensor import extra_ops, nlinalg, nnet, opt, random, signal, slinalg

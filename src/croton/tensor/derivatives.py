@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar, overload
 
-from croton.autodiff.derivation import Derivation
-from croton.autodiff.paths import Paths, unconditional_inputs
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.evaluate import compute_test_values
@@ -22,6 +20,8 @@ from croton.ops.slices import sliced
 from croton.ops.views import broadcast_like, full_like
 from croton.tensor.conversion import Tensor, TensorLike
 from croton.tensor.written import derived, own_results
+from croton.transforms.derivation import Derivation
+from croton.transforms.reverse.paths import Paths, unconditional_inputs
 
 P = ParamSpec("P")
 _Item = TypeVar("_Item")

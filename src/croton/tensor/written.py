@@ -15,7 +15,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from croton.autodiff.derivation import Derivation
 from croton.config import config
 from croton.graph.leaves import Size
 from croton.graph.traverse import toposort
@@ -25,6 +24,7 @@ from croton.ops.elementwise import Map
 from croton.ops.slices import Slice
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate
+from croton.transforms.derivation import Derivation
 
 _MOST_WRAPPERS = 8
 _Other = TypeVar("_Other")

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from croton.autodiff.adjoints import Adjoint, Mask, Side, joint, stretched
-from croton.autodiff.fixed import Absorbed, FixedElements
 from croton.graph.leaves import constant
 from croton.graph.value import is_float
 from croton.graph.variables import Variable
@@ -22,6 +20,8 @@ from croton.ops.stretch import Stretch, Unstretch
 from croton.ops.transpose import Transpose, insert_axes
 from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast_like
 from croton.passes.affine import constant_of
+from croton.transforms.reverse.adjoints import Adjoint, Mask, Side, joint, stretched
+from croton.transforms.reverse.fixed import Absorbed, FixedElements
 
 
 def pull_back(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from croton.autodiff.paths import Paths, unconditional_inputs
 from croton.graph.leaves import Size
 from croton.graph.traverse import toposort
 from croton.graph.variables import Variable
@@ -18,6 +17,7 @@ from croton.ops.slices import Slice, SliceUpdate, key_of
 from croton.ops.transpose import Transpose
 from croton.ops.views import Broadcast, Concatenate, Iota, Reshape
 from croton.passes.decisions import decisive_values, rounds
+from croton.transforms.reverse.paths import Paths, unconditional_inputs
 
 _COST_OF_SAVING = 20  # in the units of a scalar function's cost
 _SHAPED_BY_SHAPES = (Map, Transpose, Reduce, CumulativeSum, Dot, Gather, Concatenate)

@@ -8,8 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from croton.autodiff.paths import Paths, dependents, steps_of
-from croton.autodiff.residuals import values_to_save
 from croton.graph.traverse import substitute, toposort
 from croton.graph.value import is_float
 from croton.graph.variables import Variable
@@ -18,6 +16,8 @@ from croton.ops.elementwise import cast
 from croton.ops.loop import Counter, LoopParts, new_scope
 from croton.ops.slices import sliced, update_slice
 from croton.ops.views import full_like, with_pattern
+from croton.transforms.reverse.paths import Paths, dependents, steps_of
+from croton.transforms.reverse.residuals import values_to_save
 
 Sweep: TypeAlias = Callable[..., dict[Variable, Variable]]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from croton.autodiff.paths import Paths
-from croton.autodiff.reverse import sweep
 from croton.graph.variables import Variable
+from croton.transforms.reverse.paths import Paths
+from croton.transforms.reverse.sweep import sweep
 
 
 @dataclass(frozen=True, eq=False)

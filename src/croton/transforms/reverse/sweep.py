@@ -6,12 +6,6 @@ import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from croton.autodiff.adjoints import Adjoint, chosen, total
-from croton.autodiff.fixed import FixedElements
-from croton.autodiff.guards import Guard, climb, common_ancestor
-from croton.autodiff.loops import pull_back_loop
-from croton.autodiff.paths import Paths
-from croton.autodiff.rules import in_dtype, pull_back
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
 from croton.graph.value import is_float
@@ -21,6 +15,12 @@ from croton.ops.elementwise import CAST, function_of
 from croton.ops.loop import Carry, Loop
 from croton.ops.reductions import Reduce
 from croton.ops.transpose import Transpose
+from croton.transforms.reverse.adjoints import Adjoint, chosen, total
+from croton.transforms.reverse.fixed import FixedElements
+from croton.transforms.reverse.guards import Guard, climb, common_ancestor
+from croton.transforms.reverse.loops import pull_back_loop
+from croton.transforms.reverse.paths import Paths
+from croton.transforms.reverse.rules import in_dtype, pull_back
 
 Terms: TypeAlias = Mapping[Guard, Sequence[Adjoint]]
 

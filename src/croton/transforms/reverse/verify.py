@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from croton.autodiff.paths import Paths
-from croton.autodiff.reverse import sweep
 from croton.config import config
 from croton.graph.errors import MissingInputError, label
 from croton.graph.evaluate import evaluate
@@ -20,6 +18,8 @@ from croton.graph.value import is_float
 from croton.graph.variables import SharedVariable, Variable
 from croton.ops.elementwise import cast
 from croton.passes.stabilise import stabilise
+from croton.transforms.reverse.paths import Paths
+from croton.transforms.reverse.sweep import sweep
 
 _STEPS = {"float32": 3e-3, "float64": 1e-6}
 _TOLERANCES = {"float32": 1e-2, "float64": 1e-4}

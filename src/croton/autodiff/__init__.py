@@ -1,1 +1,0 @@
-"""Reverse-mode differentiation of the user's variables."""

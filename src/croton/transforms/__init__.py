@@ -1,0 +1,1 @@
+"""Graphs made from graphs: derivatives in reverse and forward mode, and batching."""

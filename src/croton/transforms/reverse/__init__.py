@@ -1,0 +1,1 @@
+"""Reverse mode: adjoints, from the results back to the variables."""

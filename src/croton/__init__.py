@@ -11,6 +11,7 @@ from croton.compile.function import Hooks as _Hooks
 from croton.config import config
 from croton.debug import MODES as _MODES
 from croton.extending import Apply, Op, OpFromGraph, as_op
+from croton.format1 import forward_old_names as _forward_old_names
 from croton.gradient import Lop, Rop, grad
 from croton.printing import debugprint, pp
 from croton.profiling.measure import attach_profile as _attach_profile
@@ -28,6 +29,7 @@ __all__ = [
 # A lower layer imports no higher one, so what it needs of one is handed down here.
 _TensorMethods._compile = lambda inputs, output: function(inputs, output, on_unused_input="ignore")
 _Hooks.modes, _Hooks.attach_profile = _MODES, _attach_profile
+_forward_old_names()
 
 if TYPE_CHECKING:  # a type checker that saw `__getattr__` would take any misspelt name for a module
     from croton import profiling as profiling

@@ -8,7 +8,6 @@ from croton.graph.variables import Variable
 from croton.ops.checks import GradientMark, GradientScale
 from croton.tensor.conversion import Tensor, TensorLike
 from croton.tensor.derivatives import DisconnectedInputError, DisconnectedType, Lop, Rop, grad, hessian, jacobian
-from croton.tensor.derivatives import _Disconnected as _Disconnected  # older pickles look for it here
 from croton.transforms.reverse.verify import GradientError, verify_grad
 
 __all__ = [

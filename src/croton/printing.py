@@ -23,6 +23,7 @@ from croton.ops.loop import Parameter
 from croton.ops.reductions import Reduce
 from croton.ops.slices import Slice, key_of
 from croton.ops.transpose import Transpose
+from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 
 __all__ = ["Print", "debugprint", "pp", "pprint", "pydotprint"]
@@ -39,6 +40,7 @@ _MOST_REPEATED = 24  # the operations in an expression that `pp` will write out 
 _Spelling: TypeAlias = Sequence[str | Variable]
 
 
+@stored_object("print", "message attrs global_fn")
 class Print(Op):
     """`Print(message)(x)` is `x`, printed whenever it is computed.
 

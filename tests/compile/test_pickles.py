@@ -11,15 +11,15 @@ from numpy.testing import assert_allclose
 
 import croton
 import croton.tensor as T
-from croton import function, grad, scan, shared
-from croton.graph import types
+from croton import function, grad, scan, shared, stored
 from croton.ifelse import ifelse
+from croton.ops.linalg import Solve
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 
 
 def sample():
-    """What a format's fixture holds: the commonest Ops. The pickles in tests/release have all of them."""
+    """What the fixture of format 1 holds: the commonest Ops. The pickles in tests/release have all of them."""
     m, at, k = T.dmatrix("m"), T.lvector("at"), T.lscalar("k")
     weights, calls = shared(np.array([0.5, -1.0]), "weights"), shared(0, "calls")
     calls.default_update = calls + 1
@@ -31,14 +31,6 @@ def sample():
     return {"inputs": [m, at, k], "cost": cost, "weights": weights, "function": f}
 
 
-def write_fixture():
-    """Run this once for each new format."""
-    from croton.graph.origins import Origin, attributed_to
-
-    with attributed_to(Origin("model.py", 1)):
-        (FIXTURES / f"format-{types.PICKLE_FORMAT}.pickle").write_bytes(pickle.dumps(sample(), 5))
-
-
 def behaviour(parts):
     arguments, f = ([[0.1, 0.2], [3.0, -0.4]], [3, 0]), parts["function"]
     costs = [f(*arguments)["cost"], f(*arguments, k=0)["cost"], f(*arguments)["cost"]]
@@ -46,19 +38,54 @@ def behaviour(parts):
     return [*costs, *parts["weights"].get_value(), *slope.flat]
 
 
-@pytest.mark.parametrize("number", range(1, types.PICKLE_FORMAT + 1))
-def test_every_format_still_loads(number):
-    assert_allclose(behaviour(pickle.loads((FIXTURES / f"format-{number}.pickle").read_bytes())), behaviour(sample()))
+def test_format_1_still_loads():
+    assert_allclose(behaviour(pickle.loads((FIXTURES / "format-1.pickle").read_bytes())), behaviour(sample()))
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_every_protocol_serves(protocol):
+    assert_allclose(behaviour(pickle.loads(pickle.dumps(sample(), protocol))), behaviour(sample()))
 
 
 @pytest.mark.parametrize("make", [T.dvector, lambda: shared(1.0), lambda: function([], shared(1.0))])
 def test_a_newer_format_is_refused(make, monkeypatch):
     made = make()  # before the format changes, or the cache would keep an entry in that format
-    monkeypatch.setattr(types, "PICKLE_FORMAT", 99)
+    monkeypatch.setattr(stored, "FORMAT", 99)
     data = pickle.dumps(made)
     monkeypatch.undo()
     with pytest.raises(ValueError, match="format 99, by a newer Croton"):
         pickle.loads(data)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("solve", "dissolve", "holds a 'dissolve', which this Croton does not know"),
+        ("variable", "tensile", "holds a 'tensile'"),
+        ("transposed", "twisted", "holds a 'solve' with the field 'twisted'"),
+        ("owner", "tenant", "holds a 'variable' with the field 'tenant'"),
+        ("autoname", "surname", "holds a 'in' with the field 'surname'"),
+        ("tanh", "tanhh", "holds the scalar function 'tanhh'"),
+    ],
+)
+def test_an_unknown_name_or_field_is_refused(old, new, message):
+    data = pickle.dumps([T.tanh(T.slinalg.solve(T.dmatrix(), T.dvector())), croton.In(T.dvector())], 0)
+    with pytest.raises(ValueError, match=message):
+        pickle.loads(data.replace(f"V{old}\n".encode(), f"V{new}\n".encode()))
+
+
+def test_a_field_with_a_default_may_be_missing():
+    assert stored.load(2, "solve", {"transposed": True}) == Solve(transposed=True, on_error="raise")
+    old = stored.empty("in")
+    vars(old).update(stored.load(2, "in", {"variable": T.dvector()}))
+    assert (old.strict, old.autoname) == (False, True)
+    with pytest.raises(ValueError, match="damaged: a 'gather' lacks 'axis'"):
+        stored.load(2, "gather", {})
+
+
+def test_a_stable_name_is_given_once():
+    with pytest.raises(ValueError, match="cannot be stored as 'dot'"):
+        stored.stored_object("dot")(type("Other", (), {}))
 
 
 @pytest.mark.parametrize("twin_of", [copy.deepcopy, lambda parts: pickle.loads(pickle.dumps(parts))])

@@ -16,6 +16,7 @@ from croton.graph.errors import label
 from croton.graph.origins import Origin, current_origin
 from croton.graph.types import Array
 from croton.graph.variables import AVariable, SharedVariable, Variable
+from croton.stored import stored_object
 
 # The compiler itself is imported by the first function that is made, which halves the time of `import croton`.
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ else:
     Result = TypeVar("Result", covariant=True)
 
 _Given = TypeVar("_Given", bound=Variable)
-_PICKLE_VERSION = 1
 
 
 class Hooks:
@@ -39,6 +39,7 @@ class Hooks:
     attach_profile: ClassVar[Callable[[Function, object], object]]
 
 
+@stored_object("function", "signature mode device name origin code")
 class Function(Generic[Result]):
     """A compiled function. Call it with arrays or numbers, by position or by the inputs' names."""
 
@@ -118,7 +119,6 @@ class Function(Generic[Result]):
     def __getstate__(self) -> dict[str, object]:
         build, code = self._runner.build, self._runner.stored_code()
         return {
-            "version": _PICKLE_VERSION,
             "signature": build.signature,
             "mode": build.mode,
             "device": build.device,
@@ -130,10 +130,6 @@ class Function(Generic[Result]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         from croton.compile.build import StoredCode
 
-        if state["version"] > _PICKLE_VERSION:
-            raise ValueError(
-                f"This function was pickled in format {state['version']}, by a newer Croton than this one."
-            )
         code, origin = state["code"] and StoredCode(*state["code"]), Origin(*state["origin"])
         Function.__init__(self, state["signature"], state["mode"], state["device"], state["name"], origin, code)
         self.profile = Hooks.attach_profile(self, None)

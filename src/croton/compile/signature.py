@@ -15,6 +15,7 @@ from croton.graph.storage import Storage
 from croton.graph.traverse import toposort
 from croton.graph.variables import AVariable, SharedVariable, TensorLike, Variable
 from croton.ops.views import with_pattern
+from croton.stored import stored_object
 from croton.tensor.conversion import as_tensor_variable, constant
 from croton.tensor.written import written_inputs
 
@@ -23,6 +24,7 @@ class UnusedInputError(Exception):
     """No output or update depends on one of a function's inputs."""
 
 
+@stored_object("in", "variable name value mutable strict allow_downcast borrow autoname")
 @dataclass
 class In:
     """An input with options. `value` is its default. Inputs are never written to, so `mutable` changes nothing."""
@@ -42,6 +44,7 @@ class In:
             self.name = getattr(self.variable, "name", None)
 
 
+@stored_object("out", "variable borrow")
 @dataclass
 class Out:
     """An output with options. Results are always fresh arrays, which `borrow=True` allows too."""
@@ -54,6 +57,7 @@ Outputs: TypeAlias = TensorLike | Out | Sequence[TensorLike | Out] | Mapping[Any
 Replacements: TypeAlias = Mapping[AVariable, TensorLike] | Iterable[tuple[Variable, TensorLike]]
 
 
+@stored_object("signature", "arguments shared outputs updates single keys")
 @dataclass
 class Signature:
     """The inputs are the arguments, then the shared values. Each of those is a list of the variables that hold it."""

@@ -23,6 +23,7 @@ from croton.graph.value import V, Value
 from croton.graph.variables import Apply
 from croton.ops.external import External
 from croton.ops.sizes import as_size
+from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, integer_scalar
 
 
@@ -37,6 +38,7 @@ def _as_the_user_builds() -> Iterator[None]:
         building.interner = interner
 
 
+@stored_object("callback", "_op _input_types _output_types")
 class Callback(External):
     """A user's Op, for inputs and results of given types."""
 

@@ -10,6 +10,7 @@ from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops.elementwise import cast
 from croton.ops.views import with_pattern
+from croton.stored import stored_value
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.derivatives import DisconnectedType, _Disconnected
 
@@ -18,6 +19,7 @@ class NullTypeGradError(TypeError):
     """A gradient passes through an input for which an Op has none."""
 
 
+@stored_value("null_type")
 class NullType:
     """The `.type` of a gradient that does not exist. Calling it makes one."""
 
@@ -28,6 +30,7 @@ class NullType:
         return _Null(self)
 
 
+@stored_value("null")
 class _Null(NamedTuple):
     type: NullType
 

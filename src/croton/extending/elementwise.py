@@ -15,6 +15,7 @@ from croton.graph.variables import Apply, Variable
 from croton.ops.agreement import joint_pattern
 from croton.ops.reductions import sum_to
 from croton.ops.transpose import pad_left
+from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.creation import fill
 
@@ -60,6 +61,7 @@ class ScalarOp:
         return self.name or type(self).__name__
 
 
+@stored_object("elemwise", "scalar_op name nfunc_spec")
 class Elemwise(Op):
     """A `ScalarOp` for tensors, which broadcast."""
 

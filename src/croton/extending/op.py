@@ -16,6 +16,7 @@ from croton.graph.evaluate import compute_test_values
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import Apply, Variable
 from croton.ops.views import with_pattern
+from croton.stored import reduced, stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 
 # For each output, a list whose one item `perform` sets.
@@ -99,6 +100,7 @@ def fitted_inputs(op: object, inputs: Sequence[TensorLike], types: Sequence[Tens
     return fitted
 
 
+@stored_object("function_op", "function infer_shape itypes otypes")
 class FunctionOp(Op):
     """What `as_op` makes."""
 
@@ -127,7 +129,7 @@ class FunctionOp(Op):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         # As a decorator, this Op has taken the function's name, under which pickle would look for the function.
         home = sys.modules.get(getattr(self.function, "__module__", ""))
-        return str(self) if getattr(home, str(self), None) is self else super().__reduce_ex__(protocol)
+        return str(self) if getattr(home, str(self), None) is self else reduced(self, protocol)
 
 
 def _types(given: _Types, role: str) -> list[TensorType]:

@@ -20,6 +20,7 @@ from croton.graph.value import V, Value, is_float
 from croton.graph.variables import SharedVariable, Variable, next_serial
 from croton.ops.checks import Identity
 from croton.ops.views import full_like
+from croton.stored import stored_object, stored_value
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.elementwise import tensor_copy
 from croton.tensor.written import own_results
@@ -32,6 +33,7 @@ def _is_default(rule: object) -> bool:
     return rule is None or (isinstance(rule, str) and rule == "default")
 
 
+@stored_object("op_from_graph", "inputs outputs name _rule _rule_takes_outputs _pattern _shared")
 class OpFromGraph:
     """`outputs` as an operation on `inputs`. Each use is a copy of the graph, compiled with all that is around it.
 
@@ -116,6 +118,7 @@ class OpFromGraph:
         return list(grad(None, copies, None, "ignore", known_grads=known, return_disconnected="Disconnected"))
 
 
+@stored_value("routed")
 @dataclass(frozen=True)
 class _Routed(Identity):
     """Its first operand, whose gradient goes to the second. That one is never computed."""
@@ -136,6 +139,7 @@ class _Routed(Identity):
         return (1,)
 
 
+@stored_object("own_gradient", "graph count")
 class _OwnGradient(Op):
     """Gathers the adjoints of a subgraph's results for its rule. Its inputs are the operands, then the results."""
 

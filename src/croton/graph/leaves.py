@@ -49,7 +49,8 @@ class Literal(Op, name="literal"):
     """A constant."""
 
     def __init__(self, data: Array, broadcastable: tuple[bool, ...]) -> None:
-        self.data, self.type = data, TensorType(dtype_name(data.dtype), broadcastable)
+        self.data, self.broadcastable = data, broadcastable
+        self.type = TensorType(dtype_name(data.dtype), broadcastable)
         self._key = (array_key(data), broadcastable)
         self._hash = hash(self._key)
 

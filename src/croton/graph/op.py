@@ -11,6 +11,7 @@ from croton.graph.evaluate import compute_test_values
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.graph.variables import Apply
+from croton.stored import stored_value
 
 if TYPE_CHECKING:
     from croton.graph.nodes import Interner, Node
@@ -45,7 +46,7 @@ class Op:
     def __init_subclass__(cls, name: str | None = None) -> None:
         """A class that is only a base for others has no name."""
         if name is not None:
-            PRIMITIVES[name] = cls
+            PRIMITIVES[name] = stored_value(name)(cls)
 
     def __call__(self, *inputs: V) -> V:
         return self.apply(inputs)[0]

@@ -12,12 +12,15 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NamedTuple
 
+from croton.stored import stored_value
+
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = ("pymc", "pymc3", "pytensor", "lasagne", "keras", "numpy")
 _LIBRARY_FOLDERS = tuple(f"-packages{os.sep}{name}{os.sep}" for name in _LIBRARIES)
 _STANDARD_WRAPPERS = (f"{os.sep}contextlib.py", f"{os.sep}functools.py")
 
 
+@stored_value("origin")
 class Origin(NamedTuple):
     file: str
     line: int

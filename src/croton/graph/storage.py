@@ -12,6 +12,7 @@ import numpy as np
 
 from croton.graph.turns import Turn
 from croton.graph.types import Array, TensorType
+from croton.stored import Reduced, loader, record
 
 
 class DeviceCopy(Protocol):
@@ -33,6 +34,7 @@ def fits(array: Array, type: TensorType) -> bool:
     return all(size == 1 for size, unit in zip(array.shape, type.broadcastable) if unit)
 
 
+@loader("storage")
 class Storage:
     """A value that is valid on the host, on a device, or on both.
 
@@ -75,8 +77,8 @@ class Storage:
         if self.copies[0] is host:
             self.copies[1] = copy
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, (self.get(),)
+    def __reduce__(self) -> Reduced:
+        return record("storage", value=self.get())
 
 
 # These two do their work inside one builtin call, where neither another thread nor a signal's handler can run.

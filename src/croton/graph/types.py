@@ -9,6 +9,7 @@ import numpy as np
 
 from croton.config import config
 from croton.graph.limits import MOST_AXES, MOST_AXES_BETWEEN, too_many_axes
+from croton.stored import stored_value
 
 if TYPE_CHECKING:  # a variable has a type, and a type makes variables
     from croton.graph.variables import Constant, Variable
@@ -21,8 +22,6 @@ FLOATS = ("float32", "float64")
 DTYPES = ("bool", *INTEGERS, *FLOATS)
 _DTYPE_NAMES = {np.dtype(name): name for name in DTYPES}
 _RANK_NAMES = {(): "scalar", (False,): "vector", (False, False): "matrix", (True, False): "row", (False, True): "col"}
-# Raise it when what a variable or an Op pickles changes, and go on reading the earlier formats.
-PICKLE_FORMAT = 1
 
 
 def dtype_name(dtype: DType) -> str:
@@ -38,6 +37,7 @@ def dtype_name(dtype: DType) -> str:
     return name
 
 
+@stored_value("tensor_type")
 class TensorType:
     """A dtype, and for each axis whether it is known to have length 1 (only such axes broadcast)."""
 
@@ -58,10 +58,6 @@ class TensorType:
 
     def __hash__(self) -> int:
         return hash((self.dtype, self.broadcastable))
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """A type is the first thing that any graph's pickle loads, so it carries the format's number."""
-        return unpickled_type, (PICKLE_FORMAT, self.dtype, self.broadcastable, self.name)
 
     def __repr__(self) -> str:
         rank = _RANK_NAMES.get(self.broadcastable, self.broadcastable if any(self.broadcastable) else f"{self.ndim}D")
@@ -119,9 +115,3 @@ class TensorType:
             f"it holds {array.dtype}, and storing that as {self.dtype} could lose precision; "
             f"convert it with np.asarray(..., dtype='{self.dtype}'), or pass allow_input_downcast=True"
         )
-
-
-def unpickled_type(format_number: int, *fields: Any) -> TensorType:
-    if format_number > PICKLE_FORMAT:
-        raise ValueError(f"This graph was pickled in format {format_number}, by a newer Croton than this one.")
-    return TensorType(*fields)

@@ -13,8 +13,10 @@ import numpy as np
 from croton.graph.limits import MOST_AXES, MOST_NESTED_LOOPS, too_many_axes, too_many_loops
 from croton.graph.origins import current_origin
 from croton.graph.storage import Storage
+from croton.graph.stored import Part
 from croton.graph.types import Array, DType, TensorType
 from croton.graph.value import NO_SCOPES, Value, free_scopes
+from croton.stored import stored_object
 
 _serials = itertools.count()
 
@@ -173,7 +175,10 @@ class _Methods:
         def rad2deg(self) -> Variable: ...
 
 
-class Variable(Value, _Methods):
+@stored_object(
+    "plain_variable", "type owner index name origin free mentions is_shortcut pinned_as _is_comparison _derivation"
+)
+class Variable(Value, Part, _Methods):
     """A symbolic tensor. Two equal expressions are two variables."""
 
     known: Array | None = None
@@ -184,6 +189,8 @@ class Variable(Value, _Methods):
     pinned_as: str | None = None
     is_held: bool  # on a constant
     _is_comparison = False
+    _derivation = None  # on a gradient; see `tensor.written`
+    _not_stored = frozenset({"serial", "_compiled"})
     # On a random draw: the shared state (its value's class depends on the stream), and that with its next value.
     rng: Any
     update: tuple[SharedVariable, Variable]
@@ -234,10 +241,18 @@ class Variable(Value, _Methods):
         twin.tag, twin.serial = copy.copy(self.tag), next(_serials)
         return twin
 
+    def _stored_order(self) -> int:
+        return self.serial
+
+    def _after_unpickling(self) -> None:
+        self.serial = next(_serials)
+        vars(self).setdefault("tag", SimpleNamespace())
+
     def __repr__(self) -> str:
         return self.name or (f"{self.op}.{self.index}" if self.owner else f"<{self.type}>")
 
 
+@stored_object("plain_constant", "known data value is_held")
 class Constant(Variable):
     """A variable whose value is fixed."""
 
@@ -251,6 +266,7 @@ class Constant(Variable):
         return self.name or (str(self.data) if self.data.size <= 6 else f"<constant {self.dtype} {self.data.shape}>")
 
 
+@stored_object("plain_shared", "storage")
 class SharedVariable(Variable):
     """A variable whose value lasts between calls. Setting `default_update` on it updates it wherever it is used."""
 
@@ -268,7 +284,8 @@ class SharedVariable(Variable):
             raise too_many_axes(type.ndim)
 
 
-class Apply:
+@stored_object("apply", "op primitive inputs outputs")
+class Apply(Part):
     """An Op applied to variables. If `op` is a user's, `primitive` stands for it in the compiler."""
 
     def __init__(self, op: Any, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
@@ -285,6 +302,12 @@ class Apply:
             output.owner, output.index = self, index
             if free:
                 output.free = free
+
+    def _stored_order(self) -> int:
+        return self.outputs[0].serial if self.outputs else 0
+
+    def _stored_ops(self) -> Sequence[object]:
+        return self.op, self.primitive
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(repr, self.inputs))})"

@@ -23,6 +23,7 @@ from croton.ir.functions import Intrinsic
 from croton.ops.agreement import broadcast_advice, broadcast_shape, check_broadcast, is_nonnegative, joint_pattern
 from croton.ops.lowering import Elementwise, Indexer, Position
 from croton.ops.transpose import pad_left, with_batch_axis
+from croton.stored import Reduced, loader, record, unknown
 
 Kind = Literal["arithmetic", "division", "floating", "comparison", "bitwise", "select"]
 TABLE: dict[str, ScalarFunction] = {}
@@ -58,8 +59,8 @@ class ScalarFunction:
     def intrinsic(self) -> Intrinsic:
         return Intrinsic(self.name, self.numpy, self.cost)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _row, (self.name,)
+    def __reduce__(self) -> Reduced:
+        return record("scalar_function", name=self.name)
 
     def __repr__(self) -> str:
         return self.name
@@ -82,7 +83,10 @@ class ScalarFunction:
         return _map(self, "bool" if self.kind == "comparison" else dtype)(*values)
 
 
-def _row(name: str) -> ScalarFunction:
+@loader("scalar_function")
+def function_named(name: str) -> ScalarFunction:
+    if name not in TABLE:
+        raise unknown(f"the scalar function {name!r}")
     return TABLE[name]
 
 

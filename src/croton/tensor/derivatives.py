@@ -18,6 +18,7 @@ from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.slices import sliced
 from croton.ops.views import broadcast_like, full_like
+from croton.stored import stored_value
 from croton.tensor.conversion import Tensor, TensorLike
 from croton.tensor.written import derived, own_results
 from croton.transforms.derivation import Derivation
@@ -34,6 +35,7 @@ class DisconnectedInputError(ValueError):
     """A gradient was asked for with respect to a variable that the cost does not depend on."""
 
 
+@stored_value("disconnected_type")
 class DisconnectedType:
     """The `.type` of what `grad` gives for a disconnected variable under `return_disconnected="Disconnected"`."""
 
@@ -41,6 +43,7 @@ class DisconnectedType:
         return _Disconnected()
 
 
+@stored_value("disconnected")
 class _Disconnected:
     type = DisconnectedType()
 

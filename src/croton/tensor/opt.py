@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from croton.graph.errors import label
 from croton.ops.checks import require
+from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.written import distinct
 
 
+@stored_object("assert", "msg")
 class Assert:
     """`Assert(message)(value, *conditions)` is `value`, whose use raises AssertionError unless all conditions hold."""
 

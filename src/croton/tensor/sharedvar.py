@@ -12,6 +12,7 @@ from croton.graph.errors import label
 from croton.graph.storage import Storage
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import SharedVariable, Variable
+from croton.stored import stored_object
 from croton.tensor.conversion import TensorLike
 from croton.tensor.variable import TensorMethods
 
@@ -23,6 +24,7 @@ def _kept(array: Array, borrow: bool) -> Array:
     return array if borrow and array.flags.writeable else np.array(array, order="C")
 
 
+@stored_object("shared", "strict allow_downcast")
 class TensorSharedVariable(TensorMethods, SharedVariable):
     """A tensor that functions read and update. Its shape may change, but not its dtype or rank."""
 
@@ -49,6 +51,7 @@ class TensorSharedVariable(TensorMethods, SharedVariable):
         self.storage.set(value)
 
 
+@stored_object("shared_object", "name _value")
 class SharedObject:
     """What `shared` makes of anything but a number or an array: it holds the object, but no graph can use it."""
 

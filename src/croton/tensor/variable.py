@@ -10,12 +10,12 @@ import numpy as np
 
 from croton.config import config
 from croton.graph.types import Array, TensorType
-from croton.graph.variables import Constant, Pattern, Shape, Variable, next_serial
+from croton.graph.variables import Constant, Pattern, Shape, Variable
+from croton.stored import stored_object
 from croton.tensor import creation, diagonals, indexing, joining, products, reductions, shapes, sorting, static
 from croton.tensor import elementwise as each
 from croton.tensor.conversion import AsTensorError, Tensor, TensorLike
 from croton.tensor.misuse import Symbolic
-from croton.tensor.pickling import unwritten_ancestors
 
 _Result = TypeVar("_Result")
 _Operator: TypeAlias = Callable[[Tensor, TensorLike], _Result]
@@ -139,17 +139,13 @@ class TensorMethods(Symbolic):
         twin.__dict__.pop("_compiled", None)
         return twin
 
-    def __getstate__(self) -> tuple[list[Variable], dict[str, object]]:
-        return unwritten_ancestors(self), {name: value for name, value in self.__dict__.items() if name != "_compiled"}
 
-    def __setstate__(self, state: tuple[list[Variable], dict[str, object]]) -> None:
-        self.__dict__.update(state[1], serial=next_serial())
-
-
+@stored_object("variable")
 class TensorVariable(TensorMethods):
     """An input, or the result of an operation."""
 
 
+@stored_object("constant")
 class TensorConstant(TensorMethods, Constant):
     """A tensor whose value, `data`, is fixed."""
 

@@ -6,10 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from croton.graph.variables import Variable
+from croton.stored import stored_object
 from croton.transforms.reverse.paths import Paths
 from croton.transforms.reverse.sweep import sweep
 
 
+@stored_object("derivation", "seeds wrt constants fixed named copies")
 @dataclass(frozen=True, eq=False)
 class Derivation:
     """One reverse sweep. Its stable forms go around some variables, and its masks rest on some constants' values.

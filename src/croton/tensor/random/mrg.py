@@ -19,6 +19,7 @@ from croton.ops.checks import GradientMark, require
 from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.random import MODULI, MULTIPLIERS, STATE_WORDS, MRGUniform
+from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, entries_of, integer_scalar, whole_number
 from croton.tensor.indexing import flatnonzero
 from croton.tensor.joining import concatenate
@@ -93,6 +94,7 @@ def _table(p: TensorLike | None, name: str) -> Tensor:
     return _without_gradient(p)
 
 
+@stored_object("mrg_streams", "default_instance_seed rstate state_updates")
 class MRG_RandomStreams:
     """A maker of random variables. `nstreams` changes which numbers are drawn, but not their distribution."""
 

@@ -14,6 +14,7 @@ from croton.graph.storage import Storage
 from croton.graph.types import Array, DType, TensorType, dtype_name
 from croton.graph.variables import Shape
 from croton.ops.random import NumPyDraw, packed, unpacked
+from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, integer_scalar, integer_tensor
 from croton.tensor.random.shapes import sizes_of_draw
 from croton.tensor.sharedvar import TensorSharedVariable
@@ -21,6 +22,7 @@ from croton.tensor.sorting import take_along_axis
 from croton.tensor.written import unit_pattern
 
 
+@stored_object("shared_random_state")
 class RandomStateSharedVariable(TensorSharedVariable):
     """A RandomState, which graphs see as a vector of integers. `get_value` always gives a copy."""
 
@@ -31,6 +33,7 @@ class RandomStateSharedVariable(TensorSharedVariable):
         super().set_value(packed(new_value) if isinstance(new_value, np.random.RandomState) else new_value, borrow)
 
 
+@stored_object("numpy_streams", "default_instance_seed gen_seedgen state_updates")
 class RandomStreams:
     """A maker of random variables, each with a RandomState of its own. By default a draw has its parameters' shape."""
 

@@ -1,0 +1,57 @@
+"""What `write_format2.py` pickles, besides the release's models. Each function runs once, when it is added to `MODELS`.
+
+A new primitive, scalar function or stored class needs a new function here. Use `model` if a user's graph can hold it,
+and otherwise return a list of instances, as `made_while_compiling` does.
+"""
+
+import numpy as np
+from release.models import MATRIX, VECTOR, model
+
+import croton
+import croton.tensor as T
+from croton.extending import DisconnectedType, NullType
+from croton.graph.leaves import Input, Literal
+from croton.graph.storage import Storage
+from croton.graph.variables import Constant, SharedVariable, Variable
+from croton.ops.agreement import Same
+from croton.ops.elementwise import TABLE
+from croton.ops.external import OnHost
+from croton.ops.reductions import CumulativeSum, Dot, ParallelCumulativeSum
+
+
+def as_written():
+    """Gradients that remember their sweeps, shortcuts, pinned axes, and values that broadcast when they run."""
+    m, v, other = T.dmatrix("m"), T.dvector("v"), T.dvector("other")
+    slope = croton.grad(T.log(1 - T.exp(-other * v)).sum() + T.log(T.exp(v) + T.exp(other)).sum(), v)
+    a, b, c = T.dvectors("a", "b", "c")
+    rules = ["default", DisconnectedType()(), NullType("none")()]
+    layer = croton.OpFromGraph([a, b, c], [a * b + c], grad_overrides=rules)
+    smooth = {
+        "cloned gradient": croton.clone(slope, {other: v * 2}),
+        "determinant's gradient": croton.grad(T.nlinalg.det(m), m) / 10,
+        "stretched": T.set_subtensor(m[0], v[:1]),
+        "shortcut": v * m.shape[0] + m.sum(T.constant(1)),
+        "rules": layer(v, VECTOR, VECTOR),
+    }
+    parts = model({m: MATRIX, v: VECTOR}, smooth, {"compared": v > 0.5})
+    return parts | {"others": [croton.Out(v, borrow=True), smooth, a > b, DisconnectedType()]}
+
+
+def special_logarithms():
+    x, two = T.dvector("x"), T.constant(2.0, dtype="float64")
+    families = ("log_betainc", "log_gammainc", "log_iv", "log_kv", "hyp2f1_by", "beta_density", "gamma_density")
+    rough = {
+        name: function(*[two + k for k in range(len(function.partials) - 1)], x)
+        for name, function in TABLE.items()
+        if name.startswith(families)
+    }
+    return model({x: VECTOR}, {"x": x * 2}, rough)
+
+
+def made_while_compiling():
+    bare = [Variable(T.dvector), Constant(T.dvector, VECTOR), SharedVariable(T.dvector, Storage(VECTOR))]
+    ops = [Input(0, T.dvector, (4,)), Literal(np.ones(2), (False,)), Same()]
+    return [*bare, *ops, OnHost(Dot()), ParallelCumulativeSum(CumulativeSum(0), 0)]
+
+
+MODELS = [as_written, special_logarithms, made_while_compiling]

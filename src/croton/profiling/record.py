@@ -207,7 +207,7 @@ class Profile:
     part_of: str = ""  # the function whose profile already counts this loop's time
 
     seconds: float | None = None  # whole calls: overhead, conversions and steps, but no compiling
-    vm_seconds: float | None = None  # inside the native routine, or a foreign virtual machine
+    vm_seconds: float | None = None  # inside the native call, or a foreign virtual machine
     step_seconds: float | None = None  # of all steps, where ``steps`` lists only some, as in a foreign profile
     overhead_seconds: float | None = None  # outside the steps, conversions included
     median_overhead_seconds: float | None = None  # of one call, among a sample

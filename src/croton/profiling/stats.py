@@ -133,7 +133,7 @@ class ProfileStats:
 
     @property
     def vm_call_time(self) -> float:
-        """Seconds in the native routine."""
+        """Seconds in the native call."""
         total = self.total()
         return analysis.step_seconds(total) if total.vm_seconds is None else total.vm_seconds
 

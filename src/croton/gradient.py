@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_variable
 from croton.graph.op import Op
 from croton.graph.variables import Variable
 from croton.ops.checks import GradientMark, GradientScale
@@ -28,7 +28,7 @@ __all__ = [
 
 
 def _marked(x: TensorLike, mark: Op) -> Tensor:
-    return mark(x if isinstance(x, Variable) else constant(x))
+    return mark(x if isinstance(x, Variable) else constant_variable(x))
 
 
 def zero_grad(x: TensorLike) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, overload
 import numpy as np
 
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.leaves import shape_of
 from croton.graph.traverse import rebuild, toposort
 from croton.graph.value import free_scopes
@@ -218,12 +219,14 @@ def _trips_and_elements(
     else:
         trips = count = integer_scalar(n_steps, "n_steps")
         if count.known is None:
-            trips = require(count, scalar.ge(count, 0), ValueError, "n_steps cannot be negative, but is {}.", count)
+            trips = require(
+                count, scalar.ge(count, 0), Fault(ValueError, "n_steps cannot be negative, but is {}."), count
+            )
         elif count.known < 0:
             raise ValueError(f"n_steps cannot be negative, but is {count}. To run in reverse, use go_backwards.")
         for length in lengths:
             message = "n_steps is {}, but a sequence has only {} row(s)."
-            trips = require(trips, scalar.le(count, length), ValueError, message, count, length)
+            trips = require(trips, scalar.le(count, length), Fault(ValueError, message), count, length)
     elements = []
     for view, name in tapped:
         elements.append(scope.element(view if n_steps is None and len(tapped) == 1 else sliced(view, [slice(trips)])))

@@ -1,75 +1,41 @@
-"""Every primitive and scalar function has all its rules, and its derivatives agree with finite differences."""
-
-import importlib
-import pkgutil
+"""The derivatives of primitives and scalar functions agree with finite differences, to higher orders too."""
 
 import numpy as np
 import pytest
 import scipy.special
 from autodiff.derivative_checks import check_orders, random_arrays, run, total, variable
 
-import croton.ops
+import croton
 import croton.tensor as T
 from croton.gradient import grad
+from croton.graph.faults import Fault
 from croton.graph.leaves import constant, shape_of
-from croton.graph.op import Op
 from croton.ops import scalar, special
-from croton.ops.branch import IfElse
 from croton.ops.checks import GradientMark, require
-from croton.ops.elementwise import TABLE, Map, cast
-from croton.ops.external import External
+from croton.ops.elementwise import TABLE, cast
 from croton.ops.gather import gather, scatter
-from croton.ops.loop import Loop, Parameter
 from croton.ops.reductions import CumulativeSum, along_axis, dot, reduce
 from croton.ops.slices import sliced, update_slice
-from croton.ops.stretch import Stretch, Unstretch
 from croton.ops.transpose import transpose
 from croton.ops.views import broadcast, concatenate, reshape, with_pattern
 
-
-def primitives():
-    for module in pkgutil.iter_modules(croton.ops.__path__):
-        importlib.import_module(f"croton.ops.{module.name}")
-    found = [Op]
-    for kind in found:
-        found.extend(kind.__subclasses__())
-    return [kind for kind in found if kind.__module__.startswith("croton.ops.") and not kind.__subclasses__()]
-
-
-@pytest.mark.parametrize("kind", [k for k in primitives() if k is not External], ids=lambda kind: kind.__name__)
-def test_a_primitive_has_all_its_rules(kind):
-    def has(*names):
-        return any(getattr(kind, name) not in (getattr(Op, name), getattr(External, name)) for name in names)
-
-    assert has("result_type", "result_types")
-    if issubclass(kind, External):
-        assert kind.compute is not External.compute
-    elif kind in (Stretch, Unstretch):  # the compiler never sees them
-        assert has("fold") and has("evaluate")
-    else:
-        assert has("sizes", "result_sizes")
-        assert has("evaluate", "run")
-        assert has("batch") or issubclass(kind, Parameter)  # a loop's parameters are what batching starts from
-    if kind not in (Map, Loop, IfElse) and not has("derivative", "derivatives"):
-        assert has("connected"), "it has no derivative, and does not say that no gradient reaches its inputs"
-        assert not kind.connected(None, [variable()] * 3)
-
-
 TESTED_ELSEWHERE = ("cast", "switch", "zeta", *special.FROM_SCIPY, *special.ALGORITHMS)
-DIFFERENTIABLE = [row for row in TABLE.values() if any(row.partials) and row.name not in TESTED_ELSEWHERE]
+DIFFERENTIABLE = [
+    function for function in TABLE.values() if any(function.partials) and function.name not in TESTED_ELSEWHERE
+]
 
 
-@pytest.mark.parametrize("row", DIFFERENTIABLE, ids=repr)
-def test_scalar_function(row):
-    first = np.array([0.31, 0.47, 0.83]) + {"arccosh": 1, "log1mexp": -1}.get(row.name, 0)
-    check_orders(row, [first, np.array([0.7, 1.21, 0.67])][: len(row.partials)], orders=3)
+@pytest.mark.parametrize("function", DIFFERENTIABLE, ids=repr)
+def test_scalar_function(function):
+    first = np.array([0.31, 0.47, 0.83]) + {"arccosh": 1, "log1mexp": -1}.get(function.name, 0)
+    check_orders(function, [first, np.array([0.7, 1.21, 0.67])][: len(function.partials)], orders=3)
 
 
-@pytest.mark.parametrize("row", [row for row in TABLE.values() if not any(row.partials)], ids=repr)
-def test_a_flat_function_has_a_gradient_of_zero(row):
+@pytest.mark.parametrize("function", [function for function in TABLE.values() if not any(function.partials)], ids=repr)
+def test_a_flat_function_has_a_gradient_of_zero(function):
     x = variable(1)
-    operand = cast(x, "int64") if row.kind == "bitwise" else x
-    cost = total(cast(row(*[operand] * len(row.partials)), "float64"))
+    operand = cast(x, "int64") if function.kind == "bitwise" else x
+    cost = total(cast(function(*[operand] * len(function.partials)), "float64"))
     assert run(grad(cost, x), {x: [1.3, 2.6]}).tolist() == [0, 0]
 
 
@@ -77,16 +43,16 @@ def test_a_flat_function_has_a_gradient_of_zero(row):
 @pytest.mark.parametrize("order", [2, 3])
 def test_zeta_far_below_zero(order, mode):
     x, points = T.dvector(), np.array([-1e-20, -0.999, -3, -7.3, -1000.25, 0, 2.5, np.nan])
-    zeta = croton.function([x], special.zeta(order, x), mode)
+    zeta = croton.function([x], scalar.zeta(order, x), mode)
     np.testing.assert_allclose(zeta(points), scipy.special.zeta(order, points), 1e-12)
     np.testing.assert_allclose(zeta([-1e12 - 0.25]), scipy.special.zeta(order, -1e6 - 0.25), 1e-6)
 
 
 def test_zeta_has_a_derivative_in_its_second_argument_only():
-    check_orders(lambda x: special.zeta(3, x), [np.array([1.5, 2.0])])
+    check_orders(lambda x: scalar.zeta(3, x), [np.array([1.5, 2.0])])
     s = variable()
     with pytest.raises(NotImplementedError, match="zeta"):
-        grad(special.zeta(s, 2), s)
+        grad(scalar.zeta(s, 2), s)
 
 
 def test_power_at_a_base_of_zero():
@@ -139,7 +105,7 @@ CASES = {
     "row by matrix": (dot, (1, 3), (3, 2)),
     "outer product": (dot, (2, 1), (1, 3)),
     "batched dot": (dot, (2, 1, 2), (2, 2, 2)),
-    "check": (lambda x: require(x, scalar.gt(total(x), 0), ValueError, "not positive"), (3,)),
+    "check": (lambda x: require(x, scalar.gt(total(x), 0), Fault(ValueError, "not positive")), (3,)),
     "copy": (GradientMark("same"), (3,)),
 }
 

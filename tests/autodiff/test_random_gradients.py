@@ -5,6 +5,7 @@ import random
 import pytest
 from autodiff.derivative_checks import check_orders, loop, random_arrays, total
 
+from croton.graph.faults import Fault
 from croton.graph.leaves import constant
 from croton.ops import scalar
 from croton.ops.branch import ifelse
@@ -30,7 +31,7 @@ def grow(rng, pool, count, depth=0):
         if not tests or rng.random() < 0.5:
             tests.append(gt(sin(mul(total(rng.choice(pool)), 7)), 0.1))
         test = rng.choice(tests)
-        return ifelse(test, sin(require(a, test, ValueError, "an untaken side ran")), b)
+        return ifelse(test, sin(require(a, test, Fault(ValueError, "an untaken side ran"))), b)
 
     def guarded_root(a, b):
         shifted = sin(add(a, 2.1))

@@ -7,6 +7,7 @@ import pytest
 from autodiff.derivative_checks import check_orders, loop, op_names, random_arrays, run, total, variable
 
 from croton.gradient import grad
+from croton.graph.faults import Fault
 from croton.graph.leaves import constant
 from croton.ops import scalar
 from croton.ops.branch import ifelse
@@ -122,7 +123,7 @@ def test_sides_of_different_shapes():
 def test_a_value_that_only_unrelated_branches_need(flags):
     a, b, c = conditions = [variable(dtype="bool") for _ in range(3)]
     x, needed = variable(1), flags[0] or (flags[1] and not flags[2])
-    shared = exp(require(x, constant(needed), ValueError, "it must not run"))
+    shared = exp(require(x, constant(needed), Fault(ValueError, "it must not run")))
     shared = loop(lambda t, p: ([mul(p, 2)], []), 1, [shared]).lasts[0]
     cost = add(ifelse(a, total(shared), ONE), ifelse(b, ifelse(c, ONE, sliced(sin(shared), [0])), total(x)))
     first = grad(cost, x)
@@ -134,7 +135,7 @@ def test_a_value_that_only_unrelated_branches_need(flags):
 
 def test_results_of_one_loop_under_different_conditions():
     a, b, x = variable(dtype="bool"), variable(dtype="bool"), variable()
-    start = require(x, scalar.or_(a, b), ValueError, "it must not run")
+    start = require(x, scalar.or_(a, b), Fault(ValueError, "it must not run"))
     p, q = loop(lambda t, p, q: ([mul(p, 2), mul(q, 3)], []), 2, [start, start]).lasts
     slope = grad(add(ifelse(a, p, ONE), ifelse(b, q, ONE)), x)
     assert [run(slope, {x: 1, a: i, b: j}) for i in (0, 1) for j in (0, 1)] == [0, 9, 4, 13]

@@ -8,19 +8,16 @@ from unittest import mock
 from croton.debug.rounding import difference, outcome_of
 from croton.graph.evaluate import evaluate
 from croton.graph.nodes import Interner
+from croton.graph.op import PRIMITIVES
 from croton.ir.target import CPU
-from croton.passes import driver, lower, pipeline
+from croton.passes import driver, pipeline
 from croton.passes.simplify import RULES as SIMPLER_FORMS
 from croton.passes.stabilise import RULES as STABLE_FORMS
 
 _LOOP_PASSES = ("merge_loops", "read_last_values", "prune_loops", "split_loops")
-_LOWERINGS = ("_multiply_and_sum", "_wide_sum", "_running_sum")
-_TABLES = (
-    *SIMPLER_FORMS.by_root.values(),
-    *STABLE_FORMS.by_root.values(),
-    [getattr(lower, name) for name in _LOWERINGS],
-)
-NAMES = sorted({rule.__name__ for table in _TABLES for rule in table} | set(_LOOP_PASSES))
+_DECOMPOSED = {f"decompose_{name}": PRIMITIVES[name] for name in ("dot", "reduce", "cumulative_sum")}
+_TABLES = (*SIMPLER_FORMS.by_root.values(), *STABLE_FORMS.by_root.values())
+NAMES = sorted({rule.__name__ for table in _TABLES for rule in table} | {*_LOOP_PASSES, *_DECOMPOSED})
 checked = Counter()  # by name, how many rewrites this process has compared
 
 
@@ -28,11 +25,10 @@ def _rewrites(build):
     """The graph's inputs, and (name, old nodes, new nodes) for each rewrite that the passes make."""
     found = []
 
-    def watched_rule(rule, node):
-        new = rule(node)
+    def watched(name, node, new):
         # Inside a loop's step a node has no one value.
         if new is not None and not node.free and (conformed := driver.conform(new, node)) is not node:
-            found.append((rule.__name__, [node], [conformed]))
+            found.append((name, [node], [conformed]))
         return new
 
     def watched_pass(run, graph):
@@ -42,12 +38,15 @@ def _rewrites(build):
 
     @wraps(matching := driver.Rules.matching)
     def watched_matching(rules, node):
-        return [partial(watched_rule, rule) for rule in matching(rules, node)]
+        return [lambda x, rule=rule: watched(rule.__name__, x, rule(x)) for rule in matching(rules, node)]
+
+    def watched_decomposition(name, decompose):
+        return lambda op, node, target: watched(name, node, decompose(op, node, target))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(driver.Rules, "matching", watched_matching))
-        for name in _LOWERINGS:
-            stack.enter_context(mock.patch.object(lower, name, partial(watched_rule, getattr(lower, name))))
+        for name, kind in _DECOMPOSED.items():
+            stack.enter_context(mock.patch.object(kind, "decompose", watched_decomposition(name, kind.decompose)))
         for name in _LOOP_PASSES:
             stack.enter_context(mock.patch.object(pipeline, name, partial(watched_pass, getattr(pipeline, name))))
         stack.enter_context(Interner())

@@ -17,9 +17,9 @@ from croton.passes.simplify import RULES
 
 # x and y have length n, and u has length k. A and B are n by k, C is k by n, and i holds n indices below k.
 CASES = {
-    "_multiply_and_sum": "T.dot(A, u); T.dot(x, A); T.dot(C.T, u); T.dot(i[None], A.astype('int8'))",
-    "_running_sum": "T.cumsum(x); T.cumsum(A, 1)",
-    "_wide_sum": "A.astype('float32').sum(0)",
+    "decompose_dot": "T.dot(A, u); T.dot(x, A); T.dot(C.T, u); T.dot(i[None], A.astype('int8'))",
+    "decompose_cumulative_sum": "T.cumsum(x); T.cumsum(A, 1)",
+    "decompose_reduce": "A.astype('float32').sum(0)",
     "add_in_place_of_zeros": "u + T.inc_subtensor(T.zeros_like(u)[i], x); x - s * T.inc_subtensor(O[1:], y[1:])",
     "broadcast_once": "T.alloc(T.alloc(s, k), n); T.alloc(T.alloc(x, k, n), k, k)",
     "cast_once": "i.astype('int8').astype('int32').astype('float32'); (x > 0).astype('float32').astype('int8')",

@@ -54,4 +54,10 @@ def made_while_compiling():
     return [*bare, *ops, OnHost(Dot()), ParallelCumulativeSum(CumulativeSum(0), 0)]
 
 
-MODELS = [as_written, special_logarithms, made_while_compiling]
+def tangents():
+    v, other = T.dvector("v"), T.dvector("other")
+    tangent = croton.Rop(T.log(1 + T.exp(other * v)), v, VECTOR)
+    return model({v: VECTOR}, {"cloned tangent": croton.clone(tangent, {other: v * 2})})
+
+
+MODELS = [as_written, special_logarithms, made_while_compiling, tangents]

@@ -1,5 +1,6 @@
 """What each stage of the scheduler makes of a small program."""
 
+import gc
 import sys
 from dataclasses import replace
 
@@ -247,6 +248,7 @@ def test_the_work_of_scheduling_is_linear_in_a_chain_of_branches_and_needs_no_de
         build = function([x, n], chain(depth, n), "REFERENCE")._runner.build
         with Interner():
             graph = build.nodes()[0]
+            gc.disable()  # finalisers would count as depth
             sys.setprofile(count)
             try:
                 program = emit(fuse(place(graph), CPU))
@@ -254,6 +256,7 @@ def test_the_work_of_scheduling_is_linear_in_a_chain_of_branches_and_needs_no_de
                     program = stage(program)
             finally:
                 sys.setprofile(None)
+                gc.enable()
         return counts["calls"], counts["deepest"]
 
     (few, shallow), (many, deep) = measured(30), measured(120)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from croton.compile.signature import Signature
 from croton.graph.leaves import array_key
 from croton.graph.op import PRIMITIVES, Op
+from croton.graph.value import op_of
 from croton.graph.variables import SharedVariable, Variable
 from croton.ops.external import External
 
@@ -30,7 +31,7 @@ def cache_key(signature: Signature, order: Sequence[Variable], settings: Sequenc
         elif x.known is not None:
             parts.append((array_key(x.known), x.broadcastable))
         else:
-            parts.append((ops.setdefault(x.op, len(ops)), x.index, *[positions[y] for y in x.inputs]))
+            parts.append((ops.setdefault(op_of(x, Op), len(ops)), x.index, *[positions[y] for y in x.inputs]))
     parts.append([positions[x] for x in signature.results])
     described = _described(list(ops))
     return None if described is None else hashlib.sha256(repr((parts, described)).encode()).hexdigest()

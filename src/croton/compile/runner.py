@@ -22,8 +22,10 @@ from croton.graph.origins import current_origin
 from croton.graph.storage import native_layout, read_together, write_together
 from croton.graph.turns import NOT_READY, if_free, wait_until_free
 from croton.graph.types import Array
+from croton.graph.value import op_of
 from croton.graph.variables import SharedVariable
 from croton.ir.program import Callee
+from croton.ops.external import External
 
 
 class Runner:
@@ -103,7 +105,7 @@ class _Host:
         self, callee: Callee | None, origins: Sequence[int], arguments: Sequence[Array], results: Sequence[Promise]
     ) -> list[Array]:
         variables = [self._build.order[position] for position in origins[:1]]
-        callee = callee or variables[0].op
+        callee = callee or op_of(variables[0], External)
         try:
             # What stands in for native code is as quiet as that is.
             with np.errstate(all="ignore" if callee.routine else None):

@@ -7,7 +7,7 @@ any, as may an element that no index reads, and an infinite input or constant ma
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,17 +20,13 @@ from croton.graph.function_graph import Graph
 from croton.graph.leaves import Input, Literal
 from croton.graph.nodes import Interner, Node
 from croton.graph.types import Array
+from croton.graph.value import Computed
 from croton.ops import scalar
 from croton.ops.branch import IfElse
 from croton.ops.elementwise import function_of
-from croton.ops.gather import Gather, Scatter
 from croton.ops.loop import Loop, LoopParts, Parameter, Scope
-from croton.ops.reductions import Reduce
-from croton.ops.slices import Slice, SliceUpdate
 from croton.passes.stabilise import stabilise
 from croton.passes.walk import loops_of
-
-_SELECTING = (scalar.where, scalar.isnan, scalar.isinf, scalar.maximum, scalar.minimum)
 
 
 class NotFiniteError(FloatingPointError, AssertionError):
@@ -62,7 +58,7 @@ class _Tracer:
         self._count += 1
         return _Cause(self._count, node, result, operands, steps)
 
-    def _inherited(self, sources: Sequence[Node], values: Mapping[Any, Array]) -> _Cause | None:
+    def _inherited(self, sources: Sequence[Node], values: Computed) -> _Cause | None:
         found, pending = [], list(sources)
         seen = set(pending)
         for source in pending:
@@ -74,12 +70,12 @@ class _Tracer:
                 seen.update(more)
         return min(found, default=None)
 
-    def __call__(self, node: Node, result: Array, values: Mapping[Any, Array]) -> Array:
+    def __call__(self, node: Node, result: Array, values: Computed) -> Array:
         if node in self.causes:
             return result
         cause = self._inherited(_sources(node, result, values), values)
         if _is_finite(result):
-            if cause and cause.operands and not _selects(node):
+            if cause and cause.operands and not node.op.selects:
                 self.causes[node] = cause
         else:
             operands = [values[x] for x in node.inputs if x in values]
@@ -92,12 +88,7 @@ class _Tracer:
         return result
 
 
-def _selects(node: Node) -> bool:
-    function = node.op.function if type(node.op) is Reduce else function_of(node)
-    return function in _SELECTING or type(node.op) in (Slice, Gather, SliceUpdate, Scatter)
-
-
-def _sources(node: Node, result: Array, values: Mapping[Any, Array]) -> Sequence[Node]:
+def _sources(node: Node, result: Array, values: Computed) -> Sequence[Node]:
     """The values that a result's numbers came from."""
     if type(node.op) is IfElse:
         return node.op.demand(node.inputs, values)

@@ -4,38 +4,27 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from croton.config import config
-from croton.extending.derivatives import checked_gradients, with_type_of
+from croton.extending.derivatives import checked_gradients, checked_tangents, with_type_of
 from croton.gradient import DisconnectedType
 from croton.graph.evaluate import compute_test_values
 from croton.graph.function_graph import intern_variables, variables_between
 from croton.graph.leaves import shape_of
 from croton.graph.nodes import Node, current_interner
-from croton.graph.op import Sizes, building
+from croton.graph.op import Positions, Sizes, as_the_user_builds, building
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.graph.variables import Apply
 from croton.ops.external import External
 from croton.ops.sizes import as_size
+from croton.ops.views import full_like
 from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, integer_scalar
-
-
-@contextmanager
-def _as_the_user_builds() -> Iterator[None]:
-    """Make users' variables, without test values, even in the middle of compiling."""
-    interner, building.interner = building.interner, None
-    try:
-        with config.change_flags(compute_test_value="off"):
-            yield
-    finally:
-        building.interner = interner
 
 
 @stored_object("callback", "_op _input_types _output_types")
@@ -71,7 +60,7 @@ class Callback(External):
     @functools.cached_property
     def _node(self) -> Apply:
         """What the user's methods get as `node`: the Op, applied to blank variables of the right types."""
-        with _as_the_user_builds():
+        with as_the_user_builds():
             return Apply(self._op, [type_() for type_ in self._input_types], [type_() for type_ in self._output_types])
 
     def apply(self, inputs: Sequence[V]) -> Sequence[V]:
@@ -111,7 +100,7 @@ class Callback(External):
         if infer is None:
             return None
         takes_graph = len(inspect.signature(infer).parameters) == 3
-        with _as_the_user_builds():
+        with as_the_user_builds():
             try:
                 shapes = infer(*[None] * takes_graph, node, [tuple(shape_of(x)) for x in node.inputs])
             except NotImplementedError:
@@ -140,14 +129,28 @@ class Callback(External):
         except TypeError as error:
             raise TypeError(f"Output {position} of {self} must be a {type_}, but {error}.") from None
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         if not hasattr(self._op, "connection_pattern"):
             return range(len(inputs))
         return [k for k, row in enumerate(self._op.connection_pattern(self._node)) if any(row)]
 
-    def derivatives(self, adjoints: Sequence[Any], positions: Sequence[int], outputs: Sequence[Any]) -> list[Any]:
+    # A user's rules take only variables, which are all that the transforms give them.
+
+    def derivatives(self, adjoints: Sequence[Any], positions: Positions, outputs: Sequence[Any]) -> list[Any]:
         if not positions:
             return []
         given = [DisconnectedType()() if g is None else with_type_of(y, g) for g, y in zip(adjoints, outputs)]
         inputs = list(outputs[0].inputs)
         return checked_gradients(self, self._op.L_op(inputs, list(outputs), given), inputs, positions)
+
+    def tangents(self, tangents: Sequence[Any], outputs: Sequence[Any]) -> list[Any] | None:
+        """By the Op's `R_op`. If it has none, or that declines for these inputs, its gradient serves."""
+        if not hasattr(self._op, "R_op"):
+            return None
+        inputs = list(outputs[0].inputs)
+        points = [full_like(x, 0) if tangent is None else tangent for x, tangent in zip(inputs, tangents)]
+        try:
+            returned = self._op.R_op(inputs, points)
+        except NotImplementedError:
+            return None
+        return checked_tangents(self, returned, outputs)

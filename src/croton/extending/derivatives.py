@@ -65,6 +65,28 @@ def checked_gradients(
     return [_checked(op, returned[k], inputs[k], k) for k in positions]
 
 
+def checked_tangents(op: object, returned: object, outputs: Sequence[Tensor]) -> list[Tensor | None] | None:
+    """The tangents that an `R_op` returned, or None if it gave None for a float output."""
+    if not isinstance(returned, list | tuple) or len(returned) != len(outputs):
+        raise ValueError(
+            f"{op}.R_op must return a list with an entry for each of its {len(outputs)} output(s), not {returned!r}."
+        )
+    found: list[Tensor | None] = []
+    for position, (given, y) in enumerate(zip(returned, outputs)):
+        kind = getattr(given, "type", None)
+        if not is_float(y) or isinstance(kind, DisconnectedType):
+            found.append(None)
+        elif given is None or isinstance(kind, NullType):
+            return None
+        elif (tangent := as_tensor_variable(given)).ndim == y.ndim:
+            found.append(tangent)
+        else:
+            raise ValueError(
+                f"{op}.R_op gave {tangent.ndim} dimension(s) for output {position}, but the output has {y.ndim}."
+            )
+    return found
+
+
 def _checked(op: object, gradient: TensorLike | None, x: Tensor, position: int) -> Tensor | None:
     kind = getattr(gradient, "type", None)
     if isinstance(kind, DisconnectedType):

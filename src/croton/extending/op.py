@@ -28,8 +28,8 @@ class Op:
     """Subclass this for an operation that compiled functions call back in Python.
 
     Give it `itypes` and `otypes`, or `make_node`; `perform`; and for a gradient, `grad` or `L_op`. It may also have
-    `infer_shape(node, shapes)` and `connection_pattern(node)`. Two Ops are equal, and share their work, if the
-    attributes named in `__props__` are.
+    `infer_shape(node, shapes)`, `connection_pattern(node)` and `R_op(inputs, eval_points)`. Two Ops are equal, and
+    share their work, if the attributes named in `__props__` are.
     """
 
     __props__: tuple[str, ...] | None = None

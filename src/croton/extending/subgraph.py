@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,9 +14,9 @@ from croton.gradient import grad
 from croton.graph.errors import MissingInputError, label
 from croton.graph.function_graph import variables_between
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Op, Positions, Sizes
 from croton.graph.types import Array, TensorType
-from croton.graph.value import V, Value, is_float
+from croton.graph.value import Computed, V, Value, is_float
 from croton.graph.variables import SharedVariable, Variable, next_serial
 from croton.ops.checks import Identity
 from croton.ops.views import full_like
@@ -129,14 +129,17 @@ class _Routed(Identity):
     def fold(self, x: Node, route: Node) -> Node:
         return x
 
-    def demand(self, inputs: Sequence[V], values: Mapping[Any, Array]) -> Sequence[V]:
+    def demand(self, inputs: Sequence[V], values: Computed) -> Sequence[V]:
         return inputs[:1]
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         return [values[outputs[0].inputs[0]]]
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (1,)
+
+    def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None]:
+        return tangents[1:]
 
 
 @stored_object("own_gradient", "graph count")
@@ -157,14 +160,14 @@ class _OwnGradient(Op):
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
         return [Sizes(y.shape) for y in inputs[self.count :]]
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         return [values[y] for y in outputs[0].inputs[self.count :]]
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         pattern = self.graph._pattern or ()
         return [k for k in range(self.count) if k >= len(pattern) or any(pattern[k])]
 
-    def derivatives(self, adjoints: Sequence[Any], positions: Sequence[int], outputs: Sequence[Any]) -> list[Any]:
+    def derivatives(self, adjoints: Sequence[Any], positions: Positions, outputs: Sequence[Any]) -> list[Any]:
         operands, results = list(outputs[0].inputs[: self.count]), outputs[0].inputs[self.count :]
         results = [_Routed()(y, route) for y, route in zip(results, outputs)]
         given = [

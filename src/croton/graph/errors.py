@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from croton.graph.faults import MISMATCH, OUT_OF_RANGE, Failure
+from croton.graph.variables import Variable
 
 _FOR_INDICES = (
     "An index must be at least -length and below length. Check its source, or guard it with ifelse "
@@ -17,10 +17,10 @@ class MissingInputError(Exception):
     """A result depends on a variable that was given no value."""
 
 
-def label(variable: Any) -> str:
+def label(variable: Variable) -> str:
     """A short name for a variable in a message."""
     # The front end wraps operands in views and casts that the user never wrote.
-    while not variable.name and variable.owner and getattr(variable.op, "is_wrapper", False):
+    while not variable.name and variable.op is not None and variable.op.is_wrapper:
         variable = variable.inputs[0]
     if variable.name or variable.known is not None:
         return f"'{variable}'" if variable.name else str(variable)
@@ -29,8 +29,8 @@ def label(variable: Any) -> str:
 
 def explain(
     problem: str,
-    variable: Any,
-    operand_shapes: Iterable[tuple[Any, tuple[int, ...] | None]],
+    variable: Variable,
+    operand_shapes: Iterable[tuple[Variable, tuple[int, ...] | None]],
     cause: Failure | None = None,
 ) -> str:
     """The message for a failure while computing a user's variable."""

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from croton.config import config
 from croton.graph.errors import MissingInputError, explain, label
 from croton.graph.faults import failure_of
 from croton.graph.types import Array
-from croton.graph.value import Value
+from croton.graph.value import Computed, Value
 from croton.graph.variables import SharedVariable, Variable
 
 # Takes a value, its array and all the arrays so far. Gives the array to go on with.
-Watcher: TypeAlias = Callable[[Any, Array, Mapping[Any, Array]], Array]
+Watcher: TypeAlias = Callable[[Any, Array, Computed], Array]
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
@@ -51,7 +52,8 @@ def evaluate(roots: Sequence[Value], values: dict[Any, Array]) -> list[Array]:
     return [values[root] for root in roots]
 
 
-def _leaf_value(leaf: Any) -> Array:
+def _leaf_value(leaf: Value) -> Array:
+    assert isinstance(leaf, Variable)
     if isinstance(leaf, SharedVariable):
         return leaf.storage.get()
     if leaf.known is None:
@@ -59,9 +61,10 @@ def _leaf_value(leaf: Any) -> Array:
     return np.asarray(leaf.known)
 
 
-def _run(value: Value, values: dict[Any, Array]) -> Sequence[Any]:
+def _run(value: Value, values: Computed) -> Sequence[ArrayLike]:
+    assert value.op is not None
     try:
-        results: Sequence[Any] = value.op.run(value.outputs, values)
+        return value.op.run(value.outputs, values)
     except Exception as error:
         if isinstance(value, Variable) and not hasattr(error, "croton_variable"):
             error.croton_variable = value  # type: ignore[attr-defined]
@@ -71,13 +74,12 @@ def _run(value: Value, values: dict[Any, Array]) -> Sequence[Any]:
             else:
                 error.add_note(explain("", value, shapes))
         raise
-    return results
 
 
 def compute_test_values(outputs: Sequence[Variable]) -> None:
     """Set `tag.test_value` on new variables from those of their inputs, as the flag `compute_test_value` asks."""
     outputs = [x for x in outputs if not x.free]  # a value inside a loop is computed with the loop
-    values: dict[Any, Array] = {}
+    values: dict[Variable, Array] = {}
     pending = [x for output in outputs for x in output.inputs]
     seen = set(pending)
     while pending:

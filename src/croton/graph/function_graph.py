@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
 
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node, current_interner
 from croton.graph.traverse import toposort
 from croton.graph.variables import Variable
@@ -46,9 +45,10 @@ def intern_variables(order: Sequence[Variable], leaves: Mapping[Variable, Node])
             continue
         interner.origins = (position,)
         if variable.owner is None:
-            nodes[variable] = constant(variable.known, None, variable.broadcastable)
+            assert variable.known is not None, "an input that is not among the leaves"
+            nodes[variable] = constant_node(variable.known, None, variable.broadcastable)
             continue
-        results: Sequence[Any] = interner.apply(variable.op, [nodes[x] for x in variable.inputs])
+        results = interner.apply(variable.owner.primitive, [nodes[x] for x in variable.inputs])
         for output, result in zip(variable.outputs, results):
             nodes.setdefault(output, result)
     interner.origins = ()

@@ -5,15 +5,17 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from croton.graph.op import Op, Sizes, building
-from croton.graph.types import Array, TensorType, dtype_name
-from croton.graph.value import Value
+from croton.graph.types import Array, DType, TensorType, dtype_name
+from croton.graph.value import V, Value
+from croton.graph.variables import TensorLike, Variable
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a node's sizes are leaves, and a leaf's sizes are nodes
     from croton.graph.nodes import Node
 
 SIZE_TYPE = TensorType("int64", ())
@@ -39,7 +41,7 @@ class Input(Op, name="input"):
         return Sizes([None] * self.type.ndim)
 
 
-def array_key(data: Array) -> tuple[Any, ...]:
+def array_key(data: Array) -> tuple[str, tuple[int, ...], bytes]:
     """Equal for arrays of the same dtype, shape and bits."""
     bits = data.tobytes() if data.size <= 8 else hashlib.sha256(np.ascontiguousarray(data).data).digest()
     return data.dtype.char, data.shape, bits
@@ -47,6 +49,8 @@ def array_key(data: Array) -> tuple[Any, ...]:
 
 class Literal(Op, name="literal"):
     """A constant."""
+
+    precomputed = False
 
     def __init__(self, data: Array, broadcastable: tuple[bool, ...]) -> None:
         self.data, self.broadcastable = data, broadcastable
@@ -67,33 +71,49 @@ class Literal(Op, name="literal"):
         return self.type
 
     def sizes(self) -> Sizes:
-        return Sizes([constant(size, "int64") for size in self.data.shape])
+        return Sizes([constant_node(size, "int64") for size in self.data.shape])
 
     def evaluate(self) -> Array:
         return self.data
 
 
-def constant(value: Any, dtype: Any = None, broadcastable: Sequence[bool] | None = None) -> Any:
+def constant(value: ArrayLike, dtype: DType | None = None, broadcastable: Sequence[bool] | None = None) -> Value:
     """A constant variable, or a node while compiling. An array is not copied. Axes of length 1 broadcast by default."""
-    interner = building.interner
-    is_size = interner is not None and type(value) is int and dtype == "int64"
-    if interner is not None and is_size and value in interner.integers:
-        return interner.integers[value]
+    return (constant_variable if building.interner is None else constant_node)(value, dtype, broadcastable)
+
+
+def constant_like(model: V, value: ArrayLike, dtype: DType | None = None) -> V:
+    """`constant`, for a rule that serves variables and nodes alike: it is of the model's kind."""
+    return cast(V, (constant_variable if building.interner is None else constant_node)(value, dtype))
+
+
+def constant_variable(
+    value: ArrayLike | TensorLike, dtype: DType | None = None, broadcastable: Sequence[bool] | None = None
+) -> Variable:
     data = np.asarray(value, dtype)
-    pattern = tuple([size == 1 for size in data.shape] if broadcastable is None else broadcastable)
-    if interner is None:
-        variable = TensorType.constant_class(TensorType(data.dtype, pattern), data)
-        variable.is_held = False
-        return variable
+    pattern = [size == 1 for size in data.shape] if broadcastable is None else broadcastable
+    variable = TensorType.constant_class(TensorType(data.dtype, pattern), data)
+    variable.is_held = False
+    return variable
+
+
+def constant_node(value: ArrayLike, dtype: DType | None = None, broadcastable: Sequence[bool] | None = None) -> Node:
+    interner = building.interner
+    assert interner is not None, "nodes are made inside `with Interner():`"
+    size = value if type(value) is int and dtype == "int64" else None
+    if size is not None and size in interner.integers:
+        return interner.integers[size]
+    data = np.asarray(value, dtype)
+    pattern = tuple([n == 1 for n in data.shape] if broadcastable is None else broadcastable)
     node = interner.apply(Literal(data, pattern), ())[0]
-    if is_size:
-        interner.integers[value] = node
+    if size is not None:
+        interner.integers[size] = node
     return node
 
 
 def literal_value(x: Value) -> Array | None:
     """The value of a constant that no user holds. Only such a one may be folded away while a graph is built."""
-    return None if x.known is None or getattr(x, "is_held", False) else x.known
+    return None if x.known is None or x.is_held else x.known
 
 
 @dataclass(frozen=True)
@@ -101,6 +121,8 @@ class Size(Op, name="size"):
     """The length of one axis. The compiler works it out without computing the array."""
 
     axis: int
+
+    precomputed = False
 
     def __str__(self) -> str:
         return f"size{self.axis}"
@@ -120,12 +142,9 @@ class Size(Op, name="size"):
     def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
         return ()
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
-        """A size that survives in a compiler's graph is one that only running gives."""
 
-
-def shape_of(x: Value) -> list[Any]:
+def shape_of(x: V) -> list[V]:
     """The length of each axis, as int64 scalars."""
     if (data := literal_value(x)) is not None:
-        return [constant(size, "int64") for size in data.shape]
-    return [constant(1, "int64") if unit else Size(axis)(x) for axis, unit in enumerate(x.broadcastable)]
+        return [constant_like(x, size, "int64") for size in data.shape]
+    return [constant_like(x, 1, "int64") if unit else Size(axis)(x) for axis, unit in enumerate(x.broadcastable)]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
 
-from croton.graph.leaves import Literal, Size, constant
+from croton.graph.leaves import Literal, Size, constant_node
 from croton.graph.op import Op, building
 from croton.graph.types import TensorType
 from croton.graph.value import Value, free_scopes
@@ -19,6 +20,10 @@ class Node(Value):
         "origins", "outputs", "serial", "shape", "type",
     )  # fmt: skip
 
+    dtype: str
+    broadcastable: tuple[bool, ...]
+    ndim: int
+    op: Op
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     shape: tuple[Node, ...]
@@ -89,12 +94,23 @@ class Interner:
         self._count += 1
         return node
 
-    def _own_size(self, node: Node, axis: int) -> Any:
+    def _own_size(self, node: Node, axis: int) -> Node:
         if node.broadcastable[axis]:
-            return constant(1, "int64")
-        return node.op.own_size(node, axis) if hasattr(node.op, "own_size") else self._create(Size(axis), (node,))[0]
+            return constant_node(1, "int64")
+        return node.op.open_size(node) or self._create(Size(axis), (node,))[0]
 
 
 def current_interner() -> Interner:
     assert building.interner is not None, "nodes are made inside `with Interner():`"
     return building.interner
+
+
+@contextmanager
+def keeping_origins() -> Iterator[Interner]:
+    """The current interner, whose `origins` the block may set. They are put back after it."""
+    interner = current_interner()
+    before = interner.origins
+    try:
+        yield interner
+    finally:
+        interner.origins = before

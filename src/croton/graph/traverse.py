@@ -2,49 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
+from croton.graph.nodes import Node, keeping_origins
 from croton.graph.op import building
 from croton.graph.origins import attributed_to
-from croton.graph.value import V
+from croton.graph.value import V, Value
+from croton.graph.variables import Variable
 
+_Vertex = TypeVar("_Vertex", bound=Hashable)
 _inputs = attrgetter("inputs")
 
 
-def toposort(roots: Iterable[V], children: Callable[[V], Iterable[V]] = _inputs) -> list[V]:
+def toposort(roots: Iterable[_Vertex], children: Callable[[_Vertex], Iterable[_Vertex]] = _inputs) -> list[_Vertex]:
     """Every value that the roots reach, each after its children."""
-    order: list[V] = []
-    seen: set[V] = set()
-    stack: list[tuple[Any, Any]] = [(None, iter(roots))]
-    while stack:
-        value, pending = stack[-1]
+    order: list[_Vertex] = []
+    seen: set[_Vertex] = set()
+    stack: list[tuple[_Vertex, Iterator[_Vertex]]] = []
+    pending = iter(roots)
+    while True:
         for child in pending:
             if child not in seen:
                 seen.add(child)
-                stack.append((child, iter(children(child))))
+                stack.append((child, pending))
+                pending = iter(children(child))
                 break
         else:
-            stack.pop()
+            if not stack:
+                return order
+            value, pending = stack.pop()
             order.append(value)
-    return order[:-1]
+
+
+@contextmanager
+def attributed_like(value: Value) -> Iterator[None]:
+    """Give a node's or a variable's origins to what is made inside the block."""
+    if isinstance(value, Node):
+        with keeping_origins() as interner:
+            interner.origins = value.origins
+            yield
+    else:
+        assert isinstance(value, Variable)
+        with attributed_to(value.origin):
+            yield
 
 
 def rebuild(value: Any, inputs: Sequence[V]) -> Sequence[V]:
     """The results of `value`'s Op on other inputs, with the same origins and names."""
     if (interner := building.interner) is not None:
+        # `keeping_origins` would cost more than all the rest of this.
         before, interner.origins = interner.origins, value.origins
         results: Sequence[V] = value.op.apply(inputs)
         interner.origins = before
         return results
     with attributed_to(value.origin):
-        variables: Sequence[Any] = value.op.apply(inputs)
+        variables = value.op.apply(inputs)
     for old, new in zip(value.outputs, variables):
         new.name = old.name
         if old.mentions:
             new.mentions = old.mentions
-    return variables
+    return list(variables)
 
 
 def substitute(roots: Sequence[V], replacements: Mapping[V, V], scope: int | None = None) -> list[V]:

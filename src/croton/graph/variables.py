@@ -18,6 +18,9 @@ from croton.graph.types import Array, DType, TensorType
 from croton.graph.value import NO_SCOPES, Value, free_scopes
 from croton.stored import stored_object
 
+if TYPE_CHECKING:  # a variable has an Op, and an Op makes variables
+    from croton.graph.op import Op
+
 _serials = itertools.count()
 
 
@@ -187,7 +190,6 @@ class Variable(Value, Part, _Methods):
     mentions: Sequence[Variable] = ()
     is_shortcut = False
     pinned_as: str | None = None
-    is_held: bool  # on a constant
     _is_comparison = False
     _derivation = None  # on a gradient; see `tensor.written`
     _not_stored = frozenset({"serial", "_compiled"})
@@ -206,31 +208,31 @@ class Variable(Value, Part, _Methods):
         self.origin = current_origin()
 
     @property
-    def dtype(self) -> str:  # type: ignore[override]
+    def dtype(self) -> str:
         return self.type.dtype
 
     @property
-    def broadcastable(self) -> tuple[bool, ...]:  # type: ignore[override]
+    def broadcastable(self) -> tuple[bool, ...]:
         return self.type.broadcastable
 
     @property
-    def ndim(self) -> int:  # type: ignore[override]
+    def ndim(self) -> int:
         return self.type.ndim
 
     @property
-    def op(self) -> Any:
-        return self.owner and self.owner.primitive
+    def op(self) -> Op | None:
+        return None if self.owner is None else self.owner.primitive
 
     @op.setter
     def op(self, op: object) -> None:
         """A user's subclass may note the Op that is about to make it. `owner` will say the same."""
 
     @property
-    def inputs(self) -> Sequence[Variable]:  # type: ignore[override]
+    def inputs(self) -> Sequence[Variable]:
         return self.owner.inputs if self.owner else ()
 
     @property
-    def outputs(self) -> Sequence[Variable]:  # type: ignore[override]
+    def outputs(self) -> Sequence[Variable]:
         return self.owner.outputs if self.owner else (self,)
 
     def clone(self) -> Self:
@@ -256,7 +258,7 @@ class Variable(Value, Part, _Methods):
 class Constant(Variable):
     """A variable whose value is fixed."""
 
-    is_held = True  # by a user, who may replace it or differentiate with respect to it
+    is_held = True
 
     def __init__(self, type: TensorType, data: Array, name: str | None = None) -> None:
         super().__init__(type, name=name)
@@ -293,7 +295,7 @@ class Apply(Part):
         for variable in (*self.inputs, *self.outputs):
             if not isinstance(variable, Variable):
                 raise TypeError(f"{op} takes and makes symbolic variables, but was given {variable!r}.")
-        self.primitive = op._primitive_for(self) if hasattr(op, "_primitive_for") else op
+        self.primitive: Op = op._primitive_for(self)
         free = self.primitive.scopes(free_scopes(self.inputs))
         # This stops a step function that nests without end. A gradient may hold two scopes of one loop for a moment.
         if len(free) > MOST_NESTED_LOOPS and not current_origin().backward:

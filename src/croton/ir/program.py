@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from croton.graph.purposes import Purpose
 from croton.graph.types import Array
 from croton.ir.expr import Affine, Expr, InnerLoop, Load, Poly, Read, reachable, with_bodies
 from croton.ir.functions import Combiner
@@ -25,6 +26,7 @@ class Operation(NamedTuple):
     name: str
     cost: int
     origins: tuple[int, ...]
+    purpose: Purpose = Purpose.COMPUTE
 
 
 @dataclass(frozen=True, eq=False)

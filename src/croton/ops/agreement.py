@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter, or_
-from typing import Any
 
-from croton.graph import faults
+from croton.graph.faults import MISMATCH, Site
 from croton.graph.leaves import SIZE_TYPE
 from croton.graph.nodes import Node, current_interner
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
+from croton.graph.purposes import Purpose
 from croton.graph.types import Array, TensorType
-from croton.graph.value import Value
+from croton.graph.value import Computed, Value
 from croton.ir.expr import Expr
 from croton.ir.functions import EQ
 from croton.ops.lowering import Elementwise, Indexer, Position
 
-MISMATCH = faults.MISMATCH.message
 _MOST_ATOMS = 16
 _TO_ALIGN = "Operands are aligned at their last axes. Check the shapes, or insert an axis, as in x[:, None]."
 _TO_STRETCH = (
@@ -34,7 +33,7 @@ def broadcast_advice(lengths: Sequence[int]) -> str:
 def check_same(first: int, *others: int) -> int:
     for other in others:
         if other != first:
-            raise faults.MISMATCH.exception(first, other)
+            raise MISMATCH.exception(first, other)
     return first
 
 
@@ -43,6 +42,8 @@ class Same(Elementwise, name="same"):
     """The value of sizes that must all be equal. Being a node, the check runs only where the size is needed."""
 
     can_fail = True
+    precomputed = False
+    title, purpose = "check", Purpose.CHECK
 
     def __str__(self) -> str:
         return "same"
@@ -69,14 +70,14 @@ class Same(Elementwise, name="same"):
         first, *others = dict.fromkeys([at.read(size, []) for size in node.inputs])
         for other in others:
             equal = at.builder.apply(EQ, "bool", first, other)
-            at.builder.check(equal, equal, faults.Site(faults.MISMATCH, node.origins), first, other)
+            at.builder.check(equal, equal, Site(MISMATCH, node.origins), first, other)
         return first
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return ()
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
-        """Sizes that differ from case to case cannot be stacked."""
+    def is_nonnegative(self, operands: Iterable[bool]) -> bool:
+        return any(operands)
 
 
 SAME = Same()
@@ -116,13 +117,10 @@ def static_size(size: Node) -> int | None:
 def is_nonnegative(number: Node, depth: int = 4) -> bool:
     if number.known is not None:
         return bool(number.known >= 0)
-    if number.is_size or getattr(number.op, "is_count", False):
+    if number.is_size or number.op.is_count:
         return True
-    name = str(number.op) if depth and number.dtype == "int64" else ""
     operands = (is_nonnegative(x, depth - 1) for x in number.inputs)
-    if name in ("maximum", "same"):
-        return any(operands)
-    return name in ("add", "mul", "times", "minimum", "floordiv") and all(operands)
+    return depth > 0 and number.dtype == "int64" and number.op.is_nonnegative(operands)
 
 
 def joint_pattern(operands: Sequence[Value]) -> tuple[bool, ...]:
@@ -143,8 +141,18 @@ def broadcast_shape(operands: Sequence[Node]) -> Sequence[Node]:
     ]
 
 
-def check_broadcast(operands: Sequence[Value], values: Mapping[Any, Array]) -> None:
+def check_broadcast(operands: Sequence[Value], values: Computed) -> None:
     """Refuse what NumPy would allow: stretching an axis that merely happens to have length 1."""
     tensors = [x for x in operands if x.ndim]
     for axis in range(tensors[0].ndim if len(tensors) > 1 else 0):
         check_same(*([values[x].shape[axis] for x in tensors if not x.broadcastable[axis]] or [1]))
+
+
+def fitting_checks(shape: Sequence[Node], y: Node) -> list[Node]:
+    """The checks that `y` can be written to a region of this shape."""
+    return [same(size, own) for size, own, unit in zip(shape, y.shape, y.broadcastable) if not unit]
+
+
+def check_fit(shape: Sequence[int], y: Value, values: Computed) -> None:
+    for size, own, unit in zip(shape, values[y].shape, y.broadcastable):
+        check_same(size, size if unit else own)

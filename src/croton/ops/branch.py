@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Op, Positions, Sizes
 from croton.graph.types import Array, TensorType
-from croton.graph.value import V, Value
+from croton.graph.value import Computed, V, Value
 from croton.ops.agreement import atoms, same
 from croton.ops.elementwise import cast
-from croton.ops.views import with_pattern
+from croton.ops.views import stacked, with_pattern
 
 
 @dataclass(frozen=True)
 class IfElse(Op, name="if_else"):
     """One of two values of one type, chosen by a bool scalar. The other is not computed, and may differ in shape.
 
-    Its derivative is in `transforms`, which must guard all the work behind each side.
+    Its derivatives are in `transforms`, which must guard all the work behind each side.
     """
+
+    precomputed = False
 
     def __str__(self) -> str:
         return "ifelse"
@@ -38,17 +39,33 @@ class IfElse(Op, name="if_else"):
     def fold(self, condition: Node, if_true: Node, if_false: Node) -> Node | None:
         return None if condition.known is None else if_true if condition.known else if_false
 
-    def demand(self, inputs: Sequence[V], values: Mapping[Any, Array]) -> Sequence[V]:
+    def demand(self, inputs: Sequence[V], values: Computed) -> Sequence[V]:
         return [inputs[1 if values[inputs[0]] else 2] if inputs[0] in values else inputs[0]]
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         return [values[chosen] for chosen in self.demand(outputs[0].inputs, values)]
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (1, 2)
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
-        """Batching its inputs would compute both sides."""
+    def can_batch(self, inputs: Sequence[Value], batched: Sequence[bool]) -> bool:
+        """If the cases may take different sides, batching those would compute both for all."""
+        return not batched[0]
+
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        return ifelse(inputs[0], stacked(inputs[1], batched[1], count), stacked(inputs[2], batched[2], count))
+
+    def strict_inputs(self, inputs: Sequence[V]) -> Sequence[V]:
+        return inputs[:1]
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0,)
+
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (1, 2)
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((1, 2),)
 
 
 def ifelse(condition: V, if_true: V, if_false: V) -> V:

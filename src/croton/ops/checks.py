@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from croton.graph.faults import Fault, Site
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
+from croton.graph.purposes import Purpose
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ir.expr import Expr
@@ -23,10 +24,12 @@ from croton.ops.lowering import Elementwise, Indexer, Position, View
 class Require(Elementwise, name="require"):
     """Raise unless a bool scalar is true. Up to two int64 scalars follow it, to fill the `{}` of the message."""
 
-    error: type[Exception]
+    error: type[BaseException]
     message: str
 
     can_fail = True
+    purpose = Purpose.CHECK
+    precomputed = False
 
     def __str__(self) -> str:
         return "check"
@@ -50,17 +53,17 @@ class Require(Elementwise, name="require"):
         at.builder.check(condition, condition, Site(Fault(self.error, self.message), node.origins), *details)
         return at.builder.const(True, "bool")
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return ()
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
-        """The message belongs to one case."""
 
 
 class Identity(View):
     """An Op whose result is its first operand."""
 
     is_wrapper = True
+    precomputed = False
+    batches_inputs: ClassVar[int | None] = 1
+    addends = (0,)
 
     def result_type(self, x: Value, *rest: Value) -> TensorType:
         return x.type
@@ -71,14 +74,21 @@ class Identity(View):
     def evaluate(self, x: Array, *rest: Array) -> Array:
         return x
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0,)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         return adjoint
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        return None if any(batched[1:]) else self(*inputs)
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        return self(*inputs)
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return ()
+
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        """None by default: most of these Ops mark a place that no rewrite may pass."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -94,10 +104,13 @@ class After(Identity, name="after"):
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         return self(adjoint, *output.inputs[1:])
 
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0,)
 
-def require(x: V, condition: Any, error: type[Exception], message: str, *details: Any) -> V:
-    """`x`, checked: using it raises `error(message.format(*details))` unless the scalar condition holds."""
-    check = Require(error, message)(cast(condition, "bool"), *[cast(detail, "int64") for detail in details])
+
+def require(x: V, condition: V, fault: Fault, *details: V) -> V:
+    """`x`, checked: using it raises the fault, with the details in its message, unless the scalar condition holds."""
+    check = Require(*fault)(cast(condition, "bool"), *[cast(detail, "int64") for detail in details])
     return After()(x, check)
 
 
@@ -123,17 +136,25 @@ class GradientMark(Identity, name="gradient_mark"):
     def fold(self, x: Node) -> Node:
         return x
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return () if self.rule == "disconnected" else (0,)
 
     def derivatives(
-        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
-    ) -> list[V | None]:
+        self, adjoints: Sequence[V | None], positions: Positions, outputs: Sequence[V]
+    ) -> Sequence[V | None]:
         (adjoint,) = adjoints
         if adjoint is not None and isinstance(self.rule, tuple):
             low, high = (float(np.asarray(bound)) for bound in self.rule)
             adjoint = scalar.minimum(scalar.maximum(adjoint, low), high)
         return [None if self.rule == "zero" else adjoint for _ in positions]
+
+    def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None] | None:
+        """A clipped gradient has the slope that clipping has at zero."""
+        passes = self.rule[0] <= 0 <= self.rule[1] if isinstance(self.rule, tuple) else self.rule == "same"
+        return [tangents[0] if passes else None]
+
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0,) if isinstance(self.rule, str) else ()
 
 
 @dataclass(frozen=True)
@@ -149,5 +170,7 @@ class GradientScale(Identity, name="gradient_scale"):
         return x
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
-        scaled: V = scalar.mul(adjoint, self.factor)
-        return scaled
+        return scalar.mul(adjoint, self.factor)
+
+    def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None] | None:
+        return self.derivatives(tangents, [0], outputs)

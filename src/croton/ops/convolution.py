@@ -10,13 +10,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from croton.graph.leaves import shape_of
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
@@ -24,9 +24,10 @@ from croton.ops.checks import Require
 from croton.ops.elementwise import cast
 from croton.ops.external import External
 from croton.ops.sizes import as_size, integer, product
-from croton.ops.views import with_pattern
+from croton.ops.views import reshape, size_product, with_pattern
 from croton.ops.windows import POSITIVE, folded, unfolded
 
+_Item = TypeVar("_Item")
 Role: TypeAlias = Literal["image", "filters", "output"]
 ROLES: tuple[Role, ...] = ("image", "filters", "output")
 
@@ -56,7 +57,7 @@ class Convolution(External, name="convolution"):
     def __str__(self) -> str:
         return f"conv{len(self.strides)}d" + ("" if self.wanted == "output" else f" {self.wanted} gradient")
 
-    def by_role(self, given: Sequence[Any], result: Any) -> dict[Role, Any]:
+    def by_role(self, given: Sequence[_Item], result: _Item) -> dict[Role, _Item]:
         return dict(zip([role for role in ROLES if role != self.wanted], given)) | {self.wanted: result}
 
     def result_type(self, a: Value, b: Value, *lengths: Value) -> TensorType:
@@ -71,7 +72,7 @@ class Convolution(External, name="convolution"):
         """The result's shape, and (check, condition, details). Sizes are Python's integers, or symbolic."""
         arithmetic = _SYMBOLIC if isinstance(a[0], Value) else _NUMERIC
         groups, (number, add, sub, mul, floordiv, mod, maximum, le, eq) = self.groups, arithmetic
-        shapes = self.by_role([a, b], None)
+        shapes = self.by_role([a, b], ())
         if self.wanted == "image":
             shapes["image"] = [b[0], mul(a[1], groups), *lengths]
         elif self.wanted == "filters":
@@ -84,7 +85,7 @@ class Convolution(External, name="convolution"):
             span = window if dilation == 1 else sub(mul(window, dilation), dilation - 1)
             checks += [(POSITIVE, le(1, window), window, number(stride)), (_FITS, le(span, length), span, length)]
             output.append(maximum(add(floordiv(sub(length, span), stride), 1), 0))
-        checks += [(_OUTPUT, eq(*pair), *pair) for pair in zip(shapes["output"] or (), output)]
+        checks += [(_OUTPUT, eq(*pair), *pair) for pair in zip(shapes["output"], output)]
         return shapes[self.wanted] or output, checks
 
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
@@ -107,12 +108,28 @@ class Convolution(External, name="convolution"):
             (weights @ columns if self.wanted == "output" else (maps @ columns.swapaxes(2, 3)).sum(0)).reshape(shape)
         ]
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0, 1)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         x, arrays = output.inputs[position], self.by_role(output.inputs, cast(adjoint, output.dtype))
         wanted = list(arrays)[position]
         lengths = [] if wanted == "output" else shape_of(x)[2:]
-        result: V = replace(self, wanted=wanted)(*[arrays[role] for role in ROLES if role != wanted], *lengths)
+        result = replace(self, wanted=wanted)(*[arrays[role] for role in ROLES if role != wanted], *lengths)
         return with_pattern(result, x.broadcastable)
+
+    def can_batch(self, inputs: Sequence[Value], batched: Sequence[bool]) -> bool:
+        """With one set of filters, the cases are only more images."""
+        return self.wanted != "filters" and sum(batched) == 1 and batched[self.wanted == "image"]
+
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        position = batched.index(True)
+        count, size, *rest = shape_of(inputs[position])
+        flat = reshape(
+            inputs[position], [size_product(count, size), *rest], (False, *inputs[position].broadcastable[2:])
+        )
+        result = self(*inputs[:position], flat, *inputs[position + 1 :])
+        return reshape(result, [count, size, *shape_of(result)[1:]], (False, False, *result.broadcastable[1:]))
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((0,), (1,))

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
@@ -24,7 +23,7 @@ from croton.ops.linalg import (
     swapped,
 )
 from croton.ops.transpose import insert_axes
-from croton.ops.views import full_like, with_pattern
+from croton.ops.views import full_like, stacked, with_pattern
 
 COMPLEX_EIGENVALUES = "The matrix has complex eigenvalues, and Croton has no complex numbers."
 
@@ -55,10 +54,10 @@ class _Decomposition(MatrixRoutine):
         needs = [is_square(inputs[0])] if self.needs_square else []
         return [Sizes([*stack, *(sizes[name] for name in axes)], needs) for axes in self.axes]
 
-    def _of_finite(self, function: Callable[[Array], Any], a: Array) -> list[Array]:
+    def _of_finite(self, function: Callable[[Array], Sequence[Array]], a: Array) -> list[Array]:
         if self.needs_square:
             check_square(a)
-        finite: Any = np.isfinite(a).all((-2, -1), keepdims=True)
+        finite = np.asarray(np.isfinite(a).all((-2, -1), keepdims=True))
         parts = function(np.where(finite, a, 0))
         return [np.where(finite if x.ndim == a.ndim else finite[..., 0], x.real, np.nan) for x in parts]
 
@@ -80,7 +79,7 @@ class Eigh(_Decomposition, name="eigh"):
         triangle = (np.tril if self.lower else np.triu)(arrays[0])
         return self._of_finite(lambda a: np.linalg.eigh(a, "L" if self.lower else "U"), triangle)
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+    def adjoints(self, given: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None]:
         (of_values, of_vectors), (values, vectors) = given, outputs
         scaled = None if of_values is None else scalar.mul(vectors, as_row(of_values))
         if of_vectors is not None:
@@ -88,6 +87,7 @@ class Eigh(_Decomposition, name="eigh"):
             turns = scalar.div(product(swapped(vectors), of_vectors), gaps)
             turned = product(vectors, scalar.where(scalar.eq(above_diagonal(vectors), 0), 0, turns))
             scaled = turned if scaled is None else scalar.add(scaled, turned)
+        assert scaled is not None
         triangle = onto_lower_triangle(product(scaled, swapped(vectors)))
         return [triangle if self.lower else swapped(triangle)]
 
@@ -160,11 +160,11 @@ class SVD(_Decomposition, name="svd"):
             return self._of_finite(lambda a: np.linalg.svd(a, self.full_matrices), arrays[0])
         return self._of_finite(lambda a: [np.linalg.svd(a, compute_uv=False)], arrays[0])
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+    def adjoints(self, given: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None]:
         of_u, of_s, of_vt = given if self.compute_uv else (None, given[0], None)
         u, s, vt = outputs if self == SVD(False) else SVD(False).apply(outputs[0].inputs)
         if of_u is None and of_vt is None:
-            return [product(scalar.mul(u, as_row(of_s)), vt)]
+            return [None if of_s is None else product(scalar.mul(u, as_row(of_s)), vt)]
         if self.full_matrices:
             raise NotImplementedError("Singular vectors have a derivative only with full_matrices=False.")
         # Townsend, "Differentiating the singular value decomposition" (2016).
@@ -205,6 +205,7 @@ class PseudoInverseOf(Identity, name="pseudo_inverse_of"):
     """Its first operand, differentiated as the pseudo-inverse of its second, so even at repeated singular values."""
 
     is_wrapper = False
+    batches_inputs = None
 
     def __str__(self) -> str:
         return "pinv"
@@ -212,12 +213,15 @@ class PseudoInverseOf(Identity, name="pseudo_inverse_of"):
     def fold(self, x: Node, a: Node) -> Node:
         return x
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (1,)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         a, x, xt, gt = output.inputs[1], output, swapped(output), swapped(adjoint)
         beyond_columns = product(scalar.sub(gt, product(a, product(x, gt))), product(x, xt))
         beyond_rows = product(xt, product(x, scalar.sub(gt, product(gt, product(x, a)))))
-        total: V = scalar.sub(scalar.add(beyond_columns, beyond_rows), product(xt, adjoint, xt))
+        total = scalar.sub(scalar.add(beyond_columns, beyond_rows), product(xt, adjoint, xt))
         return with_pattern(total, a.broadcastable)
+
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        return self(*[stacked(x, flag, count) for x, flag in zip(inputs, batched)])

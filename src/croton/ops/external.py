@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Op, Positions, Sizes
 from croton.graph.types import Array, TensorType
-from croton.graph.value import Value
+from croton.graph.value import Computed, Value, is_float
 
 
 class External(Op):
@@ -26,19 +26,22 @@ class External(Op):
     routine: ClassVar[str | None] = None
     can_fail = True
     foldable = False
+    is_opaque = True
 
-    def compute(self, *arrays: Array) -> Sequence[Any]:
+    def compute(self, *arrays: Array) -> Sequence[ArrayLike]:
         raise NotImplementedError
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Any]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[ArrayLike]:
         return self.compute(*(values[x] for x in outputs[0].inputs))
 
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
         return [Sizes([None] * type_.ndim) for type_ in self.result_types(*inputs)]
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        """By default the routine runs once for each case, inside the loop."""
-        return None
+    def is_costly(self, inputs: Sequence[Value]) -> bool:
+        return True
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return [k for k, x in enumerate(inputs) if self.routine is None or not (x.ndim or is_float(x))]
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class OnHost(External, name="on_host"):
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
         return self.inner.result_sizes(*inputs)
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return ()  # it is made after every derivative
 
     def compute(self, *arrays: Array) -> Sequence[ArrayLike]:

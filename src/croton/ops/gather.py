@@ -6,7 +6,7 @@ The index arrays are int64, broadcast together (each has full rank or rank 0), a
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,18 +14,23 @@ import numpy as np
 
 from croton.graph.leaves import shape_of
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
-from croton.graph.value import V, Value
+from croton.graph.value import Computed, V, Value
 from croton.ir.expr import Expr, Poly
 from croton.ops import scalar
-from croton.ops.agreement import broadcast_advice, broadcast_shape, check_broadcast, joint_pattern
+from croton.ops.agreement import (
+    broadcast_advice,
+    broadcast_shape,
+    check_broadcast,
+    check_fit,
+    fitting_checks,
+    joint_pattern,
+)
 from croton.ops.checks import After
 from croton.ops.elementwise import cast
 from croton.ops.lowering import Elementwise, Indexer, Mode, Position, Update
-from croton.ops.reductions import sum_to
 from croton.ops.sizes import integer
-from croton.ops.slices import check_fit, fitting_checks
 from croton.ops.transpose import pad_left, transpose, with_batch_axis
 from croton.ops.views import Iota, as_index, element_count, full_like, iota, reshape, stacked
 
@@ -39,8 +44,7 @@ def _checked(index: Node, n: Node) -> Node:
         return After()(
             index, scalar.position(scalar.maximum(scalar.sub(index.shape[0], 1), 0), scalar.where(some, n, 1))
         )
-    result: Node = scalar.position(index, n)
-    return result
+    return scalar.position(index, n)
 
 
 def positions_of(node: Node) -> Sequence[Node]:
@@ -55,7 +59,7 @@ def _through(node: Node, axis: int, position: Position, at: Indexer) -> Position
     return [*position[:axis], *[Poly.of(at.operand(index, position[axis:stop])) for index in indices], *position[stop:]]
 
 
-def _numpy_key(axis: int, x: Array, indices: Sequence[Value], values: Mapping[Any, Array]) -> tuple[Any, ...]:
+def _numpy_key(axis: int, x: Array, indices: Sequence[Value], values: Computed) -> tuple[Any, ...]:
     check_broadcast(indices, values)
     positions = [scalar.position.numpy(values[index], n) for index, n in zip(indices, x.shape[axis:])]
     return (*[slice(None)] * axis, *np.broadcast_arrays(*positions), ...)
@@ -65,7 +69,10 @@ def _numpy_key(axis: int, x: Array, indices: Sequence[Value], values: Mapping[An
 class Gather(Elementwise, name="gather"):
     axis: int
 
+    title = "indexing"
     indexes = True
+    selects = True
+    batches_inputs = None
 
     def __str__(self) -> str:
         return "gather"
@@ -82,22 +89,21 @@ class Gather(Elementwise, name="gather"):
         shape = [*x.shape[: self.axis], *broadcast_shape(indices), *x.shape[self.axis + len(indices) :]]
         return Sizes(shape, [_checked(index, n) for index, n in zip(indices, x.shape[self.axis :])])
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         x, *indices = outputs[0].inputs
         return (values[x][_numpy_key(self.axis, values[x], indices, values)],)
 
     def element(self, node: Node, position: Position, at: Indexer) -> Expr:
         return at.read(node.inputs[0], _through(node, self.axis, position, at))
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0,)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         x, *indices = output.inputs
-        result: V = Scatter(self.axis, "add")(full_like(x, 0, adjoint.dtype), adjoint, *indices)
-        return result
+        return Scatter(self.axis, "add")(full_like(x, 0, adjoint.dtype), adjoint, *indices)
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
         x, *indices = inputs
         if not any(batched[1:]):
             return Gather(self.axis + 1)(*inputs)
@@ -106,23 +112,29 @@ class Gather(Elementwise, name="gather"):
             x, indices = _first_axis_at(x, self.axis), [cases, *indices]
         return _axis_to_front(self(x, *indices), self.axis)
 
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0,)
 
-def _batched_indices(indices: Sequence[Node], batched: Sequence[bool], count: Node) -> tuple[list[Node], Node]:
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((0,),)
+
+
+def _batched_indices(indices: Sequence[V], batched: Sequence[bool], count: V) -> tuple[list[V], V]:
     """The indices with the cases first, and the index of each case in the same form."""
     ndim = max(index.ndim - flag for index, flag in zip(indices, batched))
     cases = with_batch_axis(iota(count), True, ndim)
     return [with_batch_axis(index, flag, ndim) for index, flag in zip(indices, batched)], cases
 
 
-def _first_axis_at(x: Node, axis: int) -> Node:
+def _first_axis_at(x: V, axis: int) -> V:
     return transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)])
 
 
-def _axis_to_front(x: Node, axis: int) -> Node:
+def _axis_to_front(x: V, axis: int) -> V:
     return transpose(x, [axis, *(other for other in range(x.ndim) if other != axis)])
 
 
-def _aligned(indices: Sequence[Any]) -> list[Any]:
+def _aligned(indices: Sequence[V]) -> list[V]:
     ndim = max(index.ndim for index in indices)
     return [pad_left(as_index(index), ndim) if index.ndim else as_index(index) for index in indices]
 
@@ -142,6 +154,7 @@ class Scatter(Update, name="scatter"):
     mode: Mode
 
     may_repeat = True
+    batches_inputs = None
 
     def __str__(self) -> str:
         return f"scatter_{self.mode}"
@@ -151,10 +164,10 @@ class Scatter(Update, name="scatter"):
 
     def sizes(self, x: Node, y: Node, *indices: Node) -> Sizes:
         region = Gather(self.axis).sizes(x, *indices)
-        lengths: Any = region.shape
+        lengths = [size for size in region.shape if size]
         return Sizes(x.shape, [*region.needs, *lengths, *fitting_checks(lengths, y)])
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         x, y, *indices = outputs[0].inputs
         result = np.array(values[x])
         key = _numpy_key(self.axis, result, indices, values)
@@ -174,11 +187,11 @@ class Scatter(Update, name="scatter"):
     def shape_advice(self, lengths: Sequence[int]) -> str:
         return broadcast_advice(lengths)
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0, 1)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
-        x, y, *indices = output.inputs
+        x, _, *indices = output.inputs
         if position == 0:
             return adjoint if self.mode == "add" else self(adjoint, cast(as_index(0), adjoint.dtype), *indices)
         read = Gather(self.axis)
@@ -190,9 +203,9 @@ class Scatter(Update, name="scatter"):
             taken = scalar.where(
                 scalar.eq(read(self(full_like(x, 0, "int64"), turn, *indices), *indices), turn), taken, 0
             )
-        return sum_to(taken, y.broadcastable)
+        return taken
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
         x, y, *indices = inputs
         x = stacked(x, batched[0], count)
         rank = x.ndim - 1 - len(indices) + max(index.ndim - flag for index, flag in zip(indices, batched[2:]))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from croton.graph.leaves import constant, shape_of
+from croton.graph.leaves import constant_node, shape_of
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
@@ -38,7 +38,7 @@ def swapped(x: V) -> V:
     return transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
-def product(a: Any, *others: Any) -> Any:
+def product(a: V, *others: V) -> V:
     """The product of matrices, or of stacks that have one shape."""
     stack, pattern = shape_of(a)[:-2], a.broadcastable[:-2]
     for b in others:
@@ -50,7 +50,7 @@ def product(a: Any, *others: Any) -> Any:
     return a
 
 
-def above_diagonal(x: Value) -> Any:
+def above_diagonal(x: V) -> V:
     """How far each element of a square matrix is above the diagonal."""
     along = iota(shape_of(x)[-1])
     return scalar.sub(insert_axes(along, [0]), insert_axes(along, [1]))
@@ -64,12 +64,12 @@ def onto_lower_triangle(adjoint: V) -> V:
     """The adjoint of a symmetric matrix, as that of the lower triangle from which it was read."""
     above = above_diagonal(adjoint)
     both = scalar.where(scalar.eq(above, 0), adjoint, scalar.add(adjoint, swapped(adjoint)))
-    return scalar.where(scalar.le(above, 0), both, 0)  # type: ignore[no-any-return]
+    return scalar.where(scalar.le(above, 0), both, 0)
 
 
 def is_square(a: Node) -> Node:
     rows, columns = a.shape[-2:]
-    return _SQUARE(constant(True) if rows is columns else scalar.eq(rows, columns), rows, columns)
+    return _SQUARE(constant_node(True) if rows is columns else scalar.eq(rows, columns), rows, columns)
 
 
 def check_square(a: Array) -> None:
@@ -87,21 +87,26 @@ class MatrixRoutine(External):
 
     on_error: OnError  # of those that can meet a matrix which does not suit them
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        results = self.apply([stacked(x, flag, count) for x, flag in zip(inputs, batched)])
-        return results[0] if len(results) == 1 else None
+    batches_inputs = None
+
+    def batched_results(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> Sequence[V]:
+        return self.apply([stacked(x, flag, count) for x, flag in zip(inputs, batched)])
 
     def derivatives(
-        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
-    ) -> list[V | None]:
+        self, adjoints: Sequence[V | None], positions: Positions, outputs: Sequence[V]
+    ) -> Sequence[V | None]:
         if all(adjoint is None for adjoint in adjoints):
             return [None] * len(positions)
         inputs = outputs[0].inputs
         found = self.adjoints([None if g is None else cast(g, y.dtype) for g, y in zip(adjoints, outputs)], outputs)
-        return [None if found[k] is None else with_pattern(found[k], inputs[k].broadcastable) for k in positions]
+        return [None if (g := found[k]) is None else with_pattern(g, inputs[k].broadcastable) for k in positions]
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+    def adjoints(self, given: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None]:
         """The adjoint of each operand."""
+        return [None] if given[-1] is None else self.pull_back(given[-1], outputs[-1])
+
+    def pull_back(self, g: V, y: V) -> Sequence[V]:
+        """`adjoints`, for a routine of whose results only the last has a slope."""
         raise NotImplementedError(f"Croton has no derivative of {self}.")
 
 
@@ -139,19 +144,31 @@ class Cholesky(_OfSquare, name="cholesky"):
                 factors[k] = _failed(self.on_error, NOT_POSITIVE_DEFINITE)
         return [factors]
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+    def pull_back(self, g: V, y: V) -> Sequence[V]:
         # Murray, "Differentiation of the Cholesky decomposition" (2016), equation 10.
-        (g,), (factor,) = given, outputs
-        above = above_diagonal(factor)
-        inner = product(swapped(factor), scalar.where(scalar.le(above, 0), g, 0))
-        inner = scalar.where(scalar.lt(above, 0), inner, scalar.where(scalar.eq(above, 0), scalar.mul(inner, 0.5), 0))
-        half = TriangularSolve(lower=True, on_right=True, on_error="nan")(factor, inner)
-        return [onto_lower_triangle(TriangularSolve(lower=True, transposed=True, on_error="nan")(factor, half))]
+        above = above_diagonal(y)
+        inner = _half_of_symmetric(product(swapped(y), scalar.where(scalar.le(above, 0), g, 0)), above)
+        half = TriangularSolve(lower=True, on_right=True, on_error="nan")(y, inner)
+        return [onto_lower_triangle(TriangularSolve(lower=True, transposed=True, on_error="nan")(y, half))]
+
+    def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None] | None:
+        (change,), (y,) = tangents, outputs
+        assert change is not None
+        above = above_diagonal(y)
+        half = TriangularSolve(lower=True, on_error="nan")(
+            y, scalar.where(scalar.le(above, 0), change, swapped(change))
+        )
+        inner = TriangularSolve(lower=True, transposed=True, on_right=True, on_error="nan")(y, half)
+        return [scalar.where(scalar.le(above, 0), product(y, _half_of_symmetric(inner, above)), 0)]
+
+
+def _half_of_symmetric(x: V, above: V) -> V:
+    """The lower triangle, with its diagonal halved."""
+    return scalar.where(scalar.lt(above, 0), x, scalar.where(scalar.eq(above, 0), scalar.mul(x, 0.5), 0))
 
 
 def _is_swapped(x: Node) -> bool:
-    order: Any = x.op.order[-2:] if type(x.op) is Transpose else [None]
-    return None not in order and order[0] > order[1]
+    return type(x.op) is Transpose and x.op.swaps_last_axes
 
 
 class _System(MatrixRoutine):
@@ -181,16 +198,33 @@ class _System(MatrixRoutine):
             columns[k] = _failed(self.on_error, SINGULAR) if solution is None else solution
         return [x]
 
-    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Any:
+    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Array | None:
         """None says that the matrix is singular."""
         raise NotImplementedError
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
-        (g,), (x,) = given, outputs
-        of_b = replace(self, transposed=not self.transposed)(x.inputs[0], g)  # type: ignore[type-var]
-        left, right = (swapped(x), swapped(of_b)) if self.on_right else (of_b, x)
+    def _transposing(self) -> _System:
+        raise NotImplementedError
+
+    def _read_part(self, a: V) -> V:
+        """A matrix with zeros wherever the routine does not read A."""
+        return a
+
+    def pull_back(self, g: V, y: V) -> Sequence[V]:
+        of_b = self._transposing()(y.inputs[0], g)
+        left, right = (swapped(y), swapped(of_b)) if self.on_right else (of_b, y)
         left, right = (right, left) if self.transposed else (left, right)
-        return [scalar.neg(product(left, swapped(right))), of_b]
+        return [self._read_part(scalar.neg(product(left, swapped(right)))), of_b]
+
+    def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None] | None:
+        (of_a, of_b), (y,) = tangents, outputs
+        if of_a is None:
+            return None
+        change = swapped(self._read_part(of_a)) if self.transposed else self._read_part(of_a)
+        moved = product(y, change) if self.on_right else product(change, y)
+        return [self(y.inputs[0], scalar.neg(moved) if of_b is None else scalar.sub(of_b, moved))]
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((1,),)
 
 
 @dataclass(frozen=True)
@@ -216,17 +250,19 @@ class TriangularSolve(_System, name="triangular_solve"):
             return swapped(replace(self, on_right=not self.on_right, transposed=not self.transposed)(a, swapped(b)))
         return None
 
-    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Any:
+    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Array | None:
         from scipy.linalg import solve_triangular
 
         if not self.unit_diagonal and not np.all(np.diagonal(a)):
             return None
-        return solve_triangular(a, b, int(transposed), self.lower, self.unit_diagonal, check_finite=False)
+        return np.asarray(solve_triangular(a, b, int(transposed), self.lower, self.unit_diagonal, check_finite=False))
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
-        of_a, of_b = super().adjoints(given, outputs)
-        inwards = scalar.mul(above_diagonal(of_a), -1 if self.lower else 1)
-        return [scalar.where(scalar.ge(inwards, int(self.unit_diagonal)), of_a, 0), of_b]
+    def _transposing(self) -> _System:
+        return replace(self, transposed=not self.transposed)
+
+    def _read_part(self, a: V) -> V:
+        inwards = scalar.mul(above_diagonal(a), -1 if self.lower else 1)
+        return scalar.where(scalar.ge(inwards, int(self.unit_diagonal)), a, 0)
 
 
 @dataclass(frozen=True)
@@ -242,13 +278,16 @@ class Solve(_System, name="solve"):
         return "solve"
 
     def fold(self, a: Node, b: Node) -> Node | None:
-        return replace(self, transposed=not self.transposed)(swapped(a), b) if _is_swapped(a) else None
+        return self._transposing()(swapped(a), b) if _is_swapped(a) else None
 
-    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Any:
+    def _solve_one(self, a: Array, b: Array, transposed: bool) -> Array | None:
         try:
             return np.linalg.solve(a.T if transposed else a, b)
         except np.linalg.LinAlgError:
             return None
+
+    def _transposing(self) -> _System:
+        return replace(self, transposed=not self.transposed)
 
 
 @dataclass(frozen=True)
@@ -266,9 +305,12 @@ class Inverse(_OfSquare, name="inverse"):
         (a,) = arrays
         return Solve(on_error=self.on_error).compute(a, np.broadcast_to(np.eye(*a.shape[-2:], dtype=a.dtype), a.shape))
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
-        flipped = swapped(outputs[0])
-        return [scalar.neg(product(flipped, given[0], flipped))]
+    def pull_back(self, g: V, y: V) -> Sequence[V]:
+        flipped = swapped(y)
+        return [scalar.neg(product(flipped, g, flipped))]
+
+    def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None] | None:
+        return [None if change is None else scalar.neg(product(y, change, y)) for change, y in zip(tangents, outputs)]
 
 
 @dataclass(frozen=True)
@@ -293,12 +335,16 @@ class Determinant(MatrixRoutine, name="determinant"):
         sign, size = np.linalg.slogdet(arrays[0])
         return [np.where(np.isnan(size), size, sign), size] if self.logarithm else [np.linalg.det(arrays[0])]
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
-        g, y = given[-1], outputs[-1]
-        if g is None:
-            return [None]
-        slope = (Inverse("nan") if self.logarithm else Adjugate())(y.inputs[0])
-        return [scalar.mul(insert_axes(g, [y.ndim, y.ndim + 1]), swapped(slope))]
+    def _slopes(self, y: V) -> V:
+        return swapped((Inverse("nan") if self.logarithm else Adjugate())(y.inputs[0]))
+
+    def pull_back(self, g: V, y: V) -> Sequence[V]:
+        return [scalar.mul(insert_axes(g, [y.ndim, y.ndim + 1]), self._slopes(y))]
+
+    def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None] | None:
+        (change,), y = tangents, outputs[-1]
+        assert change is not None
+        return [*[None] * self.logarithm, reduce(scalar.add, scalar.mul(change, self._slopes(y)), [y.ndim, y.ndim + 1])]
 
 
 @dataclass(frozen=True)
@@ -322,7 +368,7 @@ class Adjugate(_OfSquare, name="adjugate"):
             result[k] = self._of_one(a[k])
         return [result]
 
-    def _of_one(self, a: Array) -> Any:
+    def _of_one(self, a: Array) -> Array:
         from scipy.linalg import get_lapack_funcs, solve_triangular
 
         lu, exchanges, _ = get_lapack_funcs("getrf", [a])(a.T)
@@ -337,24 +383,23 @@ class Adjugate(_OfSquare, name="adjugate"):
         x = solve_triangular(lu, x, unit_diagonal=True, check_finite=False)
         for i, other in reversed(list(enumerate(exchanges))):
             x[[i, other]] = x[[other, i]]
-        return np.ldexp(x * fraction, power)
+        return np.asarray(np.ldexp(x * fraction, power))
 
-    def adjoints(self, given: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
-        (g,), (x,) = given, outputs
-        a, matrix_axes = x.inputs[0], [x.ndim - 2, x.ndim - 1]
+    def pull_back(self, g: V, y: V) -> Sequence[V]:
+        a, matrix_axes = y.inputs[0], [y.ndim - 2, y.ndim - 1]
         flipped = swapped(Inverse("nan")(a))
 
-        def total(values: Any) -> Any:
+        def total(values: V) -> V:
             return insert_axes(reduce(scalar.add, values, matrix_axes), matrix_axes)
 
-        by_inverse = scalar.sub(scalar.mul(total(scalar.mul(g, x)), flipped), product(swapped(x), g, flipped))
+        by_inverse = scalar.sub(scalar.mul(total(scalar.mul(g, y)), flipped), product(swapped(y), g, flipped))
         # Those terms cancel as the condition number grows.
         condition = scalar.sqrt(scalar.mul(total(scalar.square(a)), total(scalar.square(flipped))))
         is_regular = reduce(scalar.and_, scalar.lt(condition, float(np.finfo(a.dtype).eps) ** -0.3), range(a.ndim))
         is_large = scalar.gt(shape_of(a)[-1], _LARGEST_BY_ROWS)
         return [ifelse(scalar.or_(is_regular, is_large), by_inverse, self._row_by_row(a, swapped(g)))]
 
-    def _row_by_row(self, a: Any, direction: Any) -> Any:
+    def _row_by_row(self, a: V, direction: V) -> V:
         """How the cofactors change. Each is linear in every row but its own, so the rows' changes add up."""
         is_replaced, copies = insert_axes(scalar.eq(above_diagonal(a), 0), [2]), [a.ndim - 2]
         changed = scalar.where(is_replaced, insert_axes(direction, copies), insert_axes(a, copies))

@@ -15,19 +15,20 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from croton.graph.evaluate import evaluate, watched_by
 from croton.graph.leaves import SIZE_TYPE
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Op, Positions, Sizes
 from croton.graph.traverse import substitute, toposort
 from croton.graph.types import Array, TensorType
-from croton.graph.value import V, Value
+from croton.graph.value import Computed, V, Value, op_of
 from croton.ops import scalar
 from croton.ops.agreement import check_same, same
 from croton.ops.branch import IfElse
@@ -57,10 +58,10 @@ class Parameter(Op):
     def scopes(self, of_inputs: frozenset[int]) -> frozenset[int]:
         return of_inputs | {self.scope}
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return ()
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         raise ValueError("A variable from inside a scan's step has no value outside that scan.")
 
 
@@ -100,6 +101,9 @@ class Carry(Parameter, name="carry"):
 class Element(Parameter, View, name="element"):
     """The row of a sequence at the counter. The loop checks that the sequence has exactly one row for each trip."""
 
+    is_strided = False
+    selects = True
+
     def __str__(self) -> str:
         return f"element@{self.scope % _SCOPES_PER_PROCESS}"
 
@@ -116,6 +120,12 @@ class Element(Parameter, View, name="element"):
     def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
         return [at.integer(Counter(self.scope)()), *position]
 
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return ()
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ()
+
 
 class Scope(NamedTuple):
     """While a step is evaluated, its scope is also the key of its counter among the values."""
@@ -127,6 +137,7 @@ class Scope(NamedTuple):
         return frozenset({self.id})
 
     def counter(self) -> Any:
+        """A variable, or a node while compiling."""
         return Counter(self.id)()
 
     def carry(self, slot: int, initial: V) -> V:
@@ -155,6 +166,11 @@ class LoopResults(NamedTuple, Generic[V]):
     histories: Sequence[V]  # each output, with a row for each step that ran, at the counter's position
 
 
+def results_of(result: V) -> LoopResults[V]:
+    """All the results of the loop behind one of them."""
+    return op_of(result, Loop).results(result.outputs)
+
+
 @dataclass
 class LoopParts(Generic[V]):
     """A loop taken apart. `stop`, a bool scalar, ends it after a step at which it is true, and rules out `reverse`."""
@@ -173,8 +189,7 @@ class LoopParts(Generic[V]):
 
     @staticmethod
     def of(result: V) -> LoopParts[V]:
-        parts: LoopParts[V] = result.op.parts(result.inputs)
-        return parts
+        return op_of(result, Loop).parts(result.inputs)
 
     @property
     def roots(self) -> list[V]:
@@ -184,6 +199,11 @@ class LoopParts(Generic[V]):
     @property
     def initials(self) -> list[V]:
         return [carry.inputs[0] for carry in self.carries]
+
+    @property
+    def free_slot(self) -> int:
+        """The first slot after those of the carries."""
+        return max([op_of(carry, Carry).slot for carry in self.carries], default=-1) + 1
 
     @property
     def elements(self) -> list[V]:
@@ -206,7 +226,7 @@ class LoopParts(Generic[V]):
 
 @dataclass(frozen=True)
 class Loop(Op, name="loop"):
-    """See `LoopParts` for its inputs, and `LoopResults` for its results. Its derivative is in `transforms`."""
+    """See `LoopParts` for its inputs, and `LoopResults` for its results. Its derivatives are in `transforms`."""
 
     scope: int
     carry_count: int
@@ -219,6 +239,7 @@ class Loop(Op, name="loop"):
 
     can_fail = True
     foldable = False
+    is_opaque = True
 
     def __str__(self) -> str:
         return f"scan {self.name}" if self.name else "scan"
@@ -257,19 +278,24 @@ class Loop(Op, name="loop"):
             "Give it the final shape from the start, and fill it with set_subtensor."
         )
 
-    def own_size(self, history: Node, axis: int) -> Node:
-        return history.outputs[0]
+    def open_size(self, result: Node) -> Node:
+        return result.outputs[0]
 
-    def demand(self, inputs: Sequence[V], values: Mapping[Any, Array]) -> Sequence[V]:
+    def demand(self, inputs: Sequence[V], values: Computed) -> Sequence[V]:
         return self.parts(inputs).eager
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Any]:
+    def strict_inputs(self, inputs: Sequence[V]) -> Sequence[V]:
+        return self.parts(inputs).eager
+
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[ArrayLike]:
         parts = LoopParts.of(outputs[0])
         trips = int(values[parts.trips])
         if trips < 0:
             raise ValueError(f"A loop cannot run {trips} steps.")
         check_same(trips, *(len(values[x.inputs[0]]) for x in parts.elements))
-        known = {x: array for x, array in values.items() if self.scope not in x.free}
+        known: dict[Hashable, Array] = {
+            x: array for x, array in values.items() if isinstance(x, Value | Scope) and self.scope not in x.free
+        }
         state = [values[initial] for initial in parts.initials]
         rows: list[list[Array]] = []
         for t in reversed(range(trips)) if self.reverse else range(trips):
@@ -285,9 +311,6 @@ class Loop(Op, name="loop"):
             return [0, *state, *_empty_histories(parts, state, known)]
         return [len(rows), *state, *(np.stack(column) for column in zip(*(rows[::-1] if self.reverse else rows)))]
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
-        """An inner loop stays where it is."""
-
 
 def _outer_size(size: Node, parts: LoopParts[Node]) -> Node:
     """A size from the body, in a form that holds outside. If it changes with the step, that is its first value."""
@@ -300,7 +323,7 @@ def _outer_size(size: Node, parts: LoopParts[Node]) -> Node:
     return IfElse()(scalar.gt(parts.trips, 0), substitute([size], start, parts.scope.id)[0], integer(0))
 
 
-def _step(parts: LoopParts[Any], t: int, state: Sequence[Array], known: dict[Any, Array]) -> list[Array]:
+def _step(parts: LoopParts[Value], t: int, state: Sequence[Array], known: dict[Hashable, Array]) -> list[Array]:
     mark = len(known)
     known.update(zip(parts.carries, state))
     known[parts.scope] = np.asarray(t)
@@ -316,7 +339,7 @@ def _step(parts: LoopParts[Any], t: int, state: Sequence[Array], known: dict[Any
     return results
 
 
-def _empty_histories(parts: LoopParts[Any], state: Sequence[Array], known: dict[Any, Array]) -> list[Array]:
+def _empty_histories(parts: LoopParts[Value], state: Sequence[Array], known: dict[Hashable, Array]) -> list[Array]:
     """With no step to learn the outputs' shapes from, try one on zeros."""
     try:
         with watched_by(None):
@@ -326,6 +349,6 @@ def _empty_histories(parts: LoopParts[Any], state: Sequence[Array], known: dict[
     return [np.zeros((0, *shape)) for shape in shapes[: len(parts.outs)]]
 
 
-def _smallest_shapes(parts: LoopParts[Any]) -> list[tuple[int, ...]]:
+def _smallest_shapes(parts: LoopParts[Value]) -> list[tuple[int, ...]]:
     """A step that could not run has no shapes. Compiled code may give other ones."""
     return [tuple(map(int, out.broadcastable)) for out in parts.outs]

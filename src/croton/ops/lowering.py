@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal, Protocol, TypeAlias
 
 from croton.graph.nodes import Node
-from croton.graph.op import Op
+from croton.graph.op import Op, Positions
+from croton.graph.purposes import Purpose
+from croton.graph.value import Value
 from croton.ir.builder import Builder
 from croton.ir.expr import ZERO, Expr, Poly
 
@@ -40,6 +42,7 @@ class View(Op):
     """Index arithmetic on its first input. It is never computed: whatever reads it looks through it."""
 
     stretches: ClassVar[bool] = False  # whether it may read one element many times
+    is_strided = True
 
     @property
     def keeps_order(self) -> bool:
@@ -48,6 +51,20 @@ class View(Op):
 
     def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
         return broadcast_position(position, view.inputs[0])
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return range(1, len(inputs))
+
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0,)
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((0,),)
+
+
+def only_relabels(op: Op | None) -> bool:
+    """Whether an Op gives all of its first input, with at most its axes reordered or stretched."""
+    return op is not None and op.is_strided and not op.selects
 
 
 class Elementwise(Op):
@@ -64,12 +81,38 @@ class Elementwise(Op):
     def element(self, node: Node, position: Position, at: Indexer) -> Expr:
         raise NotImplementedError
 
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return ()
+
 
 class Update(Op):
     """A copy of its first input, with the second set in, or added to, a part of it."""
 
     mode: Mode
     may_repeat: ClassVar[bool] = False  # whether two elements of the part can be one
+    selects = True
+    purpose = Purpose.SHAPE
+
+    @property
+    def title(self) -> str:
+        return "set_subtensor" if self.mode == "set" else "inc_subtensor"
+
+    @property
+    def accumulates(self) -> bool:
+        return self.mode == "add"
+
+    @property
+    def addends(self) -> Positions:
+        return (0,) if self.mode == "add" else ()
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return ()
+
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0, 1) if self.mode == "set" else ()
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((0, 1),)
 
     def written_shape(self, update: Node) -> Sequence[Node]:
         raise NotImplementedError

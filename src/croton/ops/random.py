@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
@@ -49,7 +49,7 @@ class MRGUniform(External, name="mrg_uniform"):
         needs = [_VALID_STATE(scalar.and_(scalar.gt(streams, 0), scalar.eq(words, STATE_WORDS)), streams, words)]
         return Sizes(state.shape, needs), Sizes([as_size(count)], needs)
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return ()
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
@@ -72,7 +72,9 @@ def packed(generator: np.random.RandomState) -> Array:
 
 
 def unpacked(state: Array) -> np.random.RandomState:
-    if state.shape != (_NUMPY_KEY_WORDS + 3,) or not 0 <= state[_NUMPY_KEY_WORDS] <= _NUMPY_KEY_WORDS:
+    fits = state.shape == (_NUMPY_KEY_WORDS + 3,) and 0 <= state[_NUMPY_KEY_WORDS] <= _NUMPY_KEY_WORDS
+    # From a key of zeros NumPy draws only zeros, so a sampler that rejects those would never end.
+    if not fits or not state[:_NUMPY_KEY_WORDS].any():
         raise ValueError("This is not the state of a NumPy RandomState.")
     position, has_spare, spare = state[_NUMPY_KEY_WORDS:]
     generator = np.random.RandomState(0)
@@ -97,12 +99,12 @@ class NumPyDraw(External, name="numpy_draw"):
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
         return Sizes(inputs[0].shape), Sizes([as_size(size) for size in inputs[1 : 1 + self.type.ndim]])
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return range(1 + self.type.ndim, len(inputs))
 
     def derivatives(
-        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
-    ) -> list[V | None]:
+        self, adjoints: Sequence[V | None], positions: Positions, outputs: Sequence[V]
+    ) -> Sequence[V | None]:
         raise NotImplementedError(
             f"A {self} has no derivative with respect to its parameters. Scale and shift a standard draw instead, "
             "or wrap the draw in disconnected_grad."
@@ -136,8 +138,12 @@ def _multinomials(generator: np.random.RandomState, shape: tuple[int, ...], n: A
     return rows
 
 
-def _choice(generator: np.random.RandomState, shape: tuple[int, ...], a: Array, replace: Array, *p: Array) -> Any:
+def _choice(generator: np.random.RandomState, shape: tuple[int, ...], a: Array, replace: Array, *p: Array) -> ArrayLike:
     return generator.choice(a if a.ndim else int(a), shape, bool(replace), *p)
 
 
-_ADAPTED: dict[str, Any] = {"permutation": _permutations, "multinomial": _multinomials, "choice": _choice}
+_ADAPTED: dict[str, Callable[..., ArrayLike]] = {
+    "permutation": _permutations,
+    "multinomial": _multinomials,
+    "choice": _choice,
+}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from operator import attrgetter
 
-from croton.graph.leaves import constant
+from croton.graph.faults import Fault
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
 from croton.graph.traverse import rebuild
 from croton.ops import scalar
@@ -15,8 +16,7 @@ from croton.ops.elementwise import Map, function_of
 
 
 def integer(number: int) -> Node:
-    node: Node = constant(number, "int64")
-    return node
+    return constant_node(number, "int64")
 
 
 def factors(size: Node) -> tuple[int, list[Node]]:
@@ -60,15 +60,16 @@ def quotient(total: Node, divisor: Node) -> Node:
     else:
         if bottom and top % bottom == 0:
             return product([integer(top // bottom), *above])
-    result: Node = scalar.floordiv(total, scalar.maximum(divisor, 1))
-    return result
+    return scalar.floordiv(total, scalar.maximum(divisor, 1))
 
 
 def as_size(number: Node) -> Node:
     """An int64 scalar as the length of an axis, checked unless it cannot be negative."""
     if is_nonnegative(number):
         return product([number]) if function_of(number) is scalar.mul else number
-    size = require(number, scalar.ge(number, 0), ValueError, "An axis cannot have the negative length {}.", number)
+    size = require(
+        number, scalar.ge(number, 0), Fault(ValueError, "An axis cannot have the negative length {}."), number
+    )
     size.is_size = True  # or each rule that states this size again would add one more check
     return size
 

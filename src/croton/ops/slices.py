@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from croton.graph.faults import Fault
 from croton.graph.leaves import literal_value
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
-from croton.graph.value import V, Value
+from croton.graph.value import Computed, V, Value
 from croton.ir.expr import ZERO
 from croton.ops import scalar
-from croton.ops.agreement import broadcast_advice, check_same, is_nonnegative, same
+from croton.ops.agreement import broadcast_advice, check_fit, fitting_checks, is_nonnegative
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
+from croton.ops.gather import Gather, Scatter
 from croton.ops.lowering import Indexer, Mode, Position, Update, View
 from croton.ops.scalar import add, lt, maximum, minimum, sub, where
 from croton.ops.sizes import integer
@@ -40,28 +43,28 @@ class Window(NamedTuple):
     length: Node | None
 
 
-def key_of(cuts: Cuts, bounds: Sequence[Any]) -> list[Any]:
-    """Cuts as the indices and slices that they stand for."""
-    given: Iterator[Any] = iter(bounds)
+def key_of(cuts: Cuts, bounds: Sequence[object]) -> list[Any]:
+    """Cuts as the indices and slices that they stand for, with the bounds in place of each "?"."""
+    given = iter(bounds)
     filled = [[next(given) if bound == "?" else bound for bound in cut] for cut in cuts]
     return [cut[0] if len(cut) == 1 else slice(*cut) for cut in filled]
 
 
-def _cuts_of(key: Sequence[Any], ndim: int) -> tuple[Cuts, list[Any]]:
-    bounds = []
+def _cuts_of(key: Sequence[V | int | slice], ndim: int) -> tuple[Cuts, list[V]]:
+    bounds: list[V] = []
 
-    def encode(bound: Any) -> Bound:
-        if isinstance(bound, Value) and literal_value(bound) is None:
+    def encode(bound: V | int | None) -> Bound:
+        number = literal_value(bound) if isinstance(bound, Value) else bound
+        if number is None and bound is not None:
             bounds.append(as_index(bound))
             return "?"
-        number = bound.known if isinstance(bound, Value) else bound
         return None if number is None else max(min(int(number), _FAR), -_FAR)
 
     parts = [(entry.start, entry.stop, entry.step) if isinstance(entry, slice) else (entry,) for entry in key]
     return tuple([tuple(map(encode, part)) for part in parts]) + (WHOLE,) * (ndim - len(key)), bounds
 
 
-def _place(bound: Node, n: Node, lowest: int, highest: Node) -> Any:
+def _place(bound: Node, n: Node, lowest: int, highest: Node) -> Node:
     """A slice's bound, counted from the start and kept in range."""
     from_end = maximum(add(n, bound), lowest)
     if bound.known is not None and bound.known < 0:
@@ -85,12 +88,12 @@ def _directed(start: Node | None, stop: Node | None, stride: Node, n: Node, forw
     return first, maximum(add(scalar.floordiv(sub(span, 1), stride), 1), 0)
 
 
-def _window(entry: Any, n: Node) -> Window:
+def _window(entry: Node | int | slice, n: Node) -> Window:
     if not isinstance(entry, slice):
         return Window(scalar.position(as_index(entry), n), integer(0), None)
     start, stop = (None if bound is None else as_index(bound) for bound in (entry.start, entry.stop))
     step = as_index(1 if entry.step is None else entry.step)
-    step = require(step, scalar.ne(step, 0), ValueError, "A slice's step cannot be zero.")
+    step = require(step, scalar.ne(step, 0), Fault(ValueError, "A slice's step cannot be zero."))
     stride = scalar.absolute(maximum(step, -_FAR))  # the smallest int64 has no absolute value
     if step.known is not None:
         first, length = _directed(start, stop, stride, n, step.known > 0)
@@ -113,7 +116,7 @@ def _through(parts: Sequence[Window], position: Position, at: Indexer) -> Positi
     return [at.integer(w.start) + (at.integer(w.step) * next(kept) if w.length else ZERO) for w in parts]
 
 
-def _numpy_key(cuts: Cuts, x: Array, bounds: Sequence[Array]) -> tuple[Any, ...]:
+def _numpy_key(cuts: Cuts, x: Array, bounds: Sequence[Array]) -> tuple[int | slice | EllipsisType, ...]:
     key = key_of(cuts, [int(bound) for bound in bounds])
     for entry, n in zip(key, x.shape):
         if isinstance(entry, int):
@@ -125,9 +128,20 @@ def _text(cuts: Cuts) -> str:
     return ", ".join(":".join("" if bound is None else str(bound) for bound in cut).removesuffix(":") for cut in cuts)
 
 
+def indexed_axis(cuts: Cuts) -> int | None:
+    """The axis of cuts that are one index, given at run time, and otherwise whole. An index array can do their work."""
+    axes = [axis for axis, cut in enumerate(cuts) if cut != WHOLE]
+    return axes[0] if len(axes) == 1 and cuts[axes[0]] == ("?",) else None
+
+
+def _keeps_one(cut: tuple[Bound, ...]) -> bool:
+    """Whether a slice is certain to keep the element of an axis of length 1."""
+    bounds = [bound for bound in cut if not isinstance(bound, str)]
+    return len(bounds) == 3 and bounds[2] != 0 and len(range(1)[bounds[0] : bounds[1] : bounds[2]]) == 1
+
+
 def _pattern(cuts: Cuts, x: Value) -> list[bool]:
-    kept: list[tuple[Any, bool]] = [(cut, unit) for cut, unit in zip(cuts, x.broadcastable) if len(cut) == 3]
-    return [unit and "?" not in cut and cut[2] != 0 and len(range(1)[slice(*cut)]) == 1 for cut, unit in kept]
+    return [unit and _keeps_one(cut) for cut, unit in zip(cuts, x.broadcastable) if len(cut) == 3]
 
 
 @dataclass(frozen=True)
@@ -135,6 +149,9 @@ class Slice(View, name="slice"):
     """An index or a slice on every axis."""
 
     cuts: Cuts
+
+    selects = True
+    title = "index"
 
     def __str__(self) -> str:
         return f"index[{_text(self.cuts)}]"
@@ -156,38 +173,36 @@ class Slice(View, name="slice"):
         cuts, rest = _cuts_of(key_of(self.cuts, bounds), x.ndim)
         return Slice(cuts)(x, *rest) if _pattern(cuts, x) == _pattern(self.cuts, x) else None
 
-    def evaluate(self, x: Array, *bounds: Array) -> Any:
+    def evaluate(self, x: Array, *bounds: Array) -> Array:
         return x[_numpy_key(self.cuts, x, bounds)]
 
     def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
         return _through(windows(self.cuts, view.inputs[0], view.inputs[1:]), position, at)
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0,)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         x, *bounds = output.inputs
-        result: V = SliceUpdate(self.cuts, "add")(full_like(x, 0, adjoint.dtype), adjoint, *bounds)
-        return result
+        return SliceUpdate(self.cuts, "add")(full_like(x, 0, adjoint.dtype), adjoint, *bounds)
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        return None if any(batched[1:]) else Slice((WHOLE, *self.cuts))(*inputs)
+    def can_batch(self, inputs: Sequence[Value], batched: Sequence[bool]) -> bool:
+        return not any(batched[1:]) or indexed_axis(self.cuts) is not None
+
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        if any(batched[1:]) and (axis := indexed_axis(self.cuts)) is not None:
+            return Gather(axis).batched_result(inputs, batched, count)
+        return Slice((WHOLE, *self.cuts))(*inputs)
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        given = [cut for cut in self.cuts for bound in cut if bound == "?"]
+        return [position for position, cut in enumerate(given, 1) if len(cut) == 3]
 
 
-def sliced(x: V, key: Sequence[Any]) -> V:
+def sliced(x: V, key: Sequence[V | int | slice]) -> V:
     """`x[key]`, where each entry is an integer or a slice, and each integer may be a scalar value."""
     cuts, bounds = _cuts_of(key, x.ndim)
     return x if all(cut == WHOLE for cut in cuts) else Slice(cuts)(x, *bounds)
-
-
-def fitting_checks(shape: Sequence[Node], y: Node) -> list[Node]:
-    """The checks that `y` can be written to a region of this shape."""
-    return [same(size, own) for size, own, unit in zip(shape, y.shape, y.broadcastable) if not unit]
-
-
-def check_fit(shape: Sequence[int], y: Value, values: Mapping[Any, Array]) -> None:
-    for size, own, unit in zip(shape, values[y].shape, y.broadcastable):
-        check_same(size, size if unit else own)
 
 
 @dataclass(frozen=True)
@@ -198,21 +213,21 @@ class SliceUpdate(Update, name="slice_update"):
     mode: Mode
 
     def __str__(self) -> str:
-        return f"{'set' if self.mode == 'set' else 'inc'}_subtensor[{_text(self.cuts)}]"
+        return f"{self.title}[{_text(self.cuts)}]"
 
     def result_type(self, x: Value, y: Value, *bounds: Value) -> TensorType:
         return x.type
 
     def sizes(self, x: Node, y: Node, *bounds: Node) -> Sizes:
         region = Slice(self.cuts).sizes(x, *bounds)
-        lengths: Any = region.shape
+        lengths = [size for size in region.shape if size]
         return Sizes(x.shape, [*region.needs, *lengths, *fitting_checks(lengths, y)])
 
     def fold(self, x: Node, y: Node, *bounds: Node) -> Node | None:
         is_fixed = any(bound.known is not None for bound in bounds)
         return update_slice(x, key_of(self.cuts, bounds), y, self.mode) if is_fixed else None
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         x, y, *bounds = outputs[0].inputs
         result = np.array(values[x])
         region = result[_numpy_key(self.cuts, result, [values[bound] for bound in bounds])]
@@ -229,26 +244,27 @@ class SliceUpdate(Update, name="slice_update"):
     def shape_advice(self, lengths: Sequence[int]) -> str:
         return broadcast_advice(lengths)
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0, 1)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
-        from croton.ops.reductions import sum_to
-
-        _, y, *bounds = output.inputs
+        bounds = output.inputs[2:]
         if position == 1:
-            return sum_to(Slice(self.cuts)(adjoint, *bounds), y.broadcastable)
+            return Slice(self.cuts)(adjoint, *bounds)
         return adjoint if self.mode == "add" else self(adjoint, cast(as_index(0), adjoint.dtype), *bounds)
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        if any(batched[2:]):
-            return None
+    def can_batch(self, inputs: Sequence[Value], batched: Sequence[bool]) -> bool:
+        return not any(batched[2:]) or indexed_axis(self.cuts) is not None
+
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        if any(batched[2:]) and (axis := indexed_axis(self.cuts)) is not None:
+            return Scatter(axis, self.mode).batched_result(inputs, batched, count)
         x, y, *bounds = inputs
         y = with_batch_axis(y, batched[1], sum(len(cut) == 3 for cut in self.cuts))
         return SliceUpdate((WHOLE, *self.cuts), self.mode)(stacked(x, batched[0], count), y, *bounds)
 
 
-def update_slice(x: V, key: Sequence[Any], y: V, mode: Mode) -> V:
+def update_slice(x: V, key: Sequence[V | int | slice], y: V, mode: Mode) -> V:
     cuts, bounds = _cuts_of(key, x.ndim)
     y = cast(y, x.dtype)
     return SliceUpdate(cuts, mode)(x, pad_left(y, sum(len(cut) == 3 for cut in cuts)) if y.ndim else y, *bounds)

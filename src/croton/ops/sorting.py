@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
-from croton.graph.value import Value
+from croton.graph.value import V, Value
 from croton.ops.external import External
 
 
 class _Integers(External):
     """Its results are positions and counts, which a small change of its operands leaves as they are."""
 
-    def derivatives(self, adjoints: Sequence[Any], positions: Sequence[int], outputs: Sequence[Any]) -> list[Any]:
+    def derivatives(
+        self, adjoints: Sequence[V | None], positions: Positions, outputs: Sequence[V]
+    ) -> Sequence[V | None]:
         return [None] * len(positions)
 
 
@@ -31,8 +33,11 @@ class _Positions(_Integers):
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
         return [Sizes(inputs[-1].shape)]
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        return None if any(batched[:-1]) else self(*inputs)
+    def can_batch(self, inputs: Sequence[Value], batched: Sequence[bool]) -> bool:
+        return not any(batched[:-1])
+
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        return self(*inputs)
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class SearchSorted(_Positions, name="search_sorted"):
     def __str__(self) -> str:
         return "searchsorted"
 
-    def compute(self, *arrays: Array) -> Sequence[Any]:
+    def compute(self, *arrays: Array) -> Sequence[ArrayLike]:
         return [np.searchsorted(arrays[0], arrays[1], "right" if self.after else "left")]
 
 

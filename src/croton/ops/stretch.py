@@ -9,18 +9,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from croton.graph.faults import Fault
-from croton.graph.leaves import Size, constant
+from croton.graph.faults import MISMATCH, Fault
+from croton.graph.leaves import Size, constant_node
 from croton.graph.nodes import Node
-from croton.graph.op import Op
+from croton.graph.op import Op, Positions
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
-from croton.ops.agreement import MISMATCH, atoms, static_size
+from croton.ops.agreement import atoms, static_size
 from croton.ops.branch import ifelse
 from croton.ops.checks import require
 from croton.ops.elementwise import function_of
@@ -54,36 +54,44 @@ def _cannot_stretch(own: Node, lengths: Sequence[Node]) -> bool:
 
 
 def _unless_one(size: Node, other: Node) -> Node:
-    chosen: Node = scalar.where(scalar.eq(size, 1), other, size)
-    return chosen
+    return scalar.where(scalar.eq(size, 1), other, size)
 
 
 def _sources(own: Node, length: Node) -> Node:
     """For each place of the stretched axis, the place that it is a copy of."""
-    places: Node = scalar.mul(iota(length), scalar.ne(own, 1))
-    return places
+    return scalar.mul(iota(length), scalar.ne(own, 1))
 
 
 @dataclass(frozen=True)
-class _AlongAxis(Op):
+class AlongAxis(Op):
     """Its first operand with another length on one axis, where that is called for. The rest are lengths."""
 
     axis: int
 
     is_wrapper = True
+    batches_inputs = 1
 
     def result_type(self, x: Value, *lengths: Value) -> TensorType:
         return x.type
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0,)
+
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        return replace(self, axis=self.axis + 1)(*inputs)
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return range(1, len(inputs))
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((0,),)
 
     def _resized(self, x: Node, length: Node, model: Node) -> Node:
         return broadcast(x, [*model.shape[: self.axis], length, *model.shape[self.axis + 1 :]], model.broadcastable)
 
 
 @dataclass(frozen=True)
-class Stretch(_AlongAxis, name="stretch"):
+class Stretch(AlongAxis, name="stretch"):
     """An axis of length 1 takes the first of the lengths that is not 1.
 
     Any other that does not match raises `error`. Without one, it is left for the result's user to check.
@@ -97,12 +105,15 @@ class Stretch(_AlongAxis, name="stretch"):
     def evaluate(self, x: Array, *lengths: Array) -> Array:
         own, length = x.shape[self.axis], next((int(n) for n in lengths if n != 1), 1)
         if self.error and own != length and 1 not in (own, length):
-            raise Fault(self.error, MISMATCH).exception(own, length)
+            raise Fault(self.error, MISMATCH.message).exception(own, length)
         return np.repeat(x, length, self.axis) if own == 1 else x
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         x, *lengths = output.inputs
         return Unstretch(self.axis)(adjoint, Size(self.axis)(x), *lengths)
+
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0,)
 
     def fold(self, x: Node, *lengths: Node) -> Node:
         own = x.shape[self.axis]
@@ -111,7 +122,8 @@ class Stretch(_AlongAxis, name="stretch"):
         wanted = functools.reduce(_unless_one, lengths)
         length = _unless_one(own, wanted)
         if self.error:
-            length = require(length, scalar.eq(length, _unless_one(wanted, own)), self.error, MISMATCH, own, wanted)
+            fault = Fault(self.error, MISMATCH.message)
+            length = require(length, scalar.eq(length, _unless_one(wanted, own)), fault, own, wanted)
         length.is_size = True
         if type(x.op) is Iota:
             return _sources(own, length)
@@ -121,7 +133,7 @@ class Stretch(_AlongAxis, name="stretch"):
         return ifelse(scalar.ne(own, length), self._resized(first, length, x), self._resized(x, length, x))
 
 
-class Unstretch(_AlongAxis, name="unstretch"):
+class Unstretch(AlongAxis, name="unstretch"):
     """The adjoint of a Stretch: a sum if the first length, which the axis had before, is 1."""
 
     def __str__(self) -> str:
@@ -137,7 +149,7 @@ class Unstretch(_AlongAxis, name="unstretch"):
         if _cannot_stretch(own, lengths):
             return x
         if x.free:
-            zeros = self._resized(constant(0, x.dtype), own, x)
+            zeros = self._resized(constant_node(0, x.dtype), own, x)
             return scatter(zeros, [_sources(own, x.shape[self.axis])], x, "add", self.axis)
         total = insert_axes(reduce(scalar.add, x, [self.axis]), [self.axis])
         return ifelse(scalar.eq(own, 1), self._resized(total, own, x), self._resized(x, own, x))

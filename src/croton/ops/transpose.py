@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
 from croton.graph.op import Sizes
 from croton.graph.types import Array, TensorType
@@ -22,6 +22,9 @@ class Transpose(View, name="transpose"):
 
     order: tuple[int | None, ...]
 
+    batches_inputs = None
+    checks_operand_sizes = True
+
     def __str__(self) -> str:
         return f"dimshuffle({','.join('x' if axis is None else str(axis) for axis in self.order)})"
 
@@ -35,11 +38,16 @@ class Transpose(View, name="transpose"):
     def keeps_order(self) -> bool:
         return self.is_wrapper
 
+    @property
+    def swaps_last_axes(self) -> bool:
+        rows, columns = (None, None, *self.order)[-2:]
+        return rows is not None and columns is not None and rows > columns
+
     def result_type(self, x: Value) -> TensorType:
         return TensorType(x.dtype, [axis is None or x.broadcastable[axis] for axis in self.order])
 
     def sizes(self, x: Node) -> Sizes:
-        return Sizes([constant(1, "int64") if axis is None else x.shape[axis] for axis in self.order])
+        return Sizes([constant_node(1, "int64") if axis is None else x.shape[axis] for axis in self.order])
 
     def fold(self, x: Node) -> Node | None:
         if type(x.op) is Transpose:
@@ -59,7 +67,7 @@ class Transpose(View, name="transpose"):
         axes = range(output.inputs[0].ndim)
         return transpose(adjoint, [self.order.index(axis) if axis in self.order else None for axis in axes])
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node:
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
         return transpose(inputs[0], [0, *(None if axis is None else axis + 1 for axis in self.order)])
 
 

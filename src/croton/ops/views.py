@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from croton.graph.leaves import Size, constant, shape_of
+from croton.graph.leaves import Size, constant, constant_like, constant_node, shape_of
 from croton.graph.nodes import Node
-from croton.graph.op import Op, Sizes
+from croton.graph.op import Op, Positions, Sizes
+from croton.graph.purposes import Purpose
 from croton.graph.types import Array, TensorType
-from croton.graph.value import V, Value
+from croton.graph.value import Computed, V, Value
 from croton.ir.expr import Expr
 from croton.ops import scalar
 from croton.ops.agreement import broadcast_advice, check_same, is_nonnegative, same
@@ -35,12 +38,20 @@ def _check_sizes(sizes: Sequence[Array]) -> list[int]:
 
 
 def as_index(number: Any) -> Any:
-    """A Python integer or an integer value, as int64."""
+    """A Python integer or an integer value, as int64. An integer's kind of value follows from the interner."""
     return cast(number, "int64") if isinstance(number, Value) else constant(int(number), "int64")
 
 
-def element_count(sizes: Sequence[Any]) -> Any:
-    return functools.reduce(scalar.mul, sizes) if sizes else as_index(1)
+def element_count(sizes: Sequence[V]) -> V:
+    count: V = functools.reduce(scalar.mul, sizes) if sizes else as_index(1)
+    return count
+
+
+def size_product(first: V, second: V) -> V:
+    """The product of two sizes, which for nodes is in their canonical form."""
+    if isinstance(first, Node) and isinstance(second, Node):
+        return typing.cast(V, product([first, second]))
+    return scalar.mul(first, second)
 
 
 def _unit_pattern(sizes: Sequence[Value]) -> tuple[bool, ...]:
@@ -52,6 +63,7 @@ class Iota(Elementwise, name="iota"):
     """0, 1, ..., n - 1 in int64."""
 
     is_formula = True
+    precomputed = False
 
     def __str__(self) -> str:
         return "arange"
@@ -68,15 +80,16 @@ class Iota(Elementwise, name="iota"):
     def element(self, node: Node, position: Position, at: Indexer) -> Expr:
         return at.builder.affine(position[0])
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return ()
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> None:
-        """Lengths that differ from case to case cannot be stacked."""
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return (0,)
 
 
-def iota(n: Any) -> Any:
-    return Iota()(as_index(n))
+def iota(n: V | int) -> V:
+    length: V = as_index(n)
+    return Iota()(length)
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,9 @@ class Broadcast(View, name="broadcast"):
 
     is_wrapper = True
     stretches = True
+    precomputed = False
+    batches_inputs = 1
+    addends = (0,)
 
     def __str__(self) -> str:
         return "alloc"
@@ -105,7 +121,7 @@ class Broadcast(View, name="broadcast"):
     def fold(self, x: Node, *sizes: Node) -> Node | None:
         return x if x.broadcastable == self.pattern and x.shape == sizes else None
 
-    def run(self, outputs: Sequence[Value], values: Mapping[Any, Array]) -> Sequence[Array]:
+    def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         x, *sizes = outputs[0].inputs
         shape = _check_sizes([values[size] for size in sizes])
         for axis, size in enumerate(shape):
@@ -116,17 +132,13 @@ class Broadcast(View, name="broadcast"):
     def shape_advice(self, lengths: Sequence[int]) -> str:
         return broadcast_advice(lengths)
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0,)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
-        from croton.ops.reductions import sum_to
+        return adjoint
 
-        return sum_to(adjoint, output.inputs[0].broadcastable)
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        if any(batched[1:]):
-            return None
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
         return Broadcast((False, *self.pattern))(
             with_batch_axis(inputs[0], True, len(self.pattern)), count, *inputs[1:]
         )
@@ -138,13 +150,13 @@ def _with_unit_axes(shape: Sequence[Node], pattern: Sequence[bool], *needs: Node
     return Sizes([one if unit else size for size, unit in zip(shape, pattern)], [*needs, *checks])
 
 
-def broadcast(x: V, sizes: Sequence[Any], pattern: Sequence[bool] | None = None) -> V:
+def broadcast(x: V, sizes: Sequence[V | int], pattern: Sequence[bool] | None = None) -> V:
     """`x` stretched to `sizes`. By default the axes whose size is the constant 1 are broadcastable."""
-    sizes = [as_index(size) for size in sizes]
-    if not sizes:
+    shape: list[V] = [as_index(size) for size in sizes]
+    if not shape:
         return x
-    pattern = _unit_pattern(sizes) if pattern is None else tuple(pattern)
-    return Broadcast(pattern)(pad_left(x, len(sizes)) if x.ndim else x, *sizes)
+    pattern = _unit_pattern(shape) if pattern is None else tuple(pattern)
+    return Broadcast(pattern)(pad_left(x, len(shape)) if x.ndim else x, *shape)
 
 
 def broadcast_like(x: V, model: V) -> V:
@@ -152,8 +164,7 @@ def broadcast_like(x: V, model: V) -> V:
 
 
 def full_like(model: V, number: float, dtype: str | None = None) -> V:
-    filling: V = constant(number, dtype or model.dtype)
-    return broadcast_like(filling, model)
+    return broadcast_like(constant_like(model, number, dtype or model.dtype), model)
 
 
 def with_pattern(x: V, pattern: Sequence[bool]) -> V:
@@ -168,6 +179,9 @@ class Reshape(View, name="reshape"):
     """The elements in C order, with other sizes. One size may be -1."""
 
     pattern: tuple[bool, ...]
+
+    is_strided = False
+    batches_inputs = 1
 
     def __str__(self) -> str:
         return "reshape"
@@ -205,29 +219,33 @@ class Reshape(View, name="reshape"):
     def shape_advice(self, lengths: Sequence[int]) -> str:
         return "The new shape must hold as many elements as the old. Write -1 for a length that follows from the rest."
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0,)
 
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         return reshape(adjoint, shape_of(output.inputs[0]), output.inputs[0].broadcastable)
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        if any(batched[1:]):
-            return None
-        one_case = Broadcast(inputs[0].broadcastable[1:])(constant(False), *inputs[0].shape[1:])
-        return Reshape((False, *self.pattern))(inputs[0], count, *self(one_case, *inputs[1:]).shape)
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        one_case = Broadcast(inputs[0].broadcastable[1:])(constant_like(count, False), *shape_of(inputs[0])[1:])
+        return Reshape((False, *self.pattern))(inputs[0], count, *shape_of(self(one_case, *inputs[1:])))
 
 
-def reshape(x: V, sizes: Sequence[Any], pattern: Sequence[bool] | None = None) -> V:
-    sizes = [as_index(size) for size in sizes]
-    return Reshape(_unit_pattern(sizes) if pattern is None else tuple(pattern))(x, *sizes)
+def reshape(x: V, sizes: Sequence[V | int], pattern: Sequence[bool] | None = None) -> V:
+    shape: list[V] = [as_index(size) for size in sizes]
+    return Reshape(_unit_pattern(shape) if pattern is None else tuple(pattern))(x, *shape)
 
 
 @dataclass(frozen=True)
 class Concatenate(Op, name="concatenate"):
-    """Operands of one dtype and rank, joined along an axis. Their other axes must agree: none stretches."""
+    """Operands of one dtype and rank, joined along an axis. Their other axes must agree: none stretches.
+
+    Reverse mode cuts its adjoint at `places`, since slices are written on this module.
+    """
 
     axis: int
+
+    batches_inputs = None
+    purpose = Purpose.SHAPE
 
     def __str__(self) -> str:
         return "concatenate"
@@ -252,7 +270,7 @@ class Concatenate(Op, name="concatenate"):
         if len(parts) < 2 or not all(x.ndim == 1 and type(x.op) is Transpose for x in parts):
             return None
         entries = [None if x.inputs[0].ndim else x.inputs[0].known for x in parts]
-        return None if any(entry is None for entry in entries) else constant(entries, parts[0].dtype)
+        return None if any(entry is None for entry in entries) else constant_node(np.array(entries), parts[0].dtype)
 
     def evaluate(self, *parts: Array) -> Array:
         for axis, lengths in enumerate(zip(*(x.shape for x in parts))):
@@ -263,29 +281,31 @@ class Concatenate(Op, name="concatenate"):
     def shape_advice(self, lengths: Sequence[int]) -> str:
         return "The parts must have equal lengths along every axis but the one that joins them."
 
-    def derivatives(
-        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
-    ) -> list[V | None]:
-        from croton.ops.slices import sliced
-
-        parts, (adjoint,) = outputs[0].inputs, adjoints
-        assert adjoint is not None
+    def places(self, parts: Sequence[V]) -> list[list[slice]]:
+        """The key of each of the first parts in the result."""
         ends = [as_index(0)]
-        for part in parts[: max(positions) + 1]:
+        for part in parts:
             length = as_index(1) if part.broadcastable[self.axis] else Size(self.axis)(part)
             known = length.known is not None and ends[-1].known is not None
             ends.append(as_index(length.known + ends[-1].known) if known else scalar.add(ends[-1], length))
-        before = [slice(None)] * self.axis
-        cuts = [sliced(adjoint, [*before, slice(ends[k], ends[k + 1])]) for k in positions]
-        return [broadcast_like(cut, parts[k]) for cut, k in zip(cuts, positions)]
+        return [[*[slice(None)] * self.axis, slice(*bounds)] for bounds in itertools.pairwise(ends)]
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node:
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
         return Concatenate(self.axis + 1)(*[stacked(x, flag, count) for x, flag in zip(inputs, batched)])
 
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return ()
 
-def stacked(x: Node, batched: bool, count: Node) -> Node:
+    def moved_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return range(len(inputs))
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return (range(len(inputs)),)
+
+
+def stacked(x: V, batched: bool, count: V) -> V:
     """An operand with the cases on its first axis, repeated if it is the same in all."""
-    return x if batched else broadcast(x, [count, *x.shape], (False, *x.broadcastable))
+    return x if batched else broadcast(x, [count, *shape_of(x)], (False, *x.broadcastable))
 
 
 def concatenate(parts: Sequence[V], axis: int) -> V:

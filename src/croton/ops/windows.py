@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import EllipsisType
+from typing import TypeVar
 
 import numpy as np
 
 from croton.graph.leaves import shape_of
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
@@ -20,6 +21,7 @@ from croton.ops.external import External
 from croton.ops.sizes import as_size
 from croton.ops.views import with_pattern
 
+_Number = TypeVar("_Number")
 POSITIVE = Require(ValueError, "A window's length and its stride must be at least 1, but are {} and {}.")
 
 
@@ -27,13 +29,15 @@ def is_positive(window: Node, stride: Node) -> Node:
     return POSITIVE(scalar.gt(scalar.minimum(window, stride), 0), window, stride)
 
 
-def places(length: Any, span: Any, stride: Any) -> Any:
+def places(length: V, span: V | int, stride: V | int) -> V:
     """How many places a window has along an axis."""
     room = scalar.floordiv(scalar.sub(length, span), scalar.maximum(stride, 1))
     return scalar.maximum(scalar.add(room, 1), 0)
 
 
-def _taps(lengths: Sequence[int], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Any:
+def _taps(
+    lengths: Sequence[int], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> tuple[list[int], dict[tuple[int, ...], list[slice]]]:
     """The number of places on each axis, and for each element of the window, the slices that read it at all of them."""
     for size, stride in zip(window, strides):
         POSITIVE.evaluate(*map(np.asarray, (min(size, stride) > 0, size, stride)))
@@ -45,12 +49,16 @@ def _taps(lengths: Sequence[int], window: Sequence[int], strides: Sequence[int],
     return counts, cuts
 
 
+def _at(*last: int | slice) -> tuple[int | slice | EllipsisType, ...]:
+    return (..., *last)
+
+
 def unfolded(x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Array:
     rank = len(window)
     counts, cuts = _taps(x.shape[-rank:], window, strides, dilations)
     result = np.empty((*x.shape[:-rank], *window, *counts), x.dtype)
     for tap, cut in cuts.items():
-        result[..., *tap, *[slice(None)] * rank] = x[..., *cut]
+        result[_at(*tap, *[slice(None)] * rank)] = x[_at(*cut)]
     return result
 
 
@@ -61,7 +69,7 @@ def folded(windows: Array, lengths: Sequence[int], strides: Sequence[int], dilat
         check_same(*pair)
     result = np.zeros((*windows.shape[: -2 * rank], *lengths), windows.dtype)
     for tap, cut in cuts.items():
-        result[..., *cut] += windows[..., *tap, *[slice(None)] * rank]
+        result[_at(*cut)] += windows[_at(*tap, *[slice(None)] * rank)]
     return result
 
 
@@ -71,17 +79,22 @@ class Windows(External):
 
     rank: int
 
+    batches_inputs = 1
+
     def __str__(self) -> str:
         return type(self).__name__.lower()
 
-    def split(self, numbers: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    def split(self, numbers: Sequence[_Number]) -> tuple[Sequence[_Number], Sequence[_Number]]:
         return numbers[: self.rank], numbers[self.rank :]
 
-    def connected(self, inputs: Sequence[Value]) -> Sequence[int]:
+    def connected(self, inputs: Sequence[Value]) -> Positions:
         return (0,)
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], count: Node) -> Node | None:
-        return None if any(batched[1:]) else self(*inputs)
+    def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
+        return self(*inputs)
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((0,),)
 
 
 @dataclass(frozen=True)
@@ -89,6 +102,7 @@ class Unfold(Windows, name="unfold"):
     """From (..., lengths) to (..., window, places), given the window's sizes."""
 
     routine = "windows.unfold"
+    is_exact = True
 
     def result_type(self, x: Value, *numbers: Value) -> TensorType:
         return TensorType(x.dtype, x.broadcastable[: -self.rank] + (False,) * 2 * self.rank)

@@ -10,10 +10,11 @@ import numpy as np
 
 from croton.graph.types import Array
 from croton.graph.value import Value
+from croton.ops.checks import Identity
 from croton.ops.elementwise import CAST, function_of
+from croton.ops.lowering import only_relabels
 from croton.ops.scalar import add, div, mul, neg, sub
 from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast
 
 _DEEPEST = 6  # views between a constant and its use
 _MOST_EXPANDED = 24  # operations that one sum is read through, which keeps a pass linear
@@ -35,7 +36,7 @@ def constant_of(x: Value, opaque: Container[Value] = ()) -> Array | None:
     """The elements of a constant that may have been cast, stretched or given more axes."""
     dtypes: list[str] = []
     while x.known is None and x not in opaque and len(dtypes) < _DEEPEST:
-        if type(x.op) not in (Transpose, Broadcast) and function_of(x) is not CAST:
+        if function_of(x) is not CAST and (not only_relabels(x.op) or isinstance(x.op, Identity)):
             return None
         dtypes.append(x.dtype)
         x = x.inputs[0]

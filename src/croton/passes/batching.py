@@ -4,26 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from croton.graph.nodes import Node, current_interner
+from croton.graph.nodes import Node, keeping_origins
 from croton.graph.traverse import rebuild, toposort
-from croton.graph.value import is_float
 from croton.ops import scalar
-from croton.ops.checks import After
 from croton.ops.elementwise import CAST, Map, cast, function_of
-from croton.ops.gather import Gather, Scatter, gather
+from croton.ops.external import External
+from croton.ops.gather import Scatter, gather
 from croton.ops.linalg import MatrixRoutine
 from croton.ops.loop import Counter, Element, Scope
-from croton.ops.reductions import CumulativeSum, Dot, Reduce, reduce
+from croton.ops.lowering import Update
+from croton.ops.reductions import Dot, reduce
 from croton.ops.sizes import product
-from croton.ops.slices import WHOLE, Slice, SliceUpdate
-from croton.ops.transpose import Transpose, transpose, with_batch_axis
-from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast, iota, reshape, stacked
+from croton.ops.slices import SliceUpdate, indexed_axis
+from croton.ops.transpose import transpose, with_batch_axis
+from croton.ops.views import broadcast, iota, reshape, stacked
 from croton.passes.driver import conform
 from croton.passes.matching import is_zeros
-
-# For each Op that has a batched form, how many of its first inputs may change with the step. None is all.
-_MAY_VARY: dict[type, int | None] = dict.fromkeys((Map, Transpose, Reduce, CumulativeSum, Concatenate, Gather, Scatter))
-_MAY_VARY |= {Dot: None, Broadcast: 1, Reshape: 1, After: 1, Slice: 1, SliceUpdate: 2}
+from croton.transforms.batch import batched_form
 
 
 def has_fixed_shape(node: Node, scope: Scope) -> bool:
@@ -31,36 +28,26 @@ def has_fixed_shape(node: Node, scope: Scope) -> bool:
 
 
 def can_batch(node: Node, scope: Scope) -> bool:
-    kind = type(node.op)
-    if isinstance(node.op, MatrixRoutine):
-        return len(node.outputs) == 1 and has_fixed_shape(node, scope)
-    if kind not in _MAY_VARY or (kind is Dot and node.ndim == 3) or not has_fixed_shape(node, scope):
+    """Whether a node has a batched form, and of a kind that splitting a loop is known to gain from."""
+    op = node.op
+    if len(node.outputs) > 1 or op.strict_inputs(node.inputs) is not node.inputs or not has_fixed_shape(node, scope):
         return False
-    count = _MAY_VARY[kind]
-    return count is None or _indexed_axis(node) is not None or not any(scope.id in x.free for x in node.inputs[count:])
+    if (type(op) is Dot and node.ndim == 3) or (isinstance(op, External) and not isinstance(op, MatrixRoutine)):
+        return False
+    return op.can_batch(node.inputs, [scope.id in x.free for x in node.inputs])
 
 
-def _indexed_axis(node: Node) -> int | None:
-    """The axis of a slice, or of its update, that is one index given at run time and otherwise whole."""
-    if type(node.op) not in (Slice, SliceUpdate):
-        return None
-    cut = [axis for axis, cut in enumerate(node.op.cuts) if cut != WHOLE]
-    return cut[0] if len(cut) == 1 and node.op.cuts[cut[0]] == ("?",) else None
-
-
-def _as_arrays(node: Node) -> Gather | Scatter | None:
-    """The Op with index arrays that does a node's work, for the same inputs."""
-    if type(node.op) in (Gather, Scatter):
-        return node.op  # type: ignore[no-any-return]
-    if (axis := _indexed_axis(node)) is None:
-        return None
-    return Gather(axis) if type(node.op) is Slice else Scatter(axis, node.op.mode)
+def _as_scatter(node: Node) -> Scatter | None:
+    """The Op with index arrays that does an update's work, for the same inputs."""
+    if type(node.op) is SliceUpdate and (axis := indexed_axis(node.op.cuts)) is not None:
+        return Scatter(axis, node.op.mode)
+    return node.op if type(node.op) is Scatter else None
 
 
 def is_scatter_add(node: Node, scope: Scope) -> bool:
     """Whether a node adds at places that change with the step."""
-    op = _as_arrays(node)
-    return type(op) is Scatter and op.mode == "add" and any(scope.id in x.free for x in node.inputs[2:])
+    op = _as_scatter(node)
+    return op is not None and op.mode == "add" and any(scope.id in x.free for x in node.inputs[2:])
 
 
 def is_product(node: Node, scope: Scope) -> bool:
@@ -73,24 +60,13 @@ def is_product(node: Node, scope: Scope) -> bool:
 
 def linear_inputs(node: Node, scope: Scope) -> Sequence[int]:
     """The positions at which a sum over the steps may be taken before the node's Op. Its other inputs are invariant."""
-    op, function = node.op, function_of(node)
-    varying = [k for k, x in enumerate(node.inputs) if scope.id in x.free]
-    positions: Sequence[int] = ()
-    if function in (scalar.add, scalar.sub, scalar.neg) or type(op) is Concatenate:
-        positions = range(len(node.inputs))
-    elif type(op) in (Transpose, Broadcast, Reshape, After, Slice, Gather, CumulativeSum):
-        positions = (0,)
-    elif type(op) in (SliceUpdate, Scatter) and op.mode == "add":
-        positions = (0, 1)
-    elif function is scalar.mul or type(op) is Dot:
-        positions = varying[:1]
-    elif function is scalar.where:
-        positions = (1, 2)
-    elif type(op) is Reduce:
-        positions = (0,) if op.function is scalar.add else ()
-    elif function is scalar.div or (function is CAST and node.dtype == "float32" and is_float(node.inputs[0])):
-        positions = (0,)
-    return positions if set(varying) <= set(positions) else ()
+    op = node.op
+    overwrites = isinstance(op, Update) and op.mode == "set"
+    widens = function_of(node) is CAST and node.dtype != "float32"  # the sum would lose digits
+    if overwrites or widens or op.is_opaque or op.strict_inputs(node.inputs) is not node.inputs:
+        return ()
+    varying = {k for k, x in enumerate(node.inputs) if scope.id in x.free}
+    return next((group for group in op.linear_inputs(node.inputs) if varying.issubset(group)), ())
 
 
 class AllSteps:
@@ -112,37 +88,29 @@ class AllSteps:
 
         if not self._varies(value):
             return stacked(value, False, self.count)
-        interner = current_interner()
-        before = interner.origins
-        for node in toposort([value], children):
-            if node not in self.stacks:
-                interner.origins = node.origins
-                self.stacks[node] = self._batch(node)
-        interner.origins = before
+        with keeping_origins() as interner:
+            for node in toposort([value], children):
+                if node not in self.stacks:
+                    interner.origins = node.origins
+                    self.stacks[node] = self._batch(node)
         return self.stacks[value]
 
     def _batch(self, node: Node) -> Node:
         if type(node.op) is Counter:
-            rows: Node = iota(self.count)
-            return rows
+            return iota(self.count)
         if type(node.op) is Element:
             return broadcast(node.inputs[0], [self.count, *node.shape], (False, *node.broadcastable))
-        batched = [self._varies(x) for x in node.inputs]
-        op = (_as_arrays(node) if batched[-1] else None) or node.op
-        result = op.batch([self.stacks[x] if flag else x for x, flag in zip(node.inputs, batched)], batched, self.count)
-        assert result is not None, f"{op} has no batched form"
-        pattern = (False, *node.broadcastable)
-        return result if result.broadcastable == pattern else broadcast(result, [self.count, *node.shape], pattern)
+        stacks = [self.stacks[x] if self._varies(x) else None for x in node.inputs]
+        return batched_form(node, node.inputs, stacks, self.count)[0]
 
     def total(self, value: Node, linear: dict[Node, Sequence[int]]) -> Node:
         """A value summed over the steps. The sum passes through `linear` nodes to their inputs at those positions."""
-        interner = current_interner()
-        before = interner.origins
-        for node in toposort([value], lambda x: [x.inputs[k] for k in linear.get(x, ())]):
-            if node not in self.totals:
-                interner.origins = node.origins or before
-                self.totals[node] = conform(self._sum(node, linear.get(node)), node)
-        interner.origins = before
+        with keeping_origins() as interner:
+            of_loop = interner.origins
+            for node in toposort([value], lambda x: [x.inputs[k] for k in linear.get(x, ())]):
+                if node not in self.totals:
+                    interner.origins = node.origins or of_loop
+                    self.totals[node] = conform(self._sum(node, linear.get(node)), node)
         return self.totals[value]
 
     def _sum(self, node: Node, positions: Sequence[int] | None) -> Node:
@@ -165,7 +133,7 @@ class AllSteps:
         return reshape(stack, [product(stack.shape[:2]), stack.shape[2]], (False, stack.broadcastable[2]))
 
     def _scatter(self, node: Node) -> Node:
-        op, (x, y, *indices) = _as_arrays(node), node.inputs
+        op, (x, y, *indices) = _as_scatter(node), node.inputs
         assert op is not None
         ndim = max(index.ndim for index in indices)
         places = [with_batch_axis(self.stack(k) if self._varies(k) else k, self._varies(k), ndim) for k in indices]

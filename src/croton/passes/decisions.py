@@ -12,20 +12,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from croton.graph.traverse import toposort
-from croton.graph.value import V, Value, is_float
-from croton.ops import scalar
+from croton.graph.value import V, Value, is_float, moved_inputs
 from croton.ops.checks import Identity
 from croton.ops.elementwise import CAST, function_of
 from croton.ops.external import External
 from croton.ops.loop import Element
-from croton.ops.reductions import Reduce
-from croton.passes.logarithms.reading import moved_positions
-
-_STEPS = (
-    *(scalar.floor, scalar.ceil, scalar.trunc, scalar.round_even, scalar.round_away, scalar.floordiv, scalar.mod),
-    *(scalar.sign, scalar.lt, scalar.le, scalar.gt, scalar.ge, scalar.eq, scalar.ne),
-)
-_EXACT = (scalar.neg, scalar.absolute, scalar.maximum, scalar.minimum)
 
 
 def is_decision(x: Value) -> bool:
@@ -33,16 +24,16 @@ def is_decision(x: Value) -> bool:
     function = function_of(x)
     if function is CAST or isinstance(x.op, External):
         return not is_float(x)
-    return function in _STEPS
+    return function is not None and function.has_steps
 
 
 def exact_operands(x: V) -> Sequence[V]:
     """The operands whose digits an operation hands on unrounded. There are none if it rounds."""
-    if function_of(x) in _EXACT or (type(x.op) is Reduce and x.op.function in _EXACT):
-        return x.inputs
     if type(x.op) is Element or isinstance(x.op, Identity):
         return x.inputs[:1]
-    return [x.inputs[position] for position in moved_positions(x)]
+    if positions := moved_inputs(x):
+        return [x.inputs[position] for position in positions]
+    return x.inputs if x.op is not None and x.op.is_exact and not (x.op.is_opaque or is_decision(x)) else ()
 
 
 def rounds(x: Value) -> bool:

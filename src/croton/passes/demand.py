@@ -9,7 +9,7 @@ from croton.graph.function_graph import Graph, dependencies
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.ops.branch import IfElse
-from croton.ops.loop import Loop, LoopParts
+from croton.ops.loop import Loop
 
 # A bool scalar and the value that it has, or a loop and True for "in one of its steps".
 Condition: TypeAlias = tuple[Node, bool]
@@ -29,18 +29,10 @@ class Demand(NamedTuple):
         return other if other.covers(self) else Demand(self.conditions & other.conditions, False)
 
 
-def certain_inputs(node: Node) -> Sequence[Node]:
-    """The inputs that are computed whenever the node is."""
-    kind = type(node.op)
-    return node.inputs[:1] if kind is IfElse else LoopParts.of(node).eager if kind is Loop else node.inputs
-
-
 def certain_dependencies(node: Node) -> Sequence[Node]:
-    """As `certain_inputs`, with the sizes and checks."""
-    kind = type(node.op)
-    if kind is Loop:
-        return [*certain_inputs(node), *node.outputs[0].needs]
-    return node.inputs[:1] if kind is IfElse else node.deps
+    """As `strict_inputs`, with the sizes and checks."""
+    strict = node.op.strict_inputs(node.inputs)
+    return node.deps if strict is node.inputs else [*strict, *node.outputs[0].needs]
 
 
 def demands(graph: Graph) -> dict[Node, Demand]:

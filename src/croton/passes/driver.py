@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node, current_interner
+from croton.graph.op import Op
 from croton.graph.traverse import rebuild
 from croton.graph.value import Value
 from croton.ops.agreement import atoms
@@ -15,7 +16,7 @@ from croton.ops.elementwise import Map, cast
 from croton.ops.views import broadcast
 from croton.passes.walk import with_outputs
 
-Rule: TypeAlias = Callable[[Any], Any]
+Rule: TypeAlias = Callable[[Any], Any]  # from a node to a node or None; a stable form's rule takes variables too
 Observer: TypeAlias = Callable[[Node, Node], None]
 
 _MOST_UNSETTLED = 400  # replacements of replacements: rules that get this far would go on for ever
@@ -27,7 +28,7 @@ class UnsettledWarning(RuntimeWarning):
 
 
 class Rules:
-    """Rules, indexed by the root that they look at: a scalar function, or an Op's class. Use one as a decorator."""
+    """Rules, indexed by the root that they look at: a scalar function, an Op's class, or `Op` for all. A decorator."""
 
     def __init__(self, *included: Rules) -> None:
         self.by_root: dict[Hashable, list[Rule]] = {}
@@ -44,11 +45,10 @@ class Rules:
         return register
 
     def matching(self, value: Value) -> Sequence[Rule]:
-        """The rules for every Map come before a scalar function's own."""
-        kind: Any = type(value.op)
-        general = self.by_root.get(kind, ())
-        own = self.by_root.get(value.op.function) if kind is Map else None
-        return [*general, *own] if own else general
+        """The more general rules come first."""
+        op, rules = value.op, self.by_root
+        kind: type = type(op)
+        return [*rules.get(Op, ()), *rules.get(kind, ()), *(rules.get(op.function, ()) if type(op) is Map else ())]
 
 
 def conform(new: Node, old: Node) -> Node:
@@ -84,11 +84,11 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | No
             # If the replacement led back here and is not final, the rules go round in a circle: stop at this node.
             final[stack.pop()] = final.get(became[node], node)
             unsettled -= 1
-        elif None in (inputs := tuple(map(final.get, node.inputs))):
-            stack += [x for x in reversed(node.inputs) if x not in final]
+        elif pending := [x for x in node.inputs if x not in final]:
+            stack += pending[::-1]
         else:
-            if inputs != node.inputs:
-                new: Any = rebuild(node, inputs)[node.index]  # type: ignore[type-var]
+            if (inputs := tuple(map(final.__getitem__, node.inputs))) != node.inputs:
+                new = rebuild(node, inputs)[node.index]
             elif unsettled < _MOST_UNSETTLED:
                 new = first_match(node, rules)
             else:
@@ -108,12 +108,12 @@ def rewrite_nodes(roots: Sequence[Node], rules: Rules, on_replace: Observer | No
 def first_match(node: Node, rules: Rules) -> Node:
     if not (candidates := rules.matching(node)):
         return node
-    interner = current_interner()
+    interner = current_interner()  # `keeping_origins` would cost more than most rules
     before, interner.origins = interner.origins, node.origins
     try:
         for rule in candidates:
-            if (new := rule(node)) is not None and (new := conform(new, node)) is not node:
-                return new  # type: ignore[no-any-return]
+            if (found := rule(node)) is not None and (new := conform(found, node)) is not node:
+                return new
         return node
     finally:
         interner.origins = before

@@ -6,32 +6,28 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from croton.graph.function_graph import Graph
-from croton.graph.leaves import Input, constant
+from croton.graph.leaves import Input, constant_node
 from croton.graph.nodes import Node
 from croton.graph.traverse import rebuild, substitute, toposort
 from croton.graph.value import free_scopes
 from croton.ops import scalar
 from croton.ops.agreement import static_size
 from croton.ops.branch import IfElse
-from croton.ops.checks import After
-from croton.ops.loop import Loop, LoopParts
+from croton.ops.loop import Loop, LoopParts, results_of
+from croton.ops.lowering import Elementwise
 from croton.ops.sizes import integer, unchecked
-from croton.ops.slices import Slice
-from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast, Iota, broadcast
+from croton.ops.views import broadcast
 from croton.passes.demand import Demand, certain_dependencies, demands
 from croton.passes.driver import conform
 from croton.passes.matching import keeping
 from croton.passes.walk import loops_of, transform, updated
 
-_VIEWS = (Transpose, Broadcast, Slice, After)
 _UNKNOWN = Demand(frozenset(), False)
 
 
 def takes_a_step(parts: LoopParts[Node]) -> Node:
     number = static_size(parts.trips)
-    condition: Node = scalar.gt(unchecked(parts.trips) if number is None else integer(number), 0)
-    return condition
+    return scalar.gt(unchecked(parts.trips) if number is None else integer(number), 0)
 
 
 def may_fail(roots: Iterable[Node], settled: Callable[[Node], bool]) -> bool:
@@ -51,11 +47,11 @@ def may_fail(roots: Iterable[Node], settled: Callable[[Node], bool]) -> bool:
 def guarded(loop: Node, build: Callable[[LoopParts[Node]], Sequence[Node]]) -> list[Node]:
     """A loop's results: those that `build` makes of its parts if it takes a step, and otherwise those of no step."""
     parts = LoopParts.of(loop)
-    condition, results = takes_a_step(parts), loop.op.results(loop.outputs)
+    condition, results = takes_a_step(parts), results_of(loop)
     inside = _knowing(loop, condition)
     stops = parts.stop is not None
     empty = [
-        broadcast(constant(0, x.dtype), [0 if stops else x.shape[0], *x.shape[1:]], x.broadcastable)
+        broadcast(constant_node(0, x.dtype), [0 if stops else x.shape[0], *x.shape[1:]], x.broadcastable)
         for x in results.histories
     ]
     sides = []
@@ -74,7 +70,7 @@ def _knowing(loop: Node, condition: Node) -> Node:
     direct: dict[Node, Node] = {}
     for value in LoopParts.of(loop).eager:
         views, source = [], value
-        while type(source.op) in _VIEWS:
+        while source.op.is_strided:
             views.append(source)
             source = source.inputs[0]
         if type(source.op) is IfElse and source.inputs[0] is condition:
@@ -92,7 +88,10 @@ def _knowing(loop: Node, condition: Node) -> Node:
 
 
 def list_invariants(graph: Graph) -> Graph:
-    """List in each loop the values, sizes and checks that no step changes, so that they are computed once."""
+    """List in each loop the values, sizes and checks that no step changes, so that they are computed once.
+
+    This is loop-invariant code motion.
+    """
     if not loops_of(graph):
         return graph
     demand = demands(graph)
@@ -135,7 +134,8 @@ def _invariants(parts: LoopParts[Node], is_settled: Callable[[Node], bool]) -> l
 
     def inside(node: Node) -> bool:
         # A view costs nothing where it is read, and a copy if it is kept.
-        return not node.free <= outer or (node.ndim > 0 and type(node.op) in (*_VIEWS, Iota))
+        is_formula = isinstance(node.op, Elementwise) and node.op.is_formula
+        return not node.free <= outer or (node.ndim > 0 and (node.op.is_strided or is_formula))
 
     def operands(node: Node, certain: bool) -> Sequence[Node]:
         if scope.owns(node):

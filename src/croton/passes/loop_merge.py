@@ -8,7 +8,8 @@ from dataclasses import replace
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node, current_interner
 from croton.graph.traverse import substitute, toposort
-from croton.ops.loop import Counter, Loop, LoopParts, Scope, new_scope
+from croton.graph.value import op_of
+from croton.ops.loop import Carry, Counter, Loop, LoopParts, Scope, new_scope
 from croton.passes.demand import demands
 from croton.passes.walk import loops_of, nodes_of, transform
 
@@ -52,7 +53,7 @@ def _are_one_run(loops: Sequence[Node]) -> bool:
     They must be one wherever each is needed: two runs could round differently, and stop at different steps.
     """
     outs = sorted((set(LoopParts.of(loop).outs) for loop in loops), key=len)
-    return loops[0].op.stops_early and all(outs[0] <= more for more in outs)
+    return op_of(loops[0], Loop).stops_early and all(outs[0] <= more for more in outs)
 
 
 def _merge_groups(graph: Graph, groups: dict[Node, list[Node]]) -> Graph:
@@ -64,7 +65,9 @@ def _merge_groups(graph: Graph, groups: dict[Node, list[Node]]) -> Graph:
         if (group := groups.get(node.outputs[0])) is None:
             return None
         current_interner().origins = tuple(dict.fromkeys([origin for loop in group for origin in loop.origins]))
-        for loop, results in zip(group, _merge([loop.op.parts([new[x] for x in loop.inputs]) for loop in group])):
+        for loop, results in zip(
+            group, _merge([op_of(loop, Loop).parts([new[x] for x in loop.inputs]) for loop in group])
+        ):
             new.update(zip(loop.outputs, results))
         return [new[output] for output in node.outputs]
 
@@ -79,8 +82,10 @@ def _merge(loops: list[LoopParts[Node]]) -> list[list[Node]]:
     nexts = dict(zip(loops[0].carries, loops[0].nexts))
     for k, parts in enumerate(loops[1:], 1):
         # A loop that shares the scope, and steps the shared carries alike, is the same recurrence.
-        slots = {carry.op.slot for carry in nexts}
-        clashes = [c for c, n in zip(parts.carries, parts.nexts) if c.op.slot in slots and nexts.get(c) is not n]
+        slots = {op_of(carry, Carry).slot for carry in nexts}
+        clashes = [
+            c for c, n in zip(parts.carries, parts.nexts) if op_of(c, Carry).slot in slots and nexts.get(c) is not n
+        ]
         if parts.scope != loops[0].scope or clashes:
             loops[k] = parts = _moved(parts, loops[0].scope, max(slots, default=-1) + 1)
         nexts.update(zip(parts.carries, parts.nexts))

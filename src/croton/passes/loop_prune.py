@@ -6,11 +6,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from croton.graph.function_graph import Graph
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
 from croton.graph.traverse import substitute, toposort
+from croton.graph.value import op_of
 from croton.ops.agreement import same
-from croton.ops.loop import Carry, Loop, LoopParts
+from croton.ops.loop import Carry, Loop, LoopParts, results_of
 from croton.ops.slices import WHOLE, Slice
 from croton.ops.transpose import transpose
 from croton.ops.views import broadcast
@@ -31,7 +32,7 @@ def read_last_values(graph: Graph) -> Graph:
     def visit(node: Node, new: dict[Node, Node]) -> Sequence[Node] | None:
         if node in reads and node.inputs[0] in last_rows:
             history, *bounds = [new[x] for x in node.inputs]
-            row, cuts = last_rows[node.inputs[0]], node.op.cuts[1:]
+            row, cuts = last_rows[node.inputs[0]], op_of(node, Slice).cuts[1:]
             read = node.op(history, *bounds)
             row = row if all(cut == WHOLE for cut in cuts) else Slice(cuts)(row, *bounds)
             return [conform(keeping(row, read.needs[:1]), read)]
@@ -42,8 +43,9 @@ def read_last_values(graph: Graph) -> Graph:
         for history, out in zip(histories, parts.outs):
             if history in wanted and history not in read_otherwise and out not in parts.nexts:
                 shape = parts.apply().histories[parts.outs.index(out)].shape[1:]
-                slot = max([carry.op.slot for carry in parts.carries], default=-1) + 1
-                carry = parts.scope.carry(slot, broadcast(constant(0, out.dtype), shape, out.broadcastable))
+                carry = parts.scope.carry(
+                    parts.free_slot, broadcast(constant_node(0, out.dtype), shape, out.broadcastable)
+                )
                 parts.carries, parts.nexts = [*parts.carries, carry], [*parts.nexts, out]
         results = parts.apply()
         lasts = dict(zip(parts.nexts, results.lasts))
@@ -106,14 +108,14 @@ def _lengths(parts: LoopParts[Node]) -> list[Node]:
 
 
 def _pruned(loop: Node, live: set[Node], new: dict[Node, Node]) -> list[Node | None]:
-    old, old_results = LoopParts.of(loop), loop.op.results(loop.outputs)
+    old, old_results = LoopParts.of(loop), results_of(loop)
     nexts = {new[carry]: new[following] for carry, following in zip(old.carries, old.nexts) if carry in live}
     outs = [new[out] for out, history in zip(old.outs, old_results.histories) if history in live]
     roots = [*nexts.values(), *outs, *([] if old.stop is None else [new[old.stop]])]
     # A carry that never changes is its initial value, and a sequence that repeats one row is that row.
     fixed = {carry: carry.inputs[0] for carry, following in nexts.items() if following is carry}
     fixed |= {new[x]: row for x in old.elements if x in live and (row := _repeated_row(new[x]))}
-    twins = {carry: fixed.get(twin, twin) for carry, twin in _twins(old, nexts).items()} | fixed
+    twins = {carry: fixed.get(twin, twin) for carry, twin in _equal_carries(old, nexts).items()} | fixed
     renamed = dict(zip(roots, substitute(roots, twins, old.scope.id) if twins else roots))
     carries = [carry for carry in nexts if carry not in twins]
     # The sequences that are no longer read must still have the right length.
@@ -149,16 +151,32 @@ def _repeated_row(element: Node) -> Node | None:
     return conform(transpose(source, range(1, source.ndim)), element)
 
 
-def _twins(parts: LoopParts[Node], nexts: dict[Node, Node]) -> dict[Node, Node]:
-    """The carries that always equal an earlier one: suppose so of all that start alike, then test a step."""
-    kinds: dict[Node, Hashable] = {carry: carry.inputs[0] for carry in nexts}
-    body, count = parts.scope.body(list(nexts.values())), 0
-    while count != (count := len(set(kinds.values()))) and count < len(kinds):
-        numbers: dict[Hashable, int] = {}
-        value: dict[Node, Hashable] = {}
-        for node in body:
-            key = (node.op, node.index, *[value.get(x, x) for x in node.inputs])
-            value[node] = numbers.setdefault((Carry, kinds[node]) if node in kinds else key, len(numbers))
-        kinds = {carry: (kinds[carry], value.get(following, following)) for carry, following in nexts.items()}
-    first: dict[Hashable, Node] = {}
-    return {carry: first[kind] for carry, kind in kinds.items() if first.setdefault(kind, carry) is not carry}
+def _equal_carries(parts: LoopParts[Node], nexts: dict[Node, Node]) -> dict[Node, Node]:
+    """For each carry that equals an earlier one at every step, that one.
+
+    This is optimistic value numbering, by partition refinement. Carries with one initial value start in one class. Each
+    round numbers the body's values as if the classes were right, and splits any whose members' next values differ.
+    """
+    classes: dict[Node, Hashable] = {carry: carry.inputs[0] for carry in nexts}
+    body = parts.scope.body(list(nexts.values()))
+    count = len(set(classes.values()))
+    while count < len(classes):
+        numbers = _value_numbers(body, classes)
+        classes = {carry: (classes[carry], numbers.get(following, following)) for carry, following in nexts.items()}
+        before, count = count, len(set(classes.values()))
+        if count == before:
+            break
+    leaders: dict[Hashable, Node] = {}
+    for carry, class_ in classes.items():
+        leaders.setdefault(class_, carry)
+    return {carry: leaders[class_] for carry, class_ in classes.items() if leaders[class_] is not carry}
+
+
+def _value_numbers(body: Sequence[Node], classes: dict[Node, Hashable]) -> dict[Node, int]:
+    """A number for each value of a step. Values share one if they are equal whenever the carries of each class are."""
+    table: dict[Hashable, int] = {}
+    numbers: dict[Node, int] = {}
+    for node in body:
+        expression = (node.op, node.index, *[numbers.get(x, x) for x in node.inputs])
+        numbers[node] = table.setdefault((Carry, classes[node]) if node in classes else expression, len(table))
+    return numbers

@@ -1,8 +1,22 @@
 """Each loop is split around its recurrence, so that only the recurrence runs a step at a time.
 
-*Before* the loop goes work on sequences alone. *After* it goes work that feeds no carry, and so do the carries that are
-only added to, as sums over the steps. Work moves only where that pays, and only if every step needs it. No array with a
-row for each step is made whose rows have more axes than those of the loop's own sequences and histories.
+Note [Splitting a loop]
+This is loop fission. The *recurrence* is what the next values of the carries need. The rest of a step can be batched:
+
+    for x in xs:                        a = xs @ W                 early
+        h = tanh(x @ W + h @ U)         for row in a:
+        y = exp(h @ V)           ==>        h = tanh(row + h @ U)  the recurrence, which keeps the history hs
+        G = G + outer(h, y)             ys = exp(hs @ V)           late
+                                        G = G + hs.T @ ys          a sum
+
+`x @ W` reads no carry, so it is *early*: it is done for all steps before the loop, which reads it as a sequence. `y`
+feeds no carry that stays, so it is *late*: it is done after the loop, from histories. `G` is only added to, so it is a
+*sum* and no carry at all. A sum over the steps passes through linear Ops down to its terms, and where a term is a
+product of two values that change, the sum is one larger product. `_Plan` starts with every carry that is only added to
+as a sum, and puts back those whose terms would need histories that are not worth keeping, until the rest agree.
+
+Work moves only where that pays, and only if every step needs it. No array with a row for each step is made whose rows
+have more axes than those of the loop's own sequences and histories: there is never a stack of `outer(h, y)`.
 """
 
 from __future__ import annotations
@@ -13,23 +27,16 @@ from dataclasses import replace
 from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node
 from croton.graph.traverse import substitute, toposort
-from croton.graph.value import is_float
-from croton.ops import scalar
+from croton.graph.value import is_float, rank, strict_inputs
 from croton.ops.agreement import same
-from croton.ops.checks import After
-from croton.ops.elementwise import function_of
-from croton.ops.gather import Scatter
 from croton.ops.loop import Element, Loop, LoopParts
+from croton.ops.lowering import Elementwise, only_relabels
 from croton.ops.reductions import Dot
-from croton.ops.slices import Slice, SliceUpdate
-from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast
 from croton.passes.batching import AllSteps, can_batch, has_fixed_shape, is_product, is_scatter_add, linear_inputs
 from croton.passes.decisions import rounds
-from croton.passes.demand import certain_inputs
 from croton.passes.driver import conform
 from croton.passes.loop_guard import guarded, may_fail, takes_a_step
-from croton.passes.matching import EXPENSIVE, keeping, rank
+from croton.passes.matching import EXPENSIVE, keeping
 from croton.passes.walk import loops_of, transform, updated
 
 
@@ -50,14 +57,14 @@ def split_loops(graph: Graph) -> Graph:
 
 
 class _Plan:
-    """What leaves one loop."""
+    """What leaves one loop. See Note [Splitting a loop]."""
 
     def __init__(self, parts: LoopParts[Node]) -> None:
         self.parts, self.scope = parts, parts.scope
         self.body = self.scope.body(parts.roots)
         self.nexts = dict(zip(parts.carries, parts.nexts))
         self.widest = max([rank(x) for x in (*parts.elements, *parts.outs)], default=-1)
-        self.certain = set(toposort(parts.roots, lambda x: certain_inputs(x) if self._is_work(x) else ()))
+        self.certain = set(toposort(parts.roots, lambda x: strict_inputs(x) if self._is_work(x) else ()))
         self.reads: dict[Node, int] = {carry: 1 << k for k, carry in enumerate(parts.carries)}  # a set of carries
         self.early: set[Node] = set()  # what can be stacked before the loop
         for node in self.body:
@@ -91,8 +98,7 @@ class _Plan:
         """Whether one large operation is much quicker than one for each step."""
         if type(node.op) is Dot:
             return len(self._varying(node)) == 1
-        function = function_of(node)
-        return function is not None and function.cost + (not rank(node)) > EXPENSIVE
+        return isinstance(node.op, Elementwise) and node.op.cost + (not rank(node)) > EXPENSIVE
 
     def _is_only_added_to(self, carry: Node) -> bool:
         bit, node = self.reads[carry], self.nexts[carry]
@@ -103,9 +109,7 @@ class _Plan:
             reading = [k for k, x in enumerate(node.inputs) if self.reads.get(x, 0) & bit]
             if len(reading) != 1 or not has_fixed_shape(node, self.scope) or node.broadcastable != carry.broadcastable:
                 return False
-            function, kind = function_of(node), type(node.op)
-            passes_on = function is scalar.sub or kind in (Broadcast, After, SliceUpdate, Scatter)
-            if not (function is scalar.add or (passes_on and reading == [0])):
+            if reading[0] not in node.op.addends:
                 return False
             if not (linear_inputs(node, self.scope) or is_scatter_add(node, self.scope)):
                 return False
@@ -170,15 +174,13 @@ class _Plan:
 
     def _is_derived(self, node: Node) -> bool:
         """Whether a value is batched after the loop, from others' histories."""
-        return node in self.late or (type(node.op) in (Transpose, Broadcast, After) and can_batch(node, self.scope))
+        return node in self.late or (only_relabels(node.op) and can_batch(node, self.scope))
 
     def _hoisted(self, roots: Sequence[Node]) -> list[Node]:
         """The values that the loop reads from sequences made before it."""
 
         def is_hoisted(node: Node) -> bool:
-            cheap_scalar = (
-                not rank(node) and is_float(node) and type(node.op) not in (Slice, Transpose, Broadcast, After)
-            )
+            cheap_scalar = not rank(node) and is_float(node) and not node.op.is_strided
             return node in self.early and self._is_work(node) and (cheap_scalar or self._pays(node))
 
         def read(is_outside: Callable[[Node], bool]) -> list[Node]:

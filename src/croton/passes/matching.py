@@ -7,21 +7,14 @@ from collections.abc import Iterable, Sequence
 from croton.graph.leaves import Input, Size
 from croton.graph.nodes import Node
 from croton.graph.types import Array
-from croton.graph.value import Value
 from croton.ops.agreement import Same, atoms, static_size
 from croton.ops.checks import After
 from croton.ops.elementwise import Map
-from croton.ops.reductions import Reduce
-from croton.ops.transpose import Transpose
+from croton.ops.lowering import only_relabels
 from croton.ops.views import Broadcast
 
 EXPENSIVE = 6  # the cost from which a scalar function takes longer than a trip to memory
 _MOST_DROPPED = 64
-
-
-def rank(node: Value) -> int:
-    """The number of axes that may be longer than 1."""
-    return node.broadcastable.count(False)
 
 
 def number_of(node: Node) -> Array | None:
@@ -30,7 +23,7 @@ def number_of(node: Node) -> Array | None:
 
 
 def is_zeros(node: Node) -> bool:
-    while type(node.op) in (Broadcast, Transpose, After):
+    while only_relabels(node.op):
         node = node.inputs[0]
     return bool(number_of(node) == 0)
 
@@ -83,11 +76,14 @@ def keeping(new: Node, checks: Iterable[Node]) -> Node:
 
 def _sizes(operand: Node, node: Node) -> Sequence[Node]:
     """The sizes of an operand that is computed whenever the node is."""
-    return operand.shape if type(node.op) in (Map, Reduce, Transpose) else ()
+    return operand.shape if node.op.checks_operand_sizes else ()
 
 
 def dropping(new: Node, *dropped: Node) -> Node | None:
-    """`new`, with the checks of operands that it no longer reads. None if only computing those shows their errors."""
+    """`new`, with the checks of operands that it no longer reads.
+
+    None if those operands can fail in a way that no scalar check stands for, so that they must still be computed.
+    """
     checks: list[Node] = []
     seen, pending = {new, *dropped}, [x for x in dropped if x is not new]
     while pending:

@@ -59,8 +59,7 @@ def stabilise(graph: Graph) -> Graph:
 def _argument(x: Value | None, function: ScalarFunction) -> Value | None:
     if x is None or function_of(x) is not function or x in _READER.get().opaque:
         return None
-    argument: Value = x.inputs[0]
-    return argument
+    return x.inputs[0]
 
 
 def _times(coefficient: float, x: Value) -> Value:

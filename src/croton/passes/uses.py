@@ -8,14 +8,10 @@ from croton.graph.function_graph import Graph
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.ops import scalar
-from croton.ops.checks import After
 from croton.ops.elementwise import function_of
-from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast, Reshape
+from croton.ops.lowering import View
 from croton.passes.decisions import decisive_values, exact_operands
 from croton.passes.walk import nodes_of
-
-_VIEWS = (Transpose, Broadcast, After, Reshape)
 
 
 class Uses:
@@ -30,7 +26,7 @@ class Uses:
 
     def _mark_shared(self, node: Node) -> None:
         self.shared.add(node)
-        while type(node.op) in _VIEWS or function_of(node) is scalar.neg:
+        while (isinstance(node.op, View) and not node.op.selects) or function_of(node) is scalar.neg:
             node = node.inputs[0]
             self.shared.add(node)
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from croton.graph.function_graph import Graph
-from croton.graph.nodes import Node, current_interner
+from croton.graph.nodes import Node, keeping_origins
 from croton.graph.traverse import rebuild, toposort
 from croton.ops.loop import Loop
 
@@ -42,13 +42,12 @@ def updated(node: Node, new: dict[Node, Node]) -> Sequence[Node]:
 
 def transform(graph: Graph, visit: Visitor, order: Sequence[Node] | None = None) -> Graph:
     """Visit each Op once, from the leaves up. What a visit makes takes the node's origins, and is not visited."""
-    interner = current_interner()
-    before, new = interner.origins, dict[Node, Node]()
-    for node in nodes_of(graph) if order is None else order:
-        if node not in new:
-            interner.origins = node.origins
-            for old, result in zip(node.outputs, visit(node, new) or updated(node, new)):
-                if result is not None:
-                    new[old] = result
-    interner.origins = before
+    new: dict[Node, Node] = {}
+    with keeping_origins() as interner:
+        for node in nodes_of(graph) if order is None else order:
+            if node not in new:
+                interner.origins = node.origins
+                for old, result in zip(node.outputs, visit(node, new) or updated(node, new)):
+                    if result is not None:
+                        new[old] = result
     return with_outputs(graph, [new[output] for output in graph.outputs])

@@ -14,9 +14,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op as TheirOp
 from pytensor.graph.type import Type
@@ -27,7 +28,7 @@ from pytensor.tensor.type import TensorType as TheirTensorType
 from croton.graph import leaves
 from croton.graph.evaluate import evaluate
 from croton.graph.nodes import Node
-from croton.graph.op import Sizes
+from croton.graph.op import Positions, Sizes
 from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES, Array, TensorType
 from croton.graph.value import V, Value
@@ -185,7 +186,7 @@ class Perform(External):
 
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
         shapes: list[Sequence[Node | None]] = [
-            [None if size is None else leaves.constant(int(size), "int64") for size in static_shape(x)]
+            [None if size is None else leaves.constant_node(int(size), "int64") for size in static_shape(x)]
             for x in self.node.outputs
         ]
         sizes = iter(inputs[self.held.count(None) :])
@@ -193,7 +194,7 @@ class Perform(External):
             shapes[k] = [fixed or as_size(size) for fixed, size in zip(shapes[k], sizes)]
         return [Sizes(shape) for shape in shapes]
 
-    def compute(self, *arrays: Array) -> Sequence[Any]:
+    def compute(self, *arrays: Array) -> Sequence[ArrayLike]:
         given = iter(arrays)
         values = [held.value if held else _decoded(x, next(given)) for x, held in zip(self.node.inputs, self.held)]
         for positions in self.op.destroy_map.values():
@@ -202,11 +203,11 @@ class Perform(External):
         for shape in [np.asarray(results[k]).shape for k in self.promised]:
             if (declared := tuple(map(int, itertools.islice(given, len(shape))))) != shape:
                 raise ValueError(f"{self} gave a result of shape {shape}, but its infer_shape declares {declared}.")
-        return list(map(_encoded, self.node.outputs, results))
+        return [np.asarray(_encoded(x, result)) for x, result in zip(self.node.outputs, results)]
 
     def derivatives(
-        self, adjoints: Sequence[V | None], positions: Sequence[int], outputs: Sequence[V]
-    ) -> list[V | None]:
+        self, adjoints: Sequence[V | None], positions: Positions, outputs: Sequence[V]
+    ) -> Sequence[V | None]:
         raise NotImplementedError(f"Only PyTensor knows the derivative of {self}.")
 
 
@@ -252,7 +253,7 @@ def as_constant(variable: Variable, value: object) -> Translation:
     if not is_numeric(variable):
         return Held(value)
     type_ = type_for(variable)
-    data: Tensor = leaves.constant(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
+    data: Tensor = leaves.constant_variable(np.asarray(value, type_.dtype, order="C"), None, type_.broadcastable)
     return data
 
 

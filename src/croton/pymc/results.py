@@ -49,8 +49,7 @@ def as_floats(x: Tensor) -> list[Tensor]:
     """Columns that hold a variable exactly. A 64-bit integer needs two."""
     if x.dtype not in ("int64", "uint64"):
         return [cast(x, "float64")]
-    half = np.asarray(_HALF, x.dtype)
-    return [cast(part(x, half), "float64") for part in (scalar.floordiv, scalar.mod)]
+    return [cast(part(x, _HALF), "float64") for part in (scalar.floordiv, scalar.mod)]
 
 
 def from_floats(columns: Sequence[Array], dtype: str) -> Array:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from croton.graph.leaves import shape_of
+from croton.graph.op import Op
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
-from croton.graph.value import is_float
+from croton.graph.value import is_float, op_of
 from croton.ops import scalar
 from croton.ops.elementwise import CAST, function_of
 from croton.ops.reductions import Reduce
@@ -50,5 +51,5 @@ def without_tests(total: Tensor, tested: Callable[[Tensor], Tensor | None]) -> T
                 new[x] = _spread(new.get(term, term), x)
             elif any(y in new for y in _summands(x)):
                 count = len(_summands(x))
-                new[x] = x.op(*[new.get(y, y) for y in x.inputs[:count]], *x.inputs[count:])
+                new[x] = op_of(x, Op)(*[new.get(y, y) for y in x.inputs[:count]], *x.inputs[count:])
     return new.get(total, total)

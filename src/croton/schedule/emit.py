@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from croton.graph.nodes import Node
+from croton.graph.value import op_of
 from croton.ir.places import Place, Slot
 from croton.ir.program import Block, Branch, Copy, Force, Handover, Instruction, Program, Repeat
 from croton.ir.traverse import Descent, descend
 from croton.ops.agreement import Same
-from croton.ops.loop import LoopParts
+from croton.ops.loop import LoopParts, results_of
+from croton.ops.lowering import Update
 from croton.ops.reductions import Dot, Reduce
 from croton.schedule.environment import Environment, Exports
 from croton.schedule.fusion import FusedGraph, Group, Part, Write
@@ -43,7 +45,7 @@ def _in_place(environment: Environment, plan: InPlace, main: list[Instruction]) 
     if plan.product is not None and plan.scale is not None:
         product = gemm(environment, plan.product, target, main, Indexer(environment, ()).read(plan.scale, []))
         return replace(product, operations=[*product.operations, operation_of(plan.update, 0)])
-    writer = KernelWriter(environment, environment.facts.domain(plan.update.op.written_shape(plan.update)))
+    writer = KernelWriter(environment, environment.facts.domain(op_of(plan.update, Update).written_shape(plan.update)))
     writer.update(plan.update, target)
     return writer.finish()
 
@@ -176,7 +178,7 @@ class _Emitter:
 
     def _loop(self, loop: Control, targets: _Targets, block: list[Instruction]) -> Descent:
         environment, (node,), (step,) = self.environment, loop.nodes, loop.regions
-        parts, results = LoopParts.of(node), node.op.results(node.outputs)
+        parts, results = LoopParts.of(node), results_of(node)
         counter, steps_run = environment.new_slot("int64"), environment.new_slot("int64")
         carries = {carry: targets[last] for carry, last in zip(parts.carries, results.lasts)}
         for carry, place in carries.items():

@@ -26,6 +26,7 @@ from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from croton.graph.nodes import Node
+from croton.graph.value import op_of
 from croton.ir.target import Target
 from croton.ir.traverse import Descent, descend
 from croton.ops import scalar
@@ -172,7 +173,7 @@ def _chains(region: Region) -> dict[Node, list[Node]]:
     chains: dict[Node, list[Node]] = {}
     for node, op in updates:
         x = node.inputs[0]
-        both_add = x in chains and x.op.mode == op.mode == "add"
+        both_add = x in chains and op_of(x, Update).mode == op.mode == "add"
         joins = both_add and uses[x] == 1 and x not in node.inputs[1:] and len(chains[x]) < _LONGEST_CHAIN
         chains[node] = chains[x] if joins else []
         chains[node].append(node)
@@ -245,7 +246,7 @@ class _Tasks:
         return tasks
 
     def _write(self, update: Node, chain: Sequence[Node]) -> list[Task[Piece]]:
-        x, start, shape = update.inputs[0], chain[0].inputs[0], update.op.written_shape(update)
+        x, start, shape = update.inputs[0], chain[0].inputs[0], op_of(update, Update).written_shape(update)
         operands = [*(need for need in update.deps if need is not x), update.inputs[1]]
         aligned, others = operands, [start, *update.shape]
         if not self._facts.domain(shape) and self._facts.plain_base(start) is not None:

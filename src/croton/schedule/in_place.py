@@ -10,7 +10,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from croton.graph.function_graph import Graph, dependencies
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
 from croton.graph.traverse import toposort
 from croton.graph.value import is_float
@@ -53,7 +53,7 @@ def _accumulation(variable: Node, update: Node, uses: Counter[Node]) -> InPlace 
     if function not in (scalar.add, scalar.sub) or variable not in update.inputs[: 2 if function is scalar.add else 1]:
         return None
     term = update.inputs[update.inputs[0] is variable]
-    product, scale = term, constant(1, update.dtype)
+    product, scale = term, constant_node(1, update.dtype)
     if function_of(term) is scalar.mul:
         scale, product = sorted(term.inputs, key=lambda x: x.ndim)
     fits = type(product.op) is Dot and scale.ndim == 0 and product.broadcastable == variable.broadcastable

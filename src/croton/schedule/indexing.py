@@ -71,8 +71,8 @@ class Indexer:
         return self.values.get(node) or self.read(node, broadcast_position(position, node))
 
     def read(self, node: Node, position: Position) -> Expr:
-        while node.ndim and isinstance(node.op, View):
-            node, position = node.inputs[0], node.op.source_position(node, position, self)
+        while node.ndim and isinstance(view := node.op, View):
+            node, position = node.inputs[0], view.source_position(node, position, self)
         node = self.facts.find(node)
         if node in self.values:
             return self.values[node]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from croton.graph.nodes import Node
+from croton.graph.purposes import Purpose
+from croton.graph.value import op_of
 from croton.ir.expr import Expr, Poly
 from croton.ir.functions import Combiner
 from croton.ir.places import Place
 from croton.ir.program import Extent, Kernel, Operation, Sink, Start
 from croton.ops.lowering import Elementwise, Update, View
+from croton.ops.reductions import Reduce
+from croton.ops.views import Concatenate
 from croton.schedule.environment import Environment
 from croton.schedule.facts import Domain
 from croton.schedule.fusion import Part
@@ -18,7 +22,7 @@ _SCATTER_COST = 8
 
 
 def operation_of(node: Node, cost: int = 1) -> Operation:
-    return Operation(str(node.op), cost, node.origins)
+    return Operation(node.op.title, cost, node.origins, node.op.purpose)
 
 
 class KernelWriter(Indexer):
@@ -48,13 +52,13 @@ class KernelWriter(Indexer):
 
     def copy(self, node: Node, target: Place) -> None:
         value = self.read(node, self.own_position(node.shape))
-        self._store(target, self.own_offset, value, Operation("copy", 1, node.origins))
+        self._store(target, self.own_offset, value, Operation("copy", 1, node.origins, Purpose.MOVE))
 
     def reduce(self, node: Node, target: Place) -> None:
         position = self.own_position(node.inputs[0].shape)
-        kept = [index for axis, index in enumerate(position) if axis not in node.op.axes]
+        kept = [index for axis, index in enumerate(position) if axis not in op_of(node, Reduce).axes]
         offset, value = self.builder.affine(self.offset(kept, node.shape)), self.read(node.inputs[0], position)
-        self._sinks.append(Sink(target, offset, value, Combiner(node.op.function.name), Start.IDENTITY))
+        self._sinks.append(Sink(target, offset, value, op_of(node, Reduce).combiner, Start.IDENTITY))
         self._operations.append(operation_of(node))
 
     def update(self, node: Node, target: Place) -> None:
@@ -69,11 +73,12 @@ class KernelWriter(Indexer):
     def join(self, piece: Part, target: Place) -> None:
         joined, part, start = piece
         position = self.own_position(part.shape)
-        where = [k + self.integer(start) if axis == joined.op.axis else k for axis, k in enumerate(position)]
+        along = op_of(joined, Concatenate).axis
+        where = [k + self.integer(start) if axis == along else k for axis, k in enumerate(position)]
         self._store(target, self.offset(where, joined.shape), self.read(part, position), operation_of(joined))
 
     def output(self, piece: Output, history: Place) -> None:
         value = piece.value
         offset = self.integer(piece.counter) * self.count(value.shape) + self.own_offset
-        operation = Operation("store step", 1, value.origins)
+        operation = Operation("store step", 1, value.origins, Purpose.MOVE)
         self._store(history, offset, self.read(value, self.own_position(value.shape)), operation)

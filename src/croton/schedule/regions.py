@@ -11,7 +11,7 @@ from croton.graph.nodes import Node, current_interner
 from croton.graph.traverse import toposort
 from croton.ir.traverse import Descent, descend
 from croton.ops.agreement import same
-from croton.ops.loop import Loop, LoopParts
+from croton.ops.loop import Loop, LoopParts, results_of
 from croton.schedule.dominators import DominatorTree, Fork, Home
 from croton.schedule.in_place import InPlace, in_place_updates
 from croton.schedule.kinds import is_elementwise, is_view, producer, strict_needs
@@ -227,7 +227,7 @@ def _step_region(loop: Node, parts: LoopParts[Node]) -> Region:
     checks = [same(*sizes) for carry, following in changing.items() for sizes in zip(carry.shape, following.shape)]
     outputs = [
         Output(out, parts.scope.counter(), history, list(map(same, history.shape[1:], out.shape)))
-        for out, history in zip(parts.outs, loop.op.results(loop.outputs).histories)
+        for out, history in zip(parts.outs, results_of(loop).histories)
     ]
     interner.origins = ()
     return Region([*changing.values(), *([] if parts.stop is None else [parts.stop])], checks, outputs)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from croton.graph.leaves import Size
 from croton.graph.nodes import Node
+from croton.graph.purposes import Purpose
 from croton.ir.expr import ZERO, Expr, Index, Load
 from croton.ir.places import Buffer, Place
 from croton.ir.program import Call, Copy, Fill, Gemm, Instruction, Operation, Strided
@@ -23,7 +24,10 @@ def copy_into(environment: Environment, node: Node, target: Place) -> list[Instr
         return []
     room = environment.reserve(target, node.shape, node.origins)
     if whole is not None:
-        return [*room, Copy(target, environment.place(whole), operations=[Operation("copy", 1, node.origins)])]
+        return [
+            *room,
+            Copy(target, environment.place(whole), operations=[Operation("copy", 1, node.origins, Purpose.MOVE)]),
+        ]
     assert isinstance(target, Buffer)
     if base.ndim == 0:
         return [*room, Fill(target, environment.slot(base), operations=[Operation("fill", 1, node.origins)])]

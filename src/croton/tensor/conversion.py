@@ -91,7 +91,7 @@ def constant(x: TensorLike, name: str | None = None, ndim: int | None = None, dt
         if any(size != 1 for size in data.shape[:extra]):
             raise ValueError(f"An array of shape {data.shape} cannot have {ndim} dimension(s).")
         data = data.reshape((1,) * (ndim - data.ndim) + data.shape[extra:])
-    result: Tensor = leaves.constant(data)
+    result: Tensor = leaves.constant_variable(data)
     result.name, result.is_held = name, True
     return result
 
@@ -151,8 +151,7 @@ def vector_of(scalars: Sequence[Tensor], dtype: str) -> Tensor:
     """Scalars as a vector, which is not broadcastable even if there is only one."""
     scalars = [cast(x, dtype) for x in scalars]
     if all(leaves.literal_value(x) is not None for x in scalars):
-        vector: Tensor = leaves.constant([x.known for x in scalars], dtype, (False,))
-        return vector
+        return leaves.constant_variable(np.array([x.known for x in scalars], dtype), dtype, (False,))
     if len(scalars) == 1:
         return views.broadcast(scalars[0], [1], (False,))
     return views.Concatenate(0)(*[pad_left(x, 1) for x in scalars])
@@ -172,7 +171,7 @@ def whole_number(value: object, role: str) -> int:
 def integer_scalar(value: TensorLike, role: str) -> Tensor:
     """An integer, fixed or symbolic, as an int64 scalar."""
     if type(value) is int and abs(value) < 2**63:
-        return leaves.constant(value, "int64")
+        return leaves.constant_variable(value, "int64")
     x = as_operand(value)
     if x.ndim or x.dtype not in INTEGERS:
         hint = " Use // in place of /, or cast it to 'int64'." if is_float(x) and not x.ndim else ""
@@ -186,7 +185,7 @@ def integer_tensor(value: TensorLike, role: str) -> Tensor:
     if x.dtype not in INTEGERS:
         raise TypeError(f"{role} must hold integers, but {label(x)} holds {x.dtype}. Cast it to 'int64'.")
     data = leaves.literal_value(x)
-    return cast(x, "int64") if data is None else leaves.constant(data, "int64", x.broadcastable)
+    return cast(x, "int64") if data is None else leaves.constant_variable(data, "int64", x.broadcastable)
 
 
 def entries_of(given: Shape) -> list[TensorLike]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.leaves import Size, literal_value, shape_of
 from croton.graph.types import DType, dtype_name
 from croton.graph.value import is_float
@@ -41,7 +42,7 @@ def alloc(value: TensorLike, *shape: Integer) -> Tensor:
 def _full(shape: Shape, number: int, dtype: DType | None) -> Tensor:
     sizes = sizes_from(shape)
     # With no axes the result stands for the constant itself, which the user then holds.
-    value = leaves.constant(number, _or_floatx(dtype)) if sizes else constant(number, dtype=_or_floatx(dtype))
+    value = leaves.constant_variable(number, _or_floatx(dtype)) if sizes else constant(number, dtype=_or_floatx(dtype))
     return shaped_by(_filled(value, sizes), shape)
 
 
@@ -55,7 +56,7 @@ def ones(shape: Shape, dtype: DType | None = None) -> Tensor:
 
 def _like(model: TensorLike, number: int, dtype: DType | None) -> Tensor:
     model = as_tensor_variable(model)
-    return fill(model, leaves.constant(number, model.dtype if dtype is None else dtype_name(dtype)))
+    return fill(model, leaves.constant_variable(number, model.dtype if dtype is None else dtype_name(dtype)))
 
 
 def zeros_like(model: TensorLike, dtype: DType | None = None) -> Tensor:
@@ -109,7 +110,7 @@ def _count(start: Tensor, stop: Tensor, stride: Tensor) -> Tensor:
     if start.dtype == "float64":
         length = scalar.maximum(scalar.ceil(scalar.div(scalar.sub(stop, start), stride)), 0)
         message = "arange cannot count its steps: the step is zero, or a bound is NaN or too large."
-        return require(cast(length, "int64"), scalar.lt(length, 2.0**62), ValueError, message)
+        return require(cast(length, "int64"), scalar.lt(length, 2.0**62), Fault(ValueError, message))
     bounds = [int(value) for x in (start, stop, stride) if (value := fixed_value(x)) is not None]
     if len(bounds) < 3 or type(stop.op) is Size:
         return _whole_count(start, stop, stride)

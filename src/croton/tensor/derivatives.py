@@ -10,9 +10,9 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar, overload
 from croton.config import config
 from croton.graph.errors import label
 from croton.graph.evaluate import compute_test_values
-from croton.graph.leaves import constant, shape_of
+from croton.graph.leaves import constant_variable, shape_of
 from croton.graph.traverse import toposort
-from croton.graph.value import is_float
+from croton.graph.value import is_float, strict_inputs
 from croton.graph.variables import AVariable, Variable, next_serial
 from croton.ops.elementwise import cast
 from croton.ops.loop import LoopParts, new_scope
@@ -22,7 +22,7 @@ from croton.stored import stored_value
 from croton.tensor.conversion import Tensor, TensorLike
 from croton.tensor.written import derived, own_results
 from croton.transforms.derivation import Derivation
-from croton.transforms.reverse.paths import Paths, unconditional_inputs
+from croton.transforms.reverse.paths import Paths
 
 P = ParamSpec("P")
 _Item = TypeVar("_Item")
@@ -106,7 +106,7 @@ def _float_dtype(x: Variable) -> str:
 def _seed(x: Variable, adjoint: TensorLike, role: str) -> tuple[Variable, Variable]:
     """A given adjoint of `x`, as floats whose shape is checked to be its own."""
     if not isinstance(adjoint, Variable):
-        adjoint = constant(adjoint, _float_dtype(x))
+        adjoint = constant_variable(adjoint, _float_dtype(x))
     if adjoint.ndim != x.ndim:
         raise ValueError(f"{role} for {label(x)} must have {x.ndim} dimension(s), but has {adjoint.ndim}.")
     return x, broadcast_like(cast(adjoint, adjoint.dtype if is_float(adjoint) else _float_dtype(x)), x)
@@ -202,7 +202,7 @@ def grad(
         found = f"{label(cost)} has {cost.ndim} dimension(s)" if isinstance(cost, Variable) else f"it is {cost!r}"
         raise TypeError(f"The cost must be a symbolic scalar, but {found}. Sum it, or use jacobian.")
     if cost is not None and cost not in known:
-        seeds.append((cost, constant(1, _float_dtype(cost))))
+        seeds.append((cost, constant_variable(1, _float_dtype(cost))))
     results = _gradients(seeds, variables, consider_constant, disconnected_inputs, return_disconnected, fixed)
     if add_names and cost is not None and cost.name:
         results = own_results(results, mark, ())
@@ -270,22 +270,22 @@ def Rop(
     disconnected_outputs: str = "raise",
     return_disconnected: str = "zero",
 ) -> _Gradient | Sequence[_Gradient]:
-    """The Jacobian of `f` with respect to `wrt`, times `eval_points`, one for each of `wrt`."""
+    """The Jacobian of `f` with respect to `wrt`, times `eval_points`, one for each of `wrt`.
+
+    It is computed in forward mode, so it keeps no history of a scan.
+    """
     _one_of("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
     _one_of("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
     outputs, variables = _variables(f, "f"), _variables(wrt, "wrt")
-    # Lop is linear in its points, so its own derivative with respect to them is the transpose, whatever they hold.
-    points = [full_like(y, 0, _float_dtype(y)) for y in outputs]
-    pulled = _gradients(list(zip(outputs, points)), variables, None, "ignore")
-    seeds = [(g, direction) for g, (_, direction) in zip(_variables_in(pulled), _seeds(variables, eval_points))]
-    results = _gradients(seeds, points, None, "ignore", "None")
+    seeds = tuple(_seeds(variables, eval_points))
+    results: list[_Gradient] = [*derived(Derivation(seeds, tuple(outputs), is_forward=True))]
     for k, y in enumerate(outputs):
         if results[k] is None and Paths(()).reachable([y]).isdisjoint(variables):
             message = f"{label(y)} does not depend on wrt. Pass disconnected_outputs='ignore' to get zeros."
             _report(message, y, disconnected_outputs)
             results[k] = _for_disconnected(y, return_disconnected)
         elif results[k] is None:
-            results[k] = points[k]
+            results[k] = full_like(y, 0, _float_dtype(y))
     return _shaped_as(f, results)
 
 
@@ -319,7 +319,7 @@ def jacobian(
         return grad(expression, wrt, consider_constant, disconnected_inputs)
     scope = new_scope()
     rows = grad(sliced(expression, [scope.counter()]), _variables(wrt, "wrt"), consider_constant, disconnected_inputs)
-    certain = toposort(rows, lambda x: unconditional_inputs(x) if scope.id in x.free else ())
+    certain = toposort(rows, lambda x: strict_inputs(x) if scope.id in x.free else ())
     invariants = [x for x in certain if scope.id not in x.free and x.known is None]
     return _shaped_as(wrt, LoopParts(scope, shape_of(expression)[0], [], [], rows, invariants).apply().histories)
 

@@ -14,7 +14,7 @@ from croton.graph import leaves
 from croton.graph.types import DType, dtype_name
 from croton.graph.value import is_float
 from croton.graph.variables import Variable
-from croton.ops import elementwise, scalar, special
+from croton.ops import elementwise, scalar
 from croton.ops.checks import GradientMark
 from croton.ops.elementwise import ScalarFunction
 from croton.ops.reductions import reduce
@@ -63,7 +63,7 @@ def _apply(function: ScalarFunction, *operands: TensorLike) -> Tensor:
 def _wide_enough(function: ScalarFunction, literals: list[Tensor]) -> str:
     """A dtype in which arithmetic among Python integers does not wrap."""
     with np.errstate(all="ignore"):
-        result = float(function.numpy(*[np.asarray(x.known, "float64") for x in literals]))
+        result = float(np.asarray(function.numpy(*[np.asarray(x.known, "float64") for x in literals])))
     size = abs(result)
     if size >= 2**63 and function not in (scalar.floordiv, scalar.mod) and literals[0].known != 0:
         raise OverflowError(f"The result of {function.name} on these integers does not fit in 64 bits. Use floats.")
@@ -74,7 +74,7 @@ def _wide_enough(function: ScalarFunction, literals: list[Tensor]) -> str:
 def _compare_mixed_signs(function: ScalarFunction, a: Tensor, b: Tensor) -> Tensor:
     """uint64 against a signed integer, exactly: their common type, float64, would round."""
     first_is_signed = a.dtype != "uint64"
-    if_negative: Tensor = leaves.constant(function.numpy(*((-1, 0) if first_is_signed else (0, -1))))
+    if_negative: Tensor = leaves.constant_variable(function.numpy(*((-1, 0) if first_is_signed else (0, -1))))
     unsigned = function(cast(a, "uint64"), cast(b, "uint64"))
     return scalar.where(scalar.lt(a if first_is_signed else b, 0), if_negative, unsigned)
 
@@ -194,7 +194,7 @@ def rad2deg(a: TensorLike) -> Tensor:
 
 def tri_gamma(a: TensorLike) -> Tensor:
     """The derivative of `psi`."""
-    return special.zeta(2, as_float(a))
+    return scalar.zeta(2, as_float(a))
 
 
 def largest(*args: TensorLike) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.types import DType, dtype_name
 from croton.graph.variables import Shape
 from croton.ops import scalar, views
@@ -60,7 +61,7 @@ def bincount(x: TensorLike, weights: TensorLike | None = None, minlength: Tensor
     x = integer_tensor(x, "The argument of bincount")
     if x.ndim != 1:
         raise TypeError(f"bincount needs a vector, but {label(x)} is a {x.type}.")
-    x = require(x, reductions.all(scalar.ge(x, 0)), ValueError, "bincount cannot count negative numbers.")
+    x = require(x, reductions.all(scalar.ge(x, 0)), Fault(ValueError, "bincount cannot count negative numbers."))
     least = integer_scalar(0 if minlength is None else minlength, "minlength")
     length = reductions.max(concatenate([scalar.add(x, 1), [scalar.maximum(least, 0)]]))
     amounts = views.as_index(1) if weights is None else as_tensor_variable(weights)
@@ -93,7 +94,7 @@ def _in_order(items: Sequence[_Item], order: str) -> list[_Item]:
 
 def _within(indices: Tensor, length: Tensor) -> Tensor:
     valid = reductions.all(elementwise.and_(scalar.ge(indices, 0), scalar.lt(indices, length)))
-    return require(indices, valid, ValueError, "An index is not between 0 and {}.", scalar.sub(length, 1))
+    return require(indices, valid, Fault(ValueError, "An index is not between 0 and {}."), scalar.sub(length, 1))
 
 
 def unravel_index(indices: TensorLike, dims: Shape, order: str = "C", ndim: int | None = None) -> tuple[Tensor, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.leaves import shape_of
 from croton.graph.types import Array
 from croton.graph.variables import Integer, Key, Variable
@@ -52,7 +53,7 @@ def _flat_positions(a: Tensor) -> Tensor:
         raise ValueError(f"nonzero needs at least one dimension, but {label(a)} is a scalar.")
     if a.known is None:
         return _found_positions(a)
-    positions = leaves.constant(np.flatnonzero(a.known), "int64", (False,))
+    positions = leaves.constant_variable(np.flatnonzero(a.known), "int64", (False,))
     return shortcut(positions, _found_positions(a), a) if a.is_held else positions
 
 
@@ -122,7 +123,7 @@ def _mask_indices(mask: Tensor, x: Tensor, first_axis: int) -> list[Tensor]:
     positions = _flat_positions(mask)
     for own, size in zip(shape_of(mask), shape_of(x)[first_axis:]):
         message = "A mask of length {} cannot index an axis of length {}."
-        positions = require(positions, scalar.eq(own, size), IndexError, message, own, size)
+        positions = require(positions, scalar.eq(own, size), Fault(IndexError, message), own, size)
     return coordinates(positions, shape_of(mask))
 
 
@@ -143,7 +144,7 @@ def _spelled_out(x: Tensor, entries: list[_Entry]) -> list[_Entry]:
     return full
 
 
-def _keeping_pattern(entry: _Entry, unit: bool) -> _Entry:
+def _keeping_pattern(entry: Tensor | int | slice, unit: bool) -> Tensor | int | slice:
     """A slice of a broadcastable axis is broadcastable if its bounds say so, which fixes any constants among them."""
     if not unit or not isinstance(entry, slice):
         return entry
@@ -165,7 +166,7 @@ def indexed(x: Tensor, key: Key, stretches: bool = True) -> Tensor:
         key = tuple(key)
     entries = [_entry(item) for item in (key if isinstance(key, tuple) else [key])]
     full = _spelled_out(x, entries)
-    cuts = [_ALL if _is_array(e) else e for e in full if e is not None]
+    cuts = [_ALL if _is_array(e) else e for e in full if e is not None and e is not Ellipsis]
     chain = [x, sliced(x, list(map(_keeping_pattern, cuts, x.broadcastable)))]
     surviving = [e for e in full if e is None or isinstance(e, slice) or _is_array(e)]
     axes = iter(range(x.ndim))
@@ -239,7 +240,7 @@ def choose(a: TensorLike, choices: TensorLike, mode: str = "raise") -> Tensor:
     count, *sizes = shape_of(options)
     if mode == "raise":
         valid = reduce(scalar.and_, scalar.and_(scalar.ge(which, 0), scalar.lt(which, count)), range(which.ndim))
-        which = require(which, valid, ValueError, "An entry names none of the {} choices.", count)
+        which = require(which, valid, Fault(ValueError, "An entry names none of the {} choices."), count)
     grid = _grid_over(sizes, options.broadcastable[1:])
     return gather(options, stretched_together([in_range(which, count, mode), *grid]))
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.leaves import Size, literal_value, shape_of
 from croton.graph.variables import Shape, Variable
 from croton.ops import scalar, views
@@ -77,10 +78,10 @@ def split(x: TensorLike, splits_size: Shape, n_splits: int | None = None, axis: 
     x, lengths = as_tensor_variable(x), sizes_from(splits_size, n_splits)
     axis, ends = one_axis(axis, x.ndim), [views.as_index(0)]
     for length in lengths:
-        x = require(x, scalar.ge(length, 0), ValueError, "A piece cannot have the negative length {}.", length)
+        x = require(x, scalar.ge(length, 0), Fault(ValueError, "A piece cannot have the negative length {}."), length)
         ends.append(scalar.add(ends[-1], length))
     total, message = shape_of(x)[axis], "The pieces add up to {}, but the axis has length {}."
-    x = require(x, scalar.eq(ends[-1], total), ValueError, message, ends[-1], total)
+    x = require(x, scalar.eq(ends[-1], total), Fault(ValueError, message), ends[-1], total)
     pieces = [sliced(x, [*[slice(None)] * axis, slice(a, b)]) for a, b in itertools.pairwise(ends)]
     return pieces[0] if len(pieces) == 1 else pieces
 
@@ -124,8 +125,12 @@ def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tenso
     needed = shape_of(x)[axis]
     counts = Stretch(0)(counts, needed)
     given = Size(0)(counts)
-    counts = require(counts, scalar.eq(given, needed), ValueError, "There are {} repeats for {} items.", given, needed)
-    counts = require(counts, reduce(scalar.and_, scalar.ge(counts, 0), [0]), ValueError, "A repeat count is negative.")
+    counts = require(
+        counts, scalar.eq(given, needed), Fault(ValueError, "There are {} repeats for {} items."), given, needed
+    )
+    counts = require(
+        counts, reduce(scalar.and_, scalar.ge(counts, 0), [0]), Fault(ValueError, "A repeat count is negative.")
+    )
     # Each result is read from the position that is the number of runs that have ended by then.
     total = reduce(scalar.add, counts, [0])
     ended = scatter(zeros(scalar.add(total, 1), "int64"), [CumulativeSum(0)(counts)], views.as_index(1), "add")
@@ -139,7 +144,7 @@ def tile(x: TensorLike, reps: Shape, ndim: int | None = None) -> Tensor:
         if ndim is None:
             raise ValueError(f"The length of {label(reps)} is not known, so tile needs ndim.")
         given = Size(0)(reps)
-        reps = require(reps, scalar.le(given, ndim), ValueError, f"There are {{}} reps for {ndim} axes.", given)
+        reps = require(reps, scalar.le(given, ndim), Fault(ValueError, f"There are {{}} reps for {ndim} axes."), given)
         reps = sizes_from(sliced(concatenate([[1] * ndim, reps]), [slice(-ndim, None)]), ndim)
     counts = [_count(count, "Each of the reps") for count in sizes_from(reps)]
     least = max(x.ndim, len(counts))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from croton.graph.errors import label
-from croton.graph.leaves import constant, shape_of
+from croton.graph.leaves import constant_variable, shape_of
 from croton.ops import scalar, views
 from croton.ops.elementwise import cast
 from croton.ops.linalg import OnError, swapped
@@ -32,7 +32,7 @@ def error_choice(on_error: str) -> OnError:
 
 def largest_or_zero(x: Tensor) -> Tensor:
     """The largest of zero and the numbers along the last axis, which may be empty."""
-    zeros = views.broadcast(constant(0, x.dtype), [*shape_of(x)[:-1], 1], (*x.broadcastable[:-1], True))
+    zeros = views.broadcast(constant_variable(0, x.dtype), [*shape_of(x)[:-1], 1], (*x.broadcastable[:-1], True))
     return reduce(scalar.maximum, views.concatenate([x, zeros], x.ndim - 1), [x.ndim - 1])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.ops.checks import require
 from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
@@ -21,7 +22,7 @@ class Assert:
         for condition in map(as_tensor_variable, conditions):
             if condition.ndim:
                 raise TypeError(f"A condition must be a scalar, but {label(condition)} is not. Reduce it with .all().")
-            result = require(result, condition, AssertionError, message)
+            result = require(result, condition, Fault(AssertionError, message))
         return result if conditions else distinct(result, result)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from croton.graph.leaves import constant, shape_of
+from croton.graph.leaves import constant_variable, shape_of
 from croton.ops import scalar, views
 from croton.ops.slices import sliced, update_slice
 from croton.tensor.conversion import Tensor
@@ -32,7 +32,7 @@ def padded(x: Tensor, margins: Margins, filling: float = 0) -> Tensor:
         return x
     rank, shape = len(margins), shape_of(x)
     sizes, pattern = [*shape[:-rank], *widened(shape[-rank:], margins)], x.broadcastable[:-rank] + (False,) * rank
-    whole = views.broadcast(constant(filling, x.dtype), sizes, pattern)
+    whole = views.broadcast(constant_variable(filling, x.dtype), sizes, pattern)
     return update_slice(whole, _interior(x.ndim, shape[-rank:], margins), x, "set")
 
 

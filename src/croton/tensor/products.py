@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from croton.graph.errors import label
+from croton.graph.faults import MISMATCH
 from croton.graph.leaves import shape_of
 from croton.graph.types import Array
 from croton.graph.variables import Axes, Integer
 from croton.ops import reductions, scalar, views
-from croton.ops.agreement import MISMATCH
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
 from croton.ops.transpose import transpose
@@ -38,7 +38,7 @@ def _contract(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int]
     if len(a_axes) > 1:  # merged axes could have equal totals by chance
         for i, j in zip(a_axes, b_axes):
             lengths = shape_of(a)[i], shape_of(b)[j]
-            a = require(a, scalar.eq(*lengths), ValueError, MISMATCH, *lengths)
+            a = require(a, scalar.eq(*lengths), MISMATCH, *lengths)
     batch = [[0]] if batched else []
     rows = [axis for axis in range(batched, a.ndim) if axis not in a_axes]
     columns = [axis for axis in range(batched, b.ndim) if axis not in b_axes]

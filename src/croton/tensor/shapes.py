@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.leaves import Size, shape_of
 from croton.graph.types import Array
 from croton.graph.variables import Axes, Pattern, Shape
@@ -145,5 +146,5 @@ def specify_shape(x: TensorLike, shape: Shape) -> Tensor:
     sizes = sizes_from(shape, x.ndim)
     for axis, (actual, stated) in enumerate(zip(shape_of(x), sizes)):
         message = f"Axis {axis} has length {{}}, but specify_shape says {{}}."
-        x = require(x, scalar.eq(actual, stated), AssertionError, message, actual, stated)
+        x = require(x, scalar.eq(actual, stated), Fault(AssertionError, message), actual, stated)
     return shaped_by(distinct(views.broadcast(x, sizes, x.broadcastable), x), shape)

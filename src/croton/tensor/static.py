@@ -8,6 +8,7 @@ import numpy as np
 
 from croton.graph import leaves
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.traverse import toposort
 from croton.graph.types import Array
 from croton.graph.variables import Shape, Variable
@@ -75,7 +76,7 @@ def scalars_in(vector: Tensor, depth: int = _DEEPEST) -> list[Tensor] | None:
     """The scalars that a short vector was put together from, if it was."""
     kind, inputs = type(vector.op), vector.inputs
     if vector.known is not None:
-        return [leaves.constant(item) for item in vector.known] if len(vector.known) <= _MOST_ENTRIES else None
+        return [leaves.constant_variable(item) for item in vector.known] if len(vector.known) <= _MOST_ENTRIES else None
     if kind is Transpose and not inputs[0].ndim:
         return [inputs[0]]
     if kind is Broadcast and not inputs[0].ndim and fixed_value(inputs[1]) == 1:
@@ -129,7 +130,9 @@ def _entries(shape: Tensor, ndim: int | None) -> list[Tensor]:
             raise ValueError(f"The length of the shape {label(shape)} is not known. Pass its entries in a tuple.")
         return [sliced(shape, [k]) for k in range(ndim)]
     given, message = leaves.Size(0)(shape), f"A shape of {{}} entries cannot give {length} dimension(s)."
-    checked = require(shape, scalar.eq(given, length), ValueError, message, given)  # givens may change its length
+    checked = require(
+        shape, scalar.eq(given, length), Fault(ValueError, message), given
+    )  # givens may change its length
     written = [sliced(checked, [k]) for k in range(length)]
     return written if scalars is None else [shortcut(*pair, shape) for pair in zip(scalars, written)]
 

@@ -75,8 +75,8 @@ def set_derivation(x: Variable, derivation: Derivation, position: int) -> None:
 
 
 def derived(derivation: Derivation) -> list[Variable | None]:
-    """A sweep's adjoints, as variables that can be derived again."""
-    results = [None if adjoint is None else alias(adjoint) for adjoint in derivation.adjoints()]
+    """A sweep's results, as variables that can be derived again."""
+    results = [None if result is None else alias(result) for result in derivation.results()]
     for position, result in enumerate(results):
         if result is not None:
             set_derivation(result, derivation, position)

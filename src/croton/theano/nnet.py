@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from croton import tensor
+from croton.graph.faults import Fault
 from croton.graph.variables import Shape
 from croton.ops.checks import require
 from croton.tensor import nnet
@@ -53,7 +54,9 @@ def images2neibs(ten4: TensorLike, neib_shape: Shape, neib_step: Shape | None = 
     for length, size, stride in zip(sizes_from(x.shape, 4)[2:], window, strides):
         if mode == "valid":
             fits = tensor.eq((length - size) % stride, 0) & (length >= size)
-            x = require(x, fits, TypeError, "Patches of size {} do not cover an axis of length {}.", size, length)
+            x = require(
+                x, fits, Fault(TypeError, "Patches of size {} do not cover an axis of length {}."), size, length
+            )
         places.append(tensor.arange(0, length - size + 1, stride)[:, None] + tensor.arange(size))
     patches = x[:, :, places[0][:, None, :, None], places[1][None, :, None, :]]
     return patches.reshape((-1, window[0] * window[1]))

@@ -1,4 +1,4 @@
-"""How some gradients were made, so that they can be made again."""
+"""How some derivatives were made, so that they can be made again."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ from dataclasses import dataclass, replace
 
 from croton.graph.variables import Variable
 from croton.stored import stored_object
+from croton.transforms.forward import push_forward
 from croton.transforms.reverse.paths import Paths
 from croton.transforms.reverse.sweep import sweep
 
 
-@stored_object("derivation", "seeds wrt constants fixed named copies")
+@stored_object("derivation", "seeds wrt constants fixed named copies is_forward")
 @dataclass(frozen=True, eq=False)
 class Derivation:
-    """One reverse sweep. Its stable forms go around some variables, and its masks rest on some constants' values.
+    """One sweep. Its stable forms go around some variables, and its masks rest on some constants' values.
 
     So before such a variable is replaced, `clone` sweeps again with it `named`. `copies` holds what each clone since
     then has made of the variables, which are the original ones everywhere else here.
+
+    In a sweep that `is_forward`, the seeds hold tangents, and `wrt` has the results whose tangents are wanted.
     """
 
     seeds: tuple[tuple[Variable, Variable], ...]
@@ -26,21 +29,26 @@ class Derivation:
     fixed: tuple[Variable, ...] = ()
     named: tuple[Variable, ...] = ()
     copies: tuple[Mapping[Variable, Variable], ...] = ()
+    is_forward: bool = False
 
     @property
     def roots(self) -> list[Variable]:
-        return [x for x, _ in self.seeds]
+        """The results that are differentiated."""
+        return list(self.wrt) if self.is_forward else [x for x, _ in self.seeds]
 
     @property
     def variables(self) -> list[Variable]:
         return [*(x for seed in self.seeds for x in seed), *self.wrt, *self.constants, *self.fixed]
 
     def paths(self) -> Paths:
-        return Paths([*self.wrt, *self.roots, *self.named], self.constants)
+        return Paths([*self.wrt, *(x for x, _ in self.seeds), *self.named], self.constants)
 
-    def adjoints(self) -> list[Variable | None]:
+    def results(self) -> list[Variable | None]:
         """One for each of `wrt`. None is zero."""
-        found = sweep(self.paths(), self.seeds, self.wrt, fixed=self.fixed)
+        if self.is_forward:
+            found = push_forward(self.paths(), self.seeds, self.wrt)
+        else:
+            found = sweep(self.paths(), self.seeds, self.wrt, fixed=self.fixed)
         return [found.get(x) for x in self.wrt]
 
     def originals(self, variables: Collection[Variable]) -> set[Variable]:
@@ -57,7 +65,7 @@ class Derivation:
 
         seeds = tuple((new.get(x, x), new.get(adjoint, adjoint)) for x, adjoint in self.seeds)
         wrt, constants, fixed = map(exchanged, (self.wrt, self.constants, self.fixed))
-        return Derivation(seeds, wrt, constants, fixed, exchanged((*self.named, *more)))
+        return Derivation(seeds, wrt, constants, fixed, exchanged((*self.named, *more)), is_forward=self.is_forward)
 
     def after(self, copies: Mapping[Variable, Variable]) -> Derivation:
         return replace(self, copies=(*self.copies, copies))

@@ -20,7 +20,7 @@ class Arithmetic(Protocol):
     def constant(self, number: float) -> Raw: ...
 
     def call(self, name: str, *operands: Raw) -> Raw:
-        """A row of the table of scalar functions."""
+        """A scalar function of the table."""
 
     def scipy(self, name: str, *operands: Raw) -> Raw:
         """A function of `scipy.special`."""

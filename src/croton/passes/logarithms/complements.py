@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 
-from croton.graph.value import Value
+from croton.graph.op import Op
+from croton.graph.value import Value, moved_inputs, op_of
 from croton.ops import scalar
 from croton.ops.checks import AsWritten
 from croton.ops.elementwise import function_of
 from croton.passes.affine import Term, affine
 from croton.passes.logarithms.forms import TINY, OneMinus, call, like
 from croton.passes.logarithms.leaves import logistic, negated
-from croton.passes.logarithms.reading import Reader, moved_positions
+from croton.passes.logarithms.reading import Reader
 
 _DEEPEST = 6  # views and selections between a logarithm and its complement
 
@@ -30,15 +31,14 @@ def log_complement(x: Value, reader: Reader, depth: int = _DEEPEST) -> Value | N
         return None
     if (found := _of_logarithm(x, reader)) is not None:
         return found
-    if positions := moved_positions(x):
+    if positions := moved_inputs(x):
         sides = {k: log_complement(x.inputs[k], reader, depth - 1) for k in positions}
         if all(side is None for side in sides.values()):
             return None
         inputs = list(x.inputs)
         for k, side in sides.items():
             inputs[k] = _as_written(inputs[k]) if side is None else like(side, inputs[k])
-        moved: Value = x.op(*inputs)
-        return moved
+        return op_of(x, Op)(*inputs)
     size = reader.form(negated(x))
     return call(scalar.where, call(scalar.gt, x, -TINY), size.log, _as_written(x)) if size.gains else None
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from croton.graph.leaves import constant
 from croton.graph.nodes import Node
-from croton.graph.value import Value
+from croton.graph.op import Op
+from croton.graph.value import Value, op_of
 from croton.ops import scalar
 from croton.ops.checks import AsWritten
 from croton.ops.elementwise import ScalarFunction, cast
@@ -28,13 +29,11 @@ TINY = 1e-30  # its square is lost beside it, and float32 holds it
 
 
 def call(function: ScalarFunction, *operands: Value | float) -> Value:
-    result: Value = function(*operands)
-    return result
+    return function(*operands)
 
 
 def number(value: float, model: Value) -> Value:
-    result: Value = constant(value, model.dtype)
-    return result
+    return constant(value, model.dtype)
 
 
 def like(value: Value, model: Value) -> Value:
@@ -338,8 +337,7 @@ class Moved(Form):
         inputs = list(self.x.inputs)
         for position, form in self.operands.items():
             inputs[position] = like(part(form), inputs[position])
-        result: Value = self.x.op(*inputs)
-        return result
+        return op_of(self.x, Op)(*inputs)
 
     @cached_property
     def log(self) -> Value:

@@ -6,19 +6,15 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
+from croton.graph.op import Op
 from croton.graph.traverse import toposort
-from croton.graph.value import Value, is_float
+from croton.graph.value import Value, moved_inputs, op_of, rank
 from croton.ops import scalar, special
-from croton.ops.branch import IfElse
-from croton.ops.checks import After, GradientMark, Identity
+from croton.ops.checks import GradientMark
 from croton.ops.elementwise import CAST, cast, function_of
-from croton.ops.gather import Gather, Scatter
 from croton.ops.linalg import Determinant
+from croton.ops.lowering import only_relabels
 from croton.ops.reductions import CumulativeSum, Dot, Reduce
-from croton.ops.slices import Slice, SliceUpdate
-from croton.ops.stretch import Stretch
-from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast, Concatenate, Reshape
 from croton.passes.affine import Affine, Term, affine, cancels, constant_of, number_in
 from croton.passes.logarithms import leaves
 from croton.passes.logarithms.forms import (
@@ -36,28 +32,12 @@ from croton.passes.logarithms.forms import (
 )
 from croton.passes.logarithms.leaves import Shifted
 from croton.passes.logarithms.sums import Difference, Linear, OnePlus, Sum, SumAlong
-from croton.passes.matching import rank
 
 _TALLEST = 24  # forms, one inside another, that are built by recursion
 _MOST_TERMS = 6
 _DEEPEST = 6  # views that hide a shift
 _ARITHMETIC = (scalar.add, scalar.sub, scalar.neg, scalar.mul, scalar.div)
-_VIEWS = (Transpose, Broadcast, Reshape, Slice, Gather, Stretch, After)
 _POWERS = {scalar.square: 2.0, scalar.sqrt: 0.5}
-
-
-def moved_positions(x: Value) -> Sequence[int]:
-    """The operands whose elements an Op only moves or picks. Any function of those can be taken before the Op."""
-    kind, function = type(x.op), function_of(x)
-    if kind in _VIEWS or (function is CAST and is_float(x.inputs[0])):
-        return (0,)
-    if kind is IfElse or function is scalar.where:
-        return (1, 2)
-    if kind in (SliceUpdate, Scatter):
-        return (0, 1) if x.op.mode == "set" else ()
-    if kind is GradientMark:
-        return (0,) if isinstance(x.op.rule, str) else ()
-    return range(len(x.inputs)) if kind is Concatenate else ()
 
 
 def _is_reduction(x: Value, *functions: object) -> bool:
@@ -72,7 +52,7 @@ def _is_shifted(x: Value) -> bool:
     for _ in range(_DEEPEST):
         if function_of(shift) is scalar.where:
             shift = next((side for side in shift.inputs[1:] if constant_of(side) is None), shift)
-        elif isinstance(shift.op, Transpose | Identity | Broadcast):
+        elif only_relabels(shift.op):
             shift = shift.inputs[0]
     return (_is_reduction(shift, scalar.maximum) or function_of(shift) is scalar.maximum) and a in shift.inputs
 
@@ -111,7 +91,7 @@ class Reader:
             return x.inputs
         if function is scalar.power or _is_reduction(x, scalar.add, scalar.mul):
             return x.inputs[:1]
-        return [x.inputs[position] for position in moved_positions(x)]
+        return [x.inputs[position] for position in moved_inputs(x)]
 
     def _operand(self, x: Value) -> Form:
         form = self._forms[x]
@@ -137,7 +117,7 @@ class Reader:
             return leaves.determinant(x)
         if function is CAST and x.dtype == "float64" and operands and operands[0].gains:
             return self.form(self._widened(x.inputs[0]))
-        if positions := moved_positions(x):
+        if positions := moved_inputs(x):
             return Moved(x, dict(zip(positions, operands)))
         if function is scalar.div and (logit := self.logit(x)) is not None:
             return leaves.logistic(logit)
@@ -154,14 +134,14 @@ class Reader:
         if function is scalar.absolute:
             return Absolute(operands[0])
         if _is_reduction(x, scalar.mul):
-            return ProductAlong(operands[0], x.inputs[0], x.op.axes)
+            return ProductAlong(operands[0], x.inputs[0], op_of(x, Reduce).axes)
         if _is_reduction(x, scalar.add):
             return self._of_total(x, operands[0])
         if type(x.op) is CumulativeSum:
             return _of_linear(x, operands, [[x.op.axis]])
         if type(x.op) is Dot and not _only_selects(*operands):
             return _of_linear(x, operands, [[x.ndim - 1], [x.ndim - 2]])
-        return Plain(x, function is scalar.erfcx or (function is CAST and x.inputs[0].dtype[0] in "bu"))
+        return Plain(x, function is scalar.erfcx or (function is CAST and np.dtype(x.inputs[0].dtype).kind in "bu"))
 
     def _of_arithmetic(self, x: Value, operands: Sequence[Form]) -> Form:
         function = function_of(x)
@@ -179,7 +159,7 @@ class Reader:
         return Plain(x, function is scalar.add and all(operand.nonnegative for operand in operands))
 
     def _of_total(self, x: Value, terms: Form) -> Form:
-        operand, axes = x.inputs[0], x.op.axes
+        operand, axes = x.inputs[0], op_of(x, Reduce).axes
         if _is_shifted(operand):
             total = Plain(x, nonnegative=True)
             total.smooth = True
@@ -198,7 +178,7 @@ class Reader:
         wide: dict[Value, Value] = {}
         for y in toposort([x], operands):
             if operands(y):
-                wide[y] = (function_of(y) or y.op)(*[wide.get(z, z) for z in y.inputs])
+                wide[y] = (function_of(y) or op_of(y, Op))(*[wide.get(z, z) for z in y.inputs])
             elif function_of(y) is CAST and y.inputs[0].dtype == "float64" and y not in self.opaque:
                 wide[y] = y.inputs[0]
             else:  # as an operation's result, a parameter keeps its gradient's dtype

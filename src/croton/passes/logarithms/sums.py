@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from croton.graph.leaves import shape_of
-from croton.graph.value import Value
+from croton.graph.op import Op
+from croton.graph.value import Value, op_of
 from croton.ops import scalar
 from croton.ops.branch import ifelse
 from croton.ops.checks import AsWritten, GradientMark
@@ -127,7 +128,7 @@ class Linear(_Shifted):
         inputs[self.position] = like(terms if weight is None else call(scalar.mul, weight, terms), operand)
         if x.ndim < operand.ndim:
             shift = transpose(shift, [axis for axis in range(operand.ndim) if axis not in self.axes])
-        return x.op(*inputs), shift
+        return op_of(x, Op)(*inputs), shift
 
 
 class OnePlus(Form):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
 from croton.graph.value import is_float
 from croton.ops import scalar
@@ -27,7 +26,7 @@ def _negated(x: Node) -> Node | None:
 
 
 @RULES(add)
-def simple_sum(node: Node) -> Any:
+def simple_sum(node: Node) -> Node | None:
     for a, b in (node.inputs, node.inputs[::-1]):
         if number_of(b) == 0:
             return a
@@ -38,7 +37,7 @@ def simple_sum(node: Node) -> Any:
 
 
 @RULES(sub)
-def simple_difference(node: Node) -> Any:
+def simple_difference(node: Node) -> Node | None:
     a, b = node.inputs
     if number_of(b) == 0:
         return a
@@ -50,7 +49,7 @@ def simple_difference(node: Node) -> Any:
 
 
 @RULES(mul)
-def simple_product(node: Node) -> Any:
+def simple_product(node: Node) -> Node | None:
     for a, b in (node.inputs, node.inputs[::-1]):
         if number_of(b) == 1:
             return a
@@ -60,18 +59,18 @@ def simple_product(node: Node) -> Any:
 
 
 @RULES(neg)
-def double_negation(node: Node) -> Any:
+def double_negation(node: Node) -> Node | None:
     return _negated(node.inputs[0])
 
 
 @RULES(square, scalar.absolute)
-def even_function(node: Node) -> Any:
+def even_function(node: Node) -> Node | None:
     x = node.inputs[0]
     return node.op(x.inputs[0]) if function_of(x) in (neg, scalar.absolute) else None
 
 
 @RULES(div)
-def divide_by_power_of_two(node: Node) -> Any:
+def divide_by_power_of_two(node: Node) -> Node | None:
     """No other reciprocal is exact: with one, `x / x.max()` would miss 1."""
     a, number = node.inputs[0], number_of(node.inputs[1])
     if number is None or abs(math.frexp(number)[0]) != 0.5 or not _is_normal(1 / float(number), node.dtype):
@@ -84,13 +83,13 @@ def _is_normal(number: float, dtype: str) -> bool:
 
 
 @RULES(scalar.power)
-def small_power(node: Node) -> Any:
+def small_power(node: Node) -> Node | None:
     x, exponent = node.inputs[0], number_of(node.inputs[1])
     if exponent is None or node.dtype == "bool" or (exponent < 0 and not is_float(node)):
         return None
     size = abs(float(exponent))
     if size == 0:
-        return dropping(constant(1, node.dtype), x)
+        return dropping(constant_node(1, node.dtype), x)
     if size == 0.5:
         # The power is positive at -0 and at minus infinity, where the root is not.
         result = where(scalar.eq(x, -np.inf), np.inf, scalar.absolute(scalar.sqrt(x)))
@@ -104,7 +103,7 @@ def small_power(node: Node) -> Any:
 
 
 @RULES(where)
-def decided_selection(node: Node) -> Any:
+def decided_selection(node: Node) -> Node | None:
     condition, a, b = node.inputs
     if (number := number_of(condition)) is not None:
         return dropping(a, b) if number else dropping(b, a)
@@ -114,7 +113,7 @@ def decided_selection(node: Node) -> Any:
 
 
 @RULES(where)
-def repeated_condition(node: Node) -> Any:
+def repeated_condition(node: Node) -> Node | None:
     """Inside one side of a selection, its condition is known."""
     condition, a, b = node.inputs
     sides = _assuming(a, condition, 1, _DEEPEST_GUARD), _assuming(b, condition, 2, _DEEPEST_GUARD)
@@ -132,23 +131,23 @@ def _assuming(x: Node, condition: Node, side: int, depth: int) -> Node:
 
 
 @RULES(scalar.and_, scalar.or_)
-def decided_logic(node: Node) -> Any:
+def decided_logic(node: Node) -> Node | None:
     if node.dtype != "bool":
         return None
     for a, b in (node.inputs, node.inputs[::-1]):
         if (number := number_of(b)) is not None:
-            return a if number == (node.op.function is scalar.and_) else dropping(b, a)
+            return a if number == (function_of(node) is scalar.and_) else dropping(b, a)
     return a if a is b else None
 
 
 @RULES(scalar.invert)
-def double_inversion(node: Node) -> Any:
+def double_inversion(node: Node) -> Node | None:
     x = node.inputs[0]
     return x.inputs[0] if function_of(x) is scalar.invert else None
 
 
 @RULES(CAST)
-def cast_once(node: Node) -> Any:
+def cast_once(node: Node) -> Node | None:
     """A cast that changes no value need not come before another."""
     middle = node.inputs[0]
     if function_of(middle) is not CAST:

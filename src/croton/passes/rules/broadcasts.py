@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
+from croton.graph.op import Op
+from croton.graph.value import op_of
 from croton.ops.agreement import Same, broadcast_shape, joint_pattern, same, static_size
 from croton.ops.checks import After
 from croton.ops.elementwise import Map
@@ -36,7 +37,7 @@ def map_before_views(node: Node) -> Node | None:
     return _before_repeat(node) if Reshape in kinds else None
 
 
-def _applied(op: Map, operands: Sequence[Node]) -> Node:
+def _applied(op: Op, operands: Sequence[Node]) -> Node:
     """A map of the operands, taken before their axes of length 1 are added if they all add the same ones."""
     views = {(x.op, x.inputs[0].ndim) if type(x.op) is Transpose else None for x in operands if x.ndim}
     if len(views) == 1 and (view := views.pop()) and view[0].is_wrapper and view[1] < len(view[0].order):
@@ -69,8 +70,8 @@ def _before_repeat(node: Node) -> Node | None:
         grid.broadcastable == first.broadcastable and all(map(sizes_agree, grid.shape, first.shape)) for grid in grids
     ):
         return None
-    sizes: list[Any] = [static_size(size) for size in first.shape]
-    is_static = None not in sizes and all(size.known is not None for size in (*node.shape, *flat[0].needs))
+    sizes = [number for size in first.shape if (number := static_size(size)) is not None]
+    is_static = len(sizes) == first.ndim and all(size.known is not None for size in (*node.shape, *flat[0].needs))
     tables = [x for x in node.inputs if x.ndim and x.known is not None]
     shrinks = not tables and joint_pattern([unstretched(grid) for grid in grids]) != first.broadcastable
     if not (is_static or shrinks):
@@ -79,8 +80,7 @@ def _before_repeat(node: Node) -> Node | None:
     def on_grid(x: Node) -> Node:
         if x.known is None or not x.ndim:
             return unstretched(x.inputs[0]) if x.ndim else x
-        table: Node = constant(x.known.reshape(sizes), None, first.broadcastable)
-        return table
+        return constant_node(x.known.reshape(sizes), None, first.broadcastable)
 
     result = broadcast(
         _applied(node.op, [on_grid(x) for x in node.inputs]), broadcast_shape(grids), first.broadcastable
@@ -96,7 +96,7 @@ def transpose_before_broadcast(node: Node) -> Node | None:
     if (source := unstretched(x)) is not x or not x.ndim:
         return node.op(source) if source.ndim else source
     # One axis of length 1 is as good as another.
-    order = [None if axis is None or x.broadcastable[axis] else axis for axis in node.op.order]
+    order = [None if axis is None or x.broadcastable[axis] else axis for axis in op_of(node, Transpose).order]
     return x if order == [None if unit else k for k, unit in enumerate(x.broadcastable)] else transpose(x, order)
 
 

@@ -7,17 +7,15 @@ import math
 import numpy as np
 
 from croton.graph.evaluate import evaluate
-from croton.graph.leaves import Literal, constant
+from croton.graph.leaves import Literal, constant_node
 from croton.graph.nodes import Node
+from croton.graph.op import Op
 from croton.graph.types import Array
+from croton.graph.value import op_of
 from croton.ops.agreement import same
 from croton.ops.elementwise import COSTLY, Map
-from croton.ops.gather import Gather, Scatter
 from croton.ops.loop import Loop
-from croton.ops.reductions import CumulativeSum, Dot, Reduce
-from croton.ops.slices import Slice, SliceUpdate
 from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast, Concatenate, Iota, Reshape
 from croton.passes.driver import Rules
 
 RULES = Rules()
@@ -40,14 +38,17 @@ def known_value(node: Node) -> Array | None:
 
 
 def _is_small_pattern(node: Node) -> bool:
-    if type(node.op) not in (Broadcast, Iota) or any(x.known is None for x in node.inputs):
+    """Whether a node is a short array of constants that is not precomputed by itself, such as a fill or a range."""
+    if node.op.precomputed or not node.ndim or any(x.known is None for x in node.inputs):
         return False
     count = _element_count(node)
     return count is not None and count <= _SMALL
 
 
-@RULES(Map, Transpose, Reshape, Slice, SliceUpdate, Gather, Scatter, Concatenate, Reduce, CumulativeSum, Dot)
+@RULES(Op)
 def fold(node: Node) -> Node | None:
+    if not (node.op.foldable and node.op.precomputed):
+        return None
     largest = 0
     for x in node.inputs:
         if (data := known_value(x)) is not None:
@@ -63,7 +64,7 @@ def fold(node: Node) -> Node | None:
 @RULES(Map)
 def fold_costly(node: Node) -> Node | None:
     """A costly function of constants is worth keeping even if it is larger than they are, as a basis matrix is."""
-    if node.op.function.cost < COSTLY or (count := _element_count(node)) is None or count > _LARGEST_TABLE:
+    if op_of(node, Map).cost < COSTLY or (count := _element_count(node)) is None or count > _LARGEST_TABLE:
         return None
     pending, seen = [node], {node}
     while pending:
@@ -80,24 +81,22 @@ def _evaluated(node: Node) -> Node | None:
         (value,) = evaluate([node], {})
     except (ArithmeticError, ValueError, IndexError):
         return None  # it raises if and when it runs
-    folded: Node = constant(np.asarray(value, order="C"), None, node.broadcastable)
-    return folded
+    return constant_node(np.asarray(value, order="C"), None, node.broadcastable)
 
 
 @RULES(Literal)
 def uniform_array(node: Node) -> Node | None:
     """An array of one value is that scalar, broadcast."""
-    data = node.op.data
+    data = op_of(node, Literal).data
     if not data.ndim or not data.size:
         return None
     bits = data.view(f"u{data.itemsize}")
     first = bits.item(0)  # `flat` stops at 32 axes
     is_uniform = first == bits.item(-1) and np.all(bits == first)
-    uniform: Node | None = constant(data[(0,) * data.ndim]) if is_uniform else None
-    return uniform
+    return constant_node(data[(0,) * data.ndim]) if is_uniform else None
 
 
 @RULES(Loop)
 def steps_run(node: Node) -> Node | None:
     """A loop that cannot stop early takes all its trips."""
-    return None if node.index or node.op.stops_early else same(*node.needs)
+    return None if node.index or op_of(node, Loop).stops_early else same(*node.needs)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
 from croton.graph.types import Array
+from croton.graph.value import op_of
 from croton.ops import scalar
 from croton.ops.checks import After
 from croton.ops.elementwise import Map, function_of
@@ -31,7 +31,7 @@ _MUCH_SHORTER = 4
 
 
 @RULES(Dot)
-def sparse_product(node: Node) -> Any:
+def sparse_product(node: Node) -> Node | None:
     if node.ndim != 2 or node.dtype == "bool":
         return None
     a, b = node.inputs
@@ -43,7 +43,7 @@ def sparse_product(node: Node) -> Any:
     return None
 
 
-def _sparse_times(matrix: Array, x: Node, length: Node) -> Any:
+def _sparse_times(matrix: Array, x: Node, length: Node) -> Node | None:
     height, width = matrix.shape
     count = np.count_nonzero(matrix)
     if not count or count * _SPARSE > matrix.size or x.broadcastable[0]:
@@ -53,14 +53,14 @@ def _sparse_times(matrix: Array, x: Node, length: Node) -> Any:
     is_vector = x.broadcastable[1]
     x = transpose(x, [0]) if is_vector else x
 
-    def table(values: Array) -> Any:
-        return constant(np.ascontiguousarray(values), None, (False,))
+    def table(values: Array) -> Node:
+        return constant_node(np.ascontiguousarray(values), None, (False,))
 
-    def weighted(terms: Node, weights: Array) -> Any:
+    def weighted(terms: Node, weights: Array) -> Node:
         return scalar.mul(terms, table(weights) if is_vector else insert_axes(table(weights), [1]))
 
-    def added_to_rows(terms: Node, places: Array) -> Any:
-        zeros = broadcast(constant(0, x.dtype), [height, *x.shape[1:]], (False, *x.broadcastable[1:]))
+    def added_to_rows(terms: Node, places: Array) -> Node:
+        zeros = broadcast(constant_node(0, x.dtype), [height, *x.shape[1:]], (False, *x.broadcastable[1:]))
         return scatter(zeros, [table(places)], terms, "add")
 
     # A row or a column with no nonzero is padded with one zero of the matrix.
@@ -103,55 +103,57 @@ def _grid_axes(axis: int, grid: tuple[int, int, int]) -> tuple[list[int], list[i
     return [*before, length, *after], [axis] * len(before) + [axis + len(before) + 1] * len(after)
 
 
-def _leading(node: Node, length: Node) -> tuple[Node, list[slice]]:
+def _leading(node: Node, axis: int, length: Node) -> tuple[Node, list[slice]]:
     """A gather's or scatter's array, checked to have this many rows on the indexed axis, and the key of those rows."""
-    x, key = node.inputs[0], [slice(None)] * (node.op.axis + 1)
-    size = x.shape[node.op.axis]
+    x, key = node.inputs[0], [slice(None)] * (axis + 1)
+    size = x.shape[axis]
     if not sizes_agree(size, length):
         x, key[-1] = keeping(x, node.needs[0].inputs[1:] if type(node.needs[0].op) is After else ()), slice(length)
     return x, key
 
 
 @RULES(Gather, Scatter)
-def index_that_counts(node: Node) -> Any:
+def index_that_counts(node: Node) -> Node | None:
     """`x[arange(n)]` is `x[:n]`."""
     *operands, index = node.inputs
+    op = node.op
+    assert isinstance(op, Gather | Scatter)
     if type(index.op) is not Iota or len(operands) != (1 if type(node.op) is Gather else 2):
         return None
-    x, key = _leading(node, index.shape[0])
-    if type(node.op) is Gather:
+    x, key = _leading(node, op.axis, index.shape[0])
+    if isinstance(op, Gather):
         return sliced(x, key)
-    return keeping(update_slice(x, key, operands[1], node.op.mode), index.shape)
+    return keeping(update_slice(x, key, operands[1], op.mode), index.shape)
 
 
 @RULES(Gather)
-def gather_on_a_grid(node: Node) -> Any:
-    axis = node.op.axis
+def gather_on_a_grid(node: Node) -> Node | None:
+    axis = op_of(node, Gather).axis
     if (grid := _grid(node.inputs[1:])) is None or node.inputs[0].broadcastable[axis]:
         return None
     sizes, repeated = _grid_axes(axis, grid)
-    x, key = _leading(node, integer(grid[1]))
+    x, key = _leading(node, axis, integer(grid[1]))
     pattern = (*x.broadcastable[:axis], *[False] * len(sizes), *x.broadcastable[axis + 1 :])
     spread = broadcast(insert_axes(sliced(x, key), repeated), [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]], pattern)
     return reshape(spread, node.shape, node.broadcastable)
 
 
 @RULES(Scatter)
-def scatter_on_a_grid(node: Node) -> Any:
-    (x, terms, *indices), axis = node.inputs, node.op.axis
-    if node.op.mode != "add" or (grid := _grid(indices)) is None or x.broadcastable[axis]:
+def scatter_on_a_grid(node: Node) -> Node | None:
+    (x, terms, *indices), axis = node.inputs, op_of(node, Scatter).axis
+    if op_of(node, Scatter).mode != "add" or (grid := _grid(indices)) is None or x.broadcastable[axis]:
         return None
     sizes, repeated = _grid_axes(axis, grid)
     terms = broadcast(terms, [*x.shape[:axis], indices[0].shape[0], *x.shape[axis + 1 :]], x.broadcastable)
     pattern = (*x.broadcastable[:axis], *[False] * len(sizes), *x.broadcastable[axis + 1 :])
     terms = reshape(terms, [*terms.shape[:axis], *sizes, *terms.shape[axis + 1 :]], pattern)
-    return update_slice(*_leading(node, integer(grid[1])), reduce(scalar.add, terms, repeated), "add")
+    return update_slice(*_leading(node, axis, integer(grid[1])), reduce(scalar.add, terms, repeated), "add")
 
 
 @RULES(Map)
-def map_before_gather(node: Node) -> Any:
+def map_before_gather(node: Node) -> Node | None:
     """An expensive function of a short array's elements is applied once to each."""
-    if node.op.function.cost < EXPENSIVE or not node.ndim:
+    if op_of(node, Map).cost < EXPENSIVE or not node.ndim:
         return None
     gathers: list[Node] = []
     if not _reads_only_gathers(node, gathers, 4) or not gathers:
@@ -164,8 +166,9 @@ def map_before_gather(node: Node) -> Any:
             return None
         if not all(map(sizes_agree, x.shape, source.shape)):
             return None
-    indexed = slice(first.op.axis, first.op.axis + len(indices))
-    read = slice(first.op.axis, first.op.axis + max(index.ndim for index in indices))
+    axis = op_of(first, Gather).axis
+    indexed = slice(axis, axis + len(indices))
+    read = slice(axis, axis + max(index.ndim for index in indices))
     short, long = _likely_count(source.shape[indexed]), _likely_count(first.shape[read])
     if short is None or long is None or short * _MUCH_SHORTER > long:
         return None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from croton.graph.leaves import Literal
 from croton.graph.nodes import Node
-from croton.graph.value import is_float
+from croton.graph.value import is_float, op_of, rank
 from croton.ops.elementwise import function_of
 from croton.ops.scalar import div, mul, neg
 from croton.passes.driver import Rules
-from croton.passes.matching import number_of, rank
+from croton.passes.matching import number_of
 from croton.passes.uses import is_decisive, is_shared
 
 RULES = Rules()
@@ -33,7 +32,7 @@ def is_moderate(factor: Node) -> bool:
 
 
 @RULES(mul, div)
-def sign_outwards(node: Node) -> Any:
+def sign_outwards(node: Node) -> Node | None:
     if not is_float(node):
         return None
     pair = scaled(node)
@@ -45,13 +44,13 @@ def sign_outwards(node: Node) -> Any:
 
 
 @RULES(neg)
-def sign_into_factor(node: Node) -> Any:
+def sign_into_factor(node: Node) -> Node | None:
     pair = scaled(node.inputs[0]) if is_float(node) else None
     return pair and mul(neg(pair[0]), pair[1])
 
 
 @RULES(mul)
-def join_factors(node: Node) -> Any:
+def join_factors(node: Node) -> Node | None:
     """Two factors that come at run time stay apart: their product could overflow where the whole does not."""
     outer = scaled(node) if is_float(node) and not is_decisive(node) else None
     inner = None if outer is None or is_decisive(outer[1]) else scaled(outer[1])
@@ -66,13 +65,13 @@ def _has_moderate_constants(factor: Node) -> bool:
     """Whether the constants in a chain of joined factors are still moderate together."""
     number = 1.0
     while function_of(factor) is mul and (known := [x for x in factor.inputs if number_of(x) is not None]):
-        number *= abs(float(known[0].op.data))
+        number *= abs(float(op_of(known[0], Literal).data))
         factor = factor.inputs[factor.inputs[0] is known[0]]
     return 1 / _LARGEST_FACTOR <= number <= _LARGEST_FACTOR
 
 
 @RULES(mul)
-def factor_outwards(node: Node) -> Any:
+def factor_outwards(node: Node) -> Node | None:
     """Not out of a quotient, which must stay exact where it is: `(3 * x) / y` is 1 where y is 3 * x."""
     if not is_float(node) or not rank(node) or scaled(node) or is_decisive(node):
         return None

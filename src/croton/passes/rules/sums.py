@@ -6,13 +6,12 @@ A factor that turns out infinite at run time gives an infinite result where term
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from croton.graph.nodes import Node
 from croton.graph.types import Array
-from croton.graph.value import is_float
+from croton.graph.value import is_float, op_of
 from croton.ops import scalar
 from croton.ops.agreement import broadcast_shape
 from croton.ops.elementwise import cast, function_of
@@ -36,6 +35,10 @@ def _is_sum(node: Node) -> bool:
     return type(node.op) is Reduce and node.op.function is add and node.dtype != "bool"
 
 
+def _axes(node: Node) -> tuple[int, ...]:
+    return op_of(node, Reduce).axes
+
+
 def _is_constant_along(x: Node, axes: Sequence[int]) -> bool:
     return not x.ndim or all(x.broadcastable[axis] for axis in axes)
 
@@ -45,10 +48,10 @@ def _without(x: Node, axes: Sequence[int]) -> Node:
 
 
 def _term_count(node: Node) -> Node:
-    return product([node.inputs[0].shape[axis] for axis in node.op.axes])
+    return product([node.inputs[0].shape[axis] for axis in _axes(node)])
 
 
-def _times(factor: Node, total: Node, node: Node) -> Any:
+def _times(factor: Node, total: Node, node: Node) -> Node:
     """A factor times a sum. A sum of no terms is zero, even if the factor is infinite or NaN."""
     result = mul(factor, total)
     if not is_float(node) or (factor.known is not None and np.all(np.isfinite(factor.known))):
@@ -57,23 +60,23 @@ def _times(factor: Node, total: Node, node: Node) -> Any:
 
 
 @RULES(Reduce)
-def reduce_before_transpose(node: Node) -> Any:
+def reduce_before_transpose(node: Node) -> Node | None:
     """An axis of length 1 needs no reducing, and the order of the axes can wait."""
-    x, axes = node.inputs[0], node.op.axes
+    x, axes = node.inputs[0], _axes(node)
     if checks := size_checks(x):
         return keeping(node.op(x.inputs[0]), checks)
     source, order = (x.inputs[0], x.op.order) if type(x.op) is Transpose else (x, range(x.ndim))
-    inner = [order[axis] for axis in axes if not x.broadcastable[axis]]
+    inner = [k for axis in axes if not x.broadcastable[axis] and (k := order[axis]) is not None]
     if source is x and len(inner) == len(axes):
         return None
     left = [axis for axis in range(source.ndim) if axis not in inner]
     kept = [None if k is None else left.index(k) for axis, k in enumerate(order) if axis not in axes]
-    return transpose(reduce(node.op.function, source, inner), kept)
+    return transpose(reduce(op_of(node, Reduce).function, source, inner), kept)
 
 
 @RULES(Reduce)
-def sum_of_broadcast(node: Node) -> Any:
-    x, axes = node.inputs[0], node.op.axes
+def sum_of_broadcast(node: Node) -> Node | None:
+    x, axes = node.inputs[0], _axes(node)
     source = unstretched(x)
     if source is x or not _is_sum(node):
         return None
@@ -85,16 +88,16 @@ def sum_of_broadcast(node: Node) -> Any:
 
 
 @RULES(Reduce)
-def sum_of_sums(node: Node) -> Any:
+def sum_of_sums(node: Node) -> Node | None:
     x = node.inputs[0]
     if not _is_sum(node) or not _is_sum(x) or is_shared(x):
         return None
-    left = [axis for axis in range(x.inputs[0].ndim) if axis not in x.op.axes]
-    return reduce(add, x.inputs[0], [*x.op.axes, *(left[axis] for axis in node.op.axes)])
+    left = [axis for axis in range(x.inputs[0].ndim) if axis not in _axes(x)]
+    return reduce(add, x.inputs[0], [*_axes(x), *(left[axis] for axis in _axes(node))])
 
 
 @RULES(Reduce)
-def sum_of_flattened(node: Node) -> Any:
+def sum_of_flattened(node: Node) -> Node | None:
     x = node.inputs[0]
     if not _is_sum(node) or node.ndim or type(x.op) is not Reshape or x.inputs[0].ndim <= x.ndim:
         return None
@@ -102,10 +105,10 @@ def sum_of_flattened(node: Node) -> Any:
 
 
 @RULES(Reduce)
-def factor_out_of_sum(node: Node) -> Any:
+def factor_out_of_sum(node: Node) -> Node | None:
     if not _is_sum(node):
         return None
-    x, axes = node.inputs[0], node.op.axes
+    x, axes = node.inputs[0], _axes(node)
     if type(x.op) is Reshape:
         terms, pair = x.inputs[0], scaled(x.inputs[0])
         if function_of(terms) is neg:
@@ -139,8 +142,8 @@ def _constant_factor(x: Node, axes: Sequence[int], depth: int) -> tuple[Node, No
 
 
 @RULES(Reduce)
-def selection_out_of_sum(node: Node) -> Any:
-    x, axes = node.inputs[0], node.op.axes
+def selection_out_of_sum(node: Node) -> Node | None:
+    x, axes = node.inputs[0], _axes(node)
     if not _is_sum(node) or function_of(x) is not where or not _is_constant_along(x.inputs[0], axes):
         return None
     condition, *sides = x.inputs
@@ -151,10 +154,10 @@ def selection_out_of_sum(node: Node) -> Any:
 
 
 @RULES(Reduce)
-def reduce_of_scatter(node: Node) -> Any:
+def reduce_of_scatter(node: Node) -> Node | None:
     """With one term for each row, as in `x[arange(n), labels]`, the row's total needs no array of zeros."""
-    x, function = node.inputs[0], node.op.function
-    if not is_one_for_each_row(x) or node.op.axes != (1,) or number_of(unstretched(x.inputs[0])) != 0:
+    x, function = node.inputs[0], op_of(node, Reduce).function
+    if not is_one_for_each_row(x) or _axes(node) != (1,) or number_of(unstretched(x.inputs[0])) != 0:
         return None
     if function is not add and function is not scalar.or_:
         return None

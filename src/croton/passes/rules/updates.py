@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
-from croton.graph.value import is_float
+from croton.graph.value import is_float, op_of
 from croton.ops.elementwise import function_of
 from croton.ops.gather import Scatter
+from croton.ops.lowering import Update
 from croton.ops.scalar import add, mul, neg, sub
-from croton.ops.slices import WHOLE, Slice, SliceUpdate
+from croton.ops.slices import WHOLE, Bound, Slice, SliceUpdate
 from croton.ops.views import Concatenate, Iota, broadcast
 from croton.passes.driver import Rules
 from croton.passes.matching import dropping, number_of, unstretched
@@ -40,7 +39,7 @@ def is_one_for_each_row(node: Node) -> bool:
 def _additions(node: Node) -> list[Node]:
     """The updates, first to last, of a chain that adds into zeros and has no other user."""
     chain: list[Node] = []
-    while type(node.op) in (SliceUpdate, Scatter) and node.op.mode == "add" and len(chain) < _LONGEST_CHAIN:
+    while isinstance(node.op, Update) and node.op.mode == "add" and len(chain) < _LONGEST_CHAIN:
         if is_shared(node) and not is_one_for_each_row(node):
             return []
         chain.insert(0, node)
@@ -57,12 +56,12 @@ def _scaled_additions(node: Node) -> tuple[Node | None, list[Node]]:
 
 
 @RULES(add, sub)
-def add_in_place_of_zeros(node: Node) -> Any:
+def add_in_place_of_zeros(node: Node) -> Node | None:
     """`a + c * update(zeros, y)` is `update(a, c * y)`."""
     if node.dtype == "bool" or not node.ndim:
         return None
     options = [(node.inputs[0], *_scaled_additions(node.inputs[1]))]
-    if node.op.function is add:
+    if function_of(node) is add:
         options.append((node.inputs[1], *_scaled_additions(node.inputs[0])))
     options = [option for option in options if option[2] and option[2][-1].broadcastable == node.broadcastable]
     if not options:
@@ -71,45 +70,50 @@ def add_in_place_of_zeros(node: Node) -> Any:
     result = broadcast(base, node.shape, node.broadcastable)
     for update in chain:
         terms = update.inputs[1] if factor is None else mul(factor, update.inputs[1])
-        result = update.op(result, terms if node.op.function is add else neg(terms), *update.inputs[2:])
+        result = update.op(result, terms if function_of(node) is add else neg(terms), *update.inputs[2:])
     return result
 
 
 @RULES(SliceUpdate)
-def whole_update(node: Node) -> Any:
-    x, y = node.inputs[:2]
-    if any(cut != WHOLE for cut in node.op.cuts):
+def whole_update(node: Node) -> Node | None:
+    (x, y), op = node.inputs[:2], op_of(node, SliceUpdate)
+    if any(cut != WHOLE for cut in op.cuts):
         return None
     y = broadcast(y, x.shape, x.broadcastable)
-    return add(x, y) if node.op.mode == "add" else dropping(y, x)
+    return add(x, y) if op.mode == "add" else dropping(y, x)
 
 
 @RULES(SliceUpdate)
-def updates_that_tile(node: Node) -> Any:
+def updates_that_tile(node: Node) -> Node | None:
     """Slices that cover an axis of zeros, each once, are a concatenation."""
-    axes = [axis for axis, cut in enumerate(node.op.cuts) if cut != WHOLE]
-    if len(axes) != 1 or node.op.mode != "add" or not is_float(node):
+    op = op_of(node, SliceUpdate)
+    axes = [axis for axis, cut in enumerate(op.cuts) if cut != WHOLE]
+    if len(axes) != 1 or op.mode != "add" or not is_float(node):
         return None
     (axis,) = axes
-    chain, starts = [*_additions(_unchecked(node.inputs[0])), node], dict[int, Any]()
+    chain, starts = [*_additions(_unchecked(node.inputs[0])), node], dict[Bound, Node]()
     zeros = chain[0].inputs[0]
-    update: Any
     for update in chain:
-        cuts: Any = update.op.cuts if type(update.op) is SliceUpdate and len(update.inputs) == 2 else None
+        cuts = update.op.cuts if type(update.op) is SliceUpdate and len(update.inputs) == 2 else None
         if cuts is None or len(cuts[axis]) != 3 or any(cut != WHOLE for k, cut in enumerate(cuts) if k != axis):
             return None
         start, stop, step = cuts[axis]
+        if isinstance(start, str) or isinstance(stop, str):
+            return None
         if step not in (None, 1) or (start or 0) < 0 or (stop is not None and stop <= (start or 0)):
             return None
         starts[start or 0] = update
     if number_of(unstretched(zeros)) != 0 or zeros.broadcastable != node.broadcastable or len(starts) != len(chain):
         return None
-    parts, position = [], 0
-    blank = broadcast(constant(0, node.dtype), node.shape, node.broadcastable)
-    while (update := starts.pop(position, None)) is not None:
-        region = Slice(update.op.cuts)(blank)
+    parts: list[Node] = []
+    position: Bound = 0
+    blank = broadcast(constant_node(0, node.dtype), node.shape, node.broadcastable)
+    while position in starts:
+        update = starts.pop(position)
+        cuts = op_of(update, SliceUpdate).cuts
+        region = Slice(cuts)(blank)
         parts.append(broadcast(update.inputs[1], region.shape, region.broadcastable))
-        position = update.op.cuts[axis][1]
+        position = cuts[axis][1]
     if starts or position is not None:
         return None
     return Concatenate(axis)(*parts)

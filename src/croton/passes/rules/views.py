@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from croton.graph.nodes import Node
+from croton.graph.value import op_of
 from croton.ops.agreement import static_size
-from croton.ops.slices import REVERSED, WHOLE, Bound, Slice, sliced, windows
+from croton.ops.slices import REVERSED, WHOLE, Bound, Slice, key_of, sliced, windows
 from croton.ops.transpose import transpose
 from croton.ops.views import Concatenate, Reshape, concatenate, reshape
 from croton.passes.driver import Rules
@@ -53,7 +54,11 @@ def whole_slice(node: Node) -> Node | None:
     x, *bounds = node.inputs
     if node.shape != x.shape:
         return None
-    return x if all(w.start.known == 0 and w.step.known == 1 for w in windows(node.op.cuts, x, bounds)) else None
+    return (
+        x
+        if all(w.start.known == 0 and w.step.known == 1 for w in windows(op_of(node, Slice).cuts, x, bounds))
+        else None
+    )
 
 
 @RULES(Slice)
@@ -61,7 +66,7 @@ def slice_once(node: Node) -> Node | None:
     x = node.inputs[0]
     if type(x.op) is not Slice or len(node.inputs) + len(x.inputs) > 2:
         return None
-    outer, cuts = iter(node.op.cuts), list[tuple[Bound, ...]]()
+    outer, cuts = iter(op_of(node, Slice).cuts), list[tuple[Bound, ...]]()
     for inner in x.op.cuts:
         cut = WHOLE if len(inner) == 1 else next(outer)
         if cut == inner == REVERSED:
@@ -79,9 +84,10 @@ def slice_of_concatenation(node: Node) -> Node | None:
     x = node.inputs[0]
     if type(x.op) is not Concatenate or len(node.inputs) > 1:
         return None
-    axis, cuts = x.op.axis, node.op.cuts
+    axis, cuts = x.op.axis, op_of(node, Slice).cuts
     window = windows(cuts, x, ())[axis]
-    first = cuts[axis][0] if window.length is None and cuts[axis][0] >= 0 else window.start.known
+    index = cuts[axis][0]
+    first = index if window.length is None and isinstance(index, int) and index >= 0 else window.start.known
     length = 1 if window.length is None else window.length.known
     if first is None or length is None or length == 0 or (window.length is not None and window.step.known != 1):
         return None
@@ -93,7 +99,7 @@ def slice_of_concatenation(node: Node) -> Node | None:
         elif size is None:
             return None
         else:
-            key = [slice(*cut) if len(cut) == 3 else cut[0] for cut in cuts]
+            key = key_of(cuts, ())
             key[axis] = start if window.length is None else slice(max(start, 0), min(stop, size))
             pieces.append(sliced(part, key))
         start, stop = start - (size or 0), stop - (size or 0)

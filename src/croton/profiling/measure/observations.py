@@ -5,14 +5,17 @@ from __future__ import annotations
 import linecache
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from croton.backends.description import Description
 from croton.compile.build import Build
 from croton.graph.leaves import Size, array_key
+from croton.graph.purposes import Purpose
 from croton.graph.types import Array
 from croton.graph.variables import SharedVariable, Variable
+from croton.ir.program import Operation
 from croton.ops.elementwise import CAST, Map, function_of
 from croton.ops.reductions import Dot
 from croton.ops.slices import Slice
@@ -29,10 +32,12 @@ _FEWEST_COLUMNS = 4
 _EXPLICIT_CAST = re.compile(r"""(astype|cast)\(.*(float64|double)|dtype\s*=\s*\S*(float64|double)""")
 
 
-def observations(build: Build, samples: Samples, profile: Profile) -> list[Observation]:
+def observations(
+    build: Build, samples: Samples, profile: Profile, descriptions: Sequence[Description]
+) -> list[Observation]:
     if not samples.fingerprints or step_seconds(profile) <= 0:
         return []
-    graph = _TimedGraph(build, samples, profile)
+    graph = _TimedGraph(build, samples, profile, [x for info in descriptions for x in info.operations])
     return [*graph.one_hot_products(), *graph.promotions(), *graph.eager_switches(), *graph.forward_parts()]
 
 
@@ -55,7 +60,8 @@ def _is_one_hot(matrix: Array) -> bool:
 class _TimedGraph:
     """The user's graph, with an estimate of the time of each operation that it became."""
 
-    def __init__(self, build: Build, samples: Samples, profile: Profile) -> None:
+    def __init__(self, build: Build, samples: Samples, profile: Profile, operations: Sequence[Operation]) -> None:
+        self.operations = operations
         self.build, self.order, self.samples = build, build.order, samples
         self.leaves, self.total = build.signature.positions, step_seconds(profile)
         self.parts: list[tuple[str, tuple[int, ...], float]] = []  # name, origins, seconds
@@ -147,7 +153,7 @@ class _TimedGraph:
         return x, cause
 
     def eager_switches(self) -> Iterator[Observation]:
-        kept = [self.order[position] for name, origins, _ in self.parts if name == "switch" for position in origins]
+        kept = [self.order[k] for x in self.operations if x.purpose is Purpose.SELECT for k in x.origins]
         kept = [x for x in dict.fromkeys(kept) if x not in self.leaves and switches.condition_of(x) is not None]
         if not kept:
             return

@@ -12,7 +12,7 @@ from croton.backends.listing import Kind as Listed
 from croton.graph.types import FLOATS, Array
 from croton.graph.variables import Variable
 from croton.ops.branch import IfElse
-from croton.profiling.measure.names import operation_name, step_name
+from croton.profiling.measure.names import as_written, step_name
 from croton.profiling.record import Body, Kind, Line, Operation, Step, Where
 
 _DEEPEST = 30  # reports recurse over bodies, so steps that are nested more deeply are listed at this depth
@@ -38,7 +38,7 @@ class StepTable:
         self.infos, self.order = descriptions, order
         self.shown = [number for number, info in enumerate(self.infos) if self._is_shown(info)]
         self._operations = {number: self._operations_of(self.infos[number]) for number in self.shown}
-        self._names = {number: step_name(self.infos[number], self._operations[number]) for number in self.shown}
+        self._names = {number: step_name(self.infos[number], order) for number in self.shown}
         self._parents: list[tuple[int, int] | None] = []  # the shown step around each record, and which of its bodies
         for info in self.infos:
             inherited = None if info.parent is None else self._parents[info.parent]
@@ -83,12 +83,11 @@ class StepTable:
 
     def _operations_of(self, info: Description) -> list[Operation]:
         operations = []
-        for name, cost, origins in info.operations:
-            variables = [self.order[position] for position in origins]
-            lines = dict.fromkeys(Line(*x.origin) for x in variables)
+        for name, cost, origins, _ in (as_written(operation, self.order) for operation in info.operations):
+            lines = dict.fromkeys(Line(*self.order[position].origin) for position in origins)
             # Work that the gradient shares with the forward pass would be done without the gradient too.
             forward = [line for line in lines if not line.backward]
-            operations.append(Operation(operation_name(name, variables), cost, forward or list(lines), origins))
+            operations.append(Operation(name, cost, forward or list(lines), origins))
         return operations
 
     def largest_array(self, frame: Array) -> int:

@@ -16,12 +16,13 @@ from croton.compile.build import Build
 from croton.compile.function import Function
 from croton.compile.signature import make_signature
 from croton.config import config
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_variable
 from croton.graph.origins import attributed_to, current_origin
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import SharedVariable, Variable
-from croton.ops.elementwise import CAST, function_of
+from croton.ops.elementwise import CAST, Map, function_of
 from croton.ops.external import External
+from croton.ops.random import MRGUniform
 from croton.profiling.measure.samples import KeptCall
 from croton.profiling.record import Trial
 from croton.profiling.words import counted
@@ -103,11 +104,12 @@ class _Replay:
             inputs, op = [copies[y] for y in x.inputs], x.op
             with attributed_to(x.origin):
                 if x.known is not None:
-                    copies[x] = constant(self._array(x.known), None, x.broadcastable)
+                    copies[x] = constant_variable(self._array(x.known), None, x.broadcastable)
                 elif function_of(x) is CAST and inputs[0].dtype == self._dtype(x.dtype):
                     copies[x] = inputs[0]
                 else:
-                    if self._setting.narrow and getattr(op, "dtype", None) == "float64":
+                    assert op is not None
+                    if self._setting.narrow and isinstance(op, Map | MRGUniform) and op.dtype == "float64":
                         op = dataclasses.replace(op, dtype="float32")
                     for output, result in zip(x.outputs, op.apply(inputs)):
                         copies.setdefault(output, result)

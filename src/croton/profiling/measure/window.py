@@ -74,7 +74,8 @@ class Window:
 
         profile, meter = self.measured(), self._meter
         if profile and profile.calls:
-            profile.observations = observations(meter.build, self._samples, profile)
+            descriptions = meter.runner.executable.descriptions if meter.runner.executable else ()
+            profile.observations = observations(meter.build, self._samples, profile, descriptions)
             if meter.native:
                 profile.cpu_peaks = peaks_of("cpu")
             elif profile.launches:

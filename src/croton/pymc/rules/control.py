@@ -19,6 +19,7 @@ from pytensor.tensor.extra_ops import CpuContiguous
 from pytensor.tensor.type_other import MakeSlice
 
 from croton.graph import leaves
+from croton.graph.faults import Fault
 from croton.ops import scalar, views
 from croton.ops.branch import ifelse
 from croton.ops.checks import GradientMark, require
@@ -58,7 +59,7 @@ def _check(t: Translator, node: Apply, x: Translation, *conditions: Tensor) -> T
         if is_parameter_check and op.can_be_replaced_by_ninf and t.checks == "-inf":
             checked = scalar.where(condition, x, -math.inf)
         else:
-            checked = require(x, condition, op.exc_type, op.msg.replace("{", "{{").replace("}", "}}"))
+            checked = require(x, condition, Fault(op.exc_type, op.msg.replace("{", "{{").replace("}", "}}")))
         t.checked[checked], x = x, checked
     return x
 
@@ -125,11 +126,13 @@ def _leading_rows(buffer: Tensor, count: int) -> Tensor:
 
 def _filling(rows: Tensor, room: Tensor, needed: Tensor, is_truncated: bool) -> Tensor:
     """A buffer with the rows that its steps wrote. A truncated gradient writes too few, and the rest are zeros."""
-    rows = require(rows, (scalar.ge if is_truncated else scalar.eq)(room, needed), ValueError, _SHORTENED, room, needed)
+    rows = require(
+        rows, (scalar.ge if is_truncated else scalar.eq)(room, needed), Fault(ValueError, _SHORTENED), room, needed
+    )
     if not is_truncated:
         return rows
     sizes, pattern = [scalar.sub(room, needed), *leaves.shape_of(rows)[1:]], [False, *rows.broadcastable[1:]]
-    return views.concatenate([rows, views.broadcast(leaves.constant(0, rows.dtype), sizes, pattern)], 0)
+    return views.concatenate([rows, views.broadcast(leaves.constant_variable(0, rows.dtype), sizes, pattern)], 0)
 
 
 @rule(Scan, takes_objects=True)

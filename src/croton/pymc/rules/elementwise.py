@@ -18,7 +18,7 @@ from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES
 from croton.graph.value import is_float
 from croton.ops import scalar, special, views
-from croton.ops.elementwise import CAST, ScalarFunction, cast, function_of
+from croton.ops.elementwise import CAST, Map, ScalarFunction, cast, function_of
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.reductions import reduce
 from croton.ops.transpose import Transpose, pad_left
@@ -34,7 +34,7 @@ _MOST_SELECTIONS = 8
 def plain(x: Tensor) -> Tensor:
     """The scalar that PyTensor padded to the rank of its neighbours, or else `x`."""
     if x.known is not None and x.ndim and all(x.broadcastable):
-        number: Tensor = leaves.constant(x.known.reshape(()))
+        number: Tensor = leaves.constant_variable(x.known.reshape(()))
         return number
     if type(x.op) is Transpose and all(x.broadcastable) and (inner := plain(x.inputs[0])).ndim == 0:
         return inner
@@ -43,9 +43,8 @@ def plain(x: Tensor) -> Tensor:
 
 def folded(x: Tensor) -> Tensor:
     """A function of constant scalars as a constant, so that shapes and bounds stay known."""
-    if x.ndim or function_of(x) is None or any(operand.known is None for operand in x.inputs):
-        return x
-    return x.op.fold(*x.inputs) or x
+    number = x.op.of_constants(x.inputs) if type(x.op) is Map and not x.ndim else None
+    return x if number is None else number
 
 
 def filled(value: Tensor, *models: Tensor) -> Tensor:
@@ -56,7 +55,7 @@ def filled(value: Tensor, *models: Tensor) -> Tensor:
         value = value if value.ndim == 0 else pad_left(value, model.ndim)
         pattern = value.broadcastable or (True,) * model.ndim
         if any(ours and not theirs for ours, theirs in zip(pattern, model.broadcastable)):
-            own = leaves.shape_of(value) or [1] * model.ndim
+            own: Sequence[Tensor | int] = leaves.shape_of(value) if value.ndim else [1] * model.ndim
             sizes = [theirs if unit else ours for ours, theirs, unit in zip(own, leaves.shape_of(model), pattern)]
             value = views.broadcast(value, sizes, [a and b for a, b in zip(pattern, model.broadcastable)])
     return value
@@ -125,7 +124,7 @@ def _at_most(low: Tensor, high: Tensor) -> Tensor:
 
 def _polygamma(order: Tensor, x: Tensor) -> Tensor:
     following = scalar.add(order, 1)
-    size = scalar.mul(scalar.gamma(following), special.zeta(following, x))
+    size = scalar.mul(scalar.gamma(following), scalar.zeta(following, x))
     return scalar.where(scalar.eq(order, 0), scalar.psi(x), scalar.where(scalar.mod(order, 2), size, scalar.neg(size)))
 
 
@@ -233,7 +232,7 @@ def _inner_results(graph: FunctionGraph, operands: Sequence[Tensor]) -> list[Ten
         if x in values:
             continue
         if x.owner is None:
-            values[x] = leaves.constant(np.asarray(x.data, x.type.dtype))
+            values[x] = leaves.constant_variable(np.asarray(x.data, x.type.dtype))
         else:
             values.update(
                 zip(x.owner.outputs, _mapped(x.owner.op, x.owner.outputs, [values[y] for y in x.owner.inputs]))
@@ -244,7 +243,7 @@ def _inner_results(graph: FunctionGraph, operands: Sequence[Tensor]) -> list[Ten
 def _scalar_loop(op: ScalarLoop, steps: Tensor, *operands: Tensor) -> list[Tensor]:
     """A loop for each element, as one loop over the array in which finished elements stand still."""
     scope, count = new_scope(), len(op.fgraph.outputs) - op.is_while
-    starts = [filled(x, steps, *operands) for x in (*operands[:count], leaves.constant(False))]
+    starts = [filled(x, steps, *operands) for x in (*operands[:count], leaves.constant_variable(False))]
     *state, stopped = carries = [scope.carry(slot, x) for slot, x in enumerate(starts)]
     results = _inner_results(op.fgraph, [*state, *operands[count:]])
     active = scalar.and_(scalar.invert(stopped), scalar.lt(scope.counter(), steps))

@@ -120,7 +120,7 @@ def _exponential(t: Translator, node: Apply, a: Tensor) -> Tensor:
 
 @rule(classes.BlockDiagonal)
 def _block_diagonal(t: Translator, node: Apply, *blocks: Tensor) -> Tensor:
-    zero, shapes = leaves.constant(0, node.outputs[0].type.dtype), [leaves.shape_of(x) for x in blocks]
+    zero, shapes = leaves.constant_variable(0, node.outputs[0].type.dtype), [leaves.shape_of(x) for x in blocks]
     rows = [
         [x if k == j else views.broadcast(zero, [shapes[k][0], shape[1]]) for j, shape in enumerate(shapes)]
         for k, x in enumerate(blocks)

@@ -13,10 +13,12 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 
 from croton import tensor as T
 from croton.graph import leaves
+from croton.graph.faults import MISMATCH
+from croton.graph.op import Op
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
+from croton.graph.value import op_of
 from croton.ops import scalar, views
-from croton.ops.agreement import MISMATCH
 from croton.ops.branch import ifelse
 from croton.ops.checks import GradientMark, require
 from croton.ops.elementwise import Map, ScalarFunction, cast
@@ -36,7 +38,7 @@ _FEW = 6
 def _extreme_or(function: ScalarFunction, x: Tensor, axes: Sequence[int], if_empty: float) -> Tensor:
     result, sizes = reduce_untied(function, x, axes), leaves.shape_of(x)
     kept = [size for axis, size in enumerate(sizes) if axis not in axes]
-    empty = views.broadcast(leaves.constant(if_empty, x.dtype), kept, result.broadcastable)
+    empty = views.broadcast(leaves.constant_variable(if_empty, x.dtype), kept, result.broadcastable)
     return ifelse(scalar.gt(views.element_count([sizes[axis] for axis in axes]), 0), result, empty)
 
 
@@ -93,7 +95,7 @@ def _log_total(t: Translator, node: Apply, x: Tensor) -> Tensor:
         return _log_sum_exp(x, axes) if axes else x
     # A mixture's few components go side by side in one kernel, whose lanes are then the observations.
     size, total = leaves.Size(x.ndim - 1)(x), log_add_exp(*[_column(x, k) for k in range(count)])
-    return require(total, scalar.eq(size, count), ValueError, MISMATCH, size, views.as_index(count))
+    return require(total, scalar.eq(size, count), MISMATCH, size, views.as_index(count))
 
 
 def _column(x: Tensor, k: int) -> Tensor:
@@ -107,9 +109,11 @@ def _column(x: Tensor, k: int) -> Tensor:
     for y in toposort([x], operands):
         with attributed_to(y.origin):
             if operands(y):
-                columns[y] = y.op(*[columns[z] for z in y.inputs])
+                columns[y] = op_of(y, Op)(*[columns[z] for z in y.inputs])
             else:
-                key = [*[slice(None)] * (y.ndim - 1), 0 if y.broadcastable[-1] else k] if y.ndim else []
+                key: list[int | slice] = (
+                    [*[slice(None)] * (y.ndim - 1), 0 if y.broadcastable[-1] else k] if y.ndim else []
+                )
                 columns[y] = sliced(y, key)
     return columns[x]
 

@@ -13,6 +13,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from croton import tensor as T
 from croton.graph import leaves
+from croton.graph.faults import Fault
 from croton.ops import scalar, views
 from croton.ops.checks import require
 from croton.ops.elementwise import cast
@@ -72,7 +73,7 @@ def _specify_shape(t: Translator, node: Apply, x: Tensor, *stated: Translation) 
     for axis, size in enumerate(stated):
         if not isinstance(size, Held):
             message = f"SpecifyShape: axis {axis} has length {{}}, but must have length {{}}."
-            x = require(x, scalar.eq(shape[axis], size), AssertionError, message, shape[axis], size)
+            x = require(x, scalar.eq(shape[axis], size), Fault(AssertionError, message), shape[axis], size)
             shape[axis] = size
     return views.broadcast(x, shape, x.broadcastable)
 
@@ -103,7 +104,7 @@ def _alloc(t: Translator, node: Apply, x: Tensor, *sizes: Tensor) -> Tensor:
 
 @rule(AllocEmpty)
 def _alloc_empty(t: Translator, node: Apply, *sizes: Tensor) -> Tensor:
-    zeros: Tensor = views.broadcast(leaves.constant(0, node.op.dtype), sizes)
+    zeros: Tensor = views.broadcast(leaves.constant_variable(0, node.op.dtype), sizes)
     return zeros
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from croton.config import config
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.leaves import shape_of
 from croton.graph.types import FLOATS, Array, DType, dtype_name
 from croton.graph.variables import Shape
@@ -263,7 +264,7 @@ class MRG_RandomStreams:
         columns = shape_of(p)[1]
         if not replace:
             message = "Cannot choose {} of {} columns without replacement."
-            draws = require(draws, scalar.le(draws, columns), ValueError, message, draws, columns)
+            draws = require(draws, scalar.le(draws, columns), Fault(ValueError, message), draws, columns)
         scope = new_scope()
         number = scope.element(self._for_each_row(p, draws, nstreams)).dimshuffle(0, "x")
         remaining = scope.carry(0, p)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from croton.graph.faults import Fault
 from croton.graph.leaves import Size, literal_value, shape_of
 from croton.graph.variables import Shape, Variable
 from croton.ops.checks import require
@@ -31,6 +32,6 @@ def sizes_of_draw(size: Shape | None, ndim: int | None, parameters: Sequence[Ten
         elif number is not None and number < 0:
             raise ValueError(f"A draw cannot have the size {size}: a length is negative.")
         elif literal_value(entry) is None and type(entry.op) is not Size:
-            checked = require(entry, entry >= 0, ValueError, "A draw cannot have the negative length {}.", entry)
+            checked = require(entry, entry >= 0, Fault(ValueError, "A draw cannot have the negative length {}."), entry)
             sizes[axis] = checked if number is None else shortcut(entry, checked, entry)
     return sizes

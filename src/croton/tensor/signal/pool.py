@@ -9,6 +9,7 @@ import numpy as np
 
 from croton.config import config
 from croton.graph.errors import label
+from croton.graph.faults import Fault
 from croton.graph.leaves import literal_value, shape_of
 from croton.graph.value import is_float
 from croton.graph.variables import Shape
@@ -41,7 +42,9 @@ def _checked_padding(pad: Tensor, window: Tensor) -> Tensor | int:
     message = "The padding must be smaller than the window, and not negative, but they are {} and {}."
     width, size = literal_value(pad), literal_value(window)
     if width is None or (size is None and width):
-        return require(pad, scalar.and_(scalar.ge(pad, 0), scalar.lt(pad, window)), ValueError, message, pad, window)
+        return require(
+            pad, scalar.and_(scalar.ge(pad, 0), scalar.lt(pad, window)), Fault(ValueError, message), pad, window
+        )
     if width and size is not None and width >= size:
         raise ValueError(message.format(pad, window))
     return int(width)

@@ -6,6 +6,17 @@ What is not selected contributes zero, even where its own derivative is inf or N
 before a sum, a merge, or an Op that masks do not cross. A mask is built only then, so a path that is linear, where
 zeros stay zeros, costs nothing.
 
+    cost = sum(switch(x > 0, 2 * sqrt(x), 0))
+
+    of the switch      ones           no mask
+    of 2 * sqrt(x)     ones           mask x > 0, not clean: the ones outside it stand for zeros
+    of sqrt(x)         twos           the same mask
+    of x               2 / (2 * y)    the same mask, and NaN wherever x < 0
+    the gradient       switch(x > 0, 2 / (2 * y), 0)
+
+Zeros written at the switch would have become 0 / NaN. Forward mode masks its tangents in the same way, to say which
+elements move at all: in `sqrt(switch(c, x, 0))` the tangent of the 0 must not be divided by the root of that 0.
+
 Outside a *soft* mask the value is zero already, unless it has become NaN or inf, and only those are replaced. A zero
 that was computed may have a slope of its own, which a second derivative needs.
 """
@@ -15,11 +26,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from croton.graph.leaves import constant, shape_of
+from croton.graph.leaves import constant_variable, shape_of
 from croton.graph.traverse import toposort
 from croton.graph.variables import Variable
 from croton.ops import scalar
@@ -50,8 +60,7 @@ class Mask:
 
     @property
     def value(self) -> Variable:
-        unbuilt: list[Any] = toposort([self], _unbuilt_parents)
-        for mask in unbuilt:
+        for mask in toposort([self], _unbuilt_parents):
             if mask._value is None:
                 built = mask._build(*[parent._value for parent in mask.parents])
                 mask._value = with_pattern(pad_left(built, len(mask.pattern)), mask.pattern)
@@ -89,6 +98,10 @@ class Adjoint:
         return self.value
 
 
+def cleaned(adjoints: Sequence[Adjoint | None]) -> list[Variable | None]:
+    return [None if adjoint is None else adjoint.cleaned() for adjoint in adjoints]
+
+
 def joint(patterns: Sequence[Sequence[bool]]) -> tuple[bool, ...]:
     return tuple(map(all, zip(*patterns, strict=True)))
 
@@ -101,7 +114,7 @@ def stretched(mask: Variable, pattern: Sequence[bool], model: Variable) -> Varia
 
 
 def _union(masks: Sequence[Mask | None]) -> Mask | None:
-    distinct: dict[tuple[Any, ...], Mask] = {}
+    distinct: dict[tuple[Hashable, tuple[Mask, ...]], Mask] = {}
     pending = list(masks)
     for mask in pending:
         if mask is None:
@@ -142,7 +155,7 @@ def chosen(model: Variable, masked: bool, condition: Variable, *sides: Adjoint |
 
     def build(*built: Variable) -> Variable:
         rest = iter(built)
-        flags = [next(rest) if side and side.mask else constant(side is not None) for side in sides]
+        flags = [next(rest) if side and side.mask else constant_variable(side is not None) for side in sides]
         return ifelse(condition, *[stretched(flag, pattern, model) for flag in flags])
 
     return Adjoint(value, Mask(pattern, build, masks, value))

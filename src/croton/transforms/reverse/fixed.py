@@ -16,10 +16,9 @@ No mask is made where it could change nothing: if constants hold no such value, 
 from __future__ import annotations
 
 import contextlib
-import enum
 import functools
 import math
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,59 +27,21 @@ from croton.graph.evaluate import evaluate
 from croton.graph.leaves import Size
 from croton.graph.traverse import toposort
 from croton.graph.types import Array
-from croton.graph.value import is_float
+from croton.graph.value import is_float, moved_inputs, op_of
 from croton.graph.variables import Variable
-from croton.ops import scalar, special
+from croton.ops import scalar
 from croton.ops.checks import Identity
-from croton.ops.elementwise import CAST, ScalarFunction, function_of
-from croton.ops.external import External
+from croton.ops.elementwise import CAST, At, Map, function_of
 from croton.ops.loop import Loop
 from croton.ops.reductions import Reduce
 from croton.passes.affine import constant_of, number_in
-from croton.passes.logarithms.reading import moved_positions
 
 Children: TypeAlias = Callable[[Variable], Sequence[Variable]]
 INF = math.inf  # of either sign
 
 
-class At(enum.Flag):
-    """Where an element can be fixed. Of a function: where its derivative does harm, by a pole or by a limit."""
-
-    NOWHERE = 0
-    FINITE = enum.auto()
-    INFINITE = enum.auto()
-    BOTH = FINITE | INFINITE
-
-
-_IN_A_SUM: Mapping[float, At] = {INF: At.INFINITE}
-_IN_A_PRODUCT: Mapping[float, At] = {0: At.FINITE, INF: At.INFINITE}
-_AS_A_BOUND: Mapping[float, At] = {0: At.BOTH, INF: At.BOTH}
-_GAMMA = (special.gammainc, special.gammaincc, special.log_gammainc, special.log_gammaincc)
-_BETA = (special.betainc, special.log_betainc, special.log_betaincc)
-# For each operand, the values at which it absorbs the others, and where that fixes the result.
-_ABSORBING: dict[ScalarFunction, Sequence[Mapping[float, At]]] = {
-    scalar.add: (_IN_A_SUM, _IN_A_SUM),
-    scalar.sub: (_IN_A_SUM, _IN_A_SUM),
-    scalar.mul: (_IN_A_PRODUCT, _IN_A_PRODUCT),
-    scalar.div: (_IN_A_PRODUCT, {0: At.INFINITE, INF: At.FINITE}),
-    scalar.power: ({**_AS_A_BOUND, 1: At.FINITE}, {0: At.FINITE, INF: At.BOTH}),
-    scalar.arctan2: ({INF: At.FINITE}, {INF: At.FINITE}),
-    **{function: ({}, _AS_A_BOUND) for function in _GAMMA},
-    **{function: ({}, {}, {0: At.BOTH, 1: At.BOTH}) for function in _BETA},
-}
-_PERIODIC = (scalar.sin, scalar.cos, scalar.mod)
-_HARM: dict[ScalarFunction, At] = {
-    **dict.fromkeys((scalar.add, scalar.sub, scalar.mul, scalar.neg, scalar.square, scalar.absolute), At.NOWHERE),
-    **dict.fromkeys((scalar.where, scalar.maximum, scalar.minimum, CAST, *_PERIODIC), At.NOWHERE),
-    **dict.fromkeys((scalar.log, scalar.log1p, scalar.sqrt), At.FINITE),
-    **dict.fromkeys((scalar.exp, scalar.expm1, scalar.sigmoid, scalar.softplus, scalar.tanh), At.INFINITE),
-    **dict.fromkeys((scalar.arctan, scalar.erf, scalar.erfc), At.INFINITE),
-}
-
-
 def _is_at(x: Variable, value: float) -> Variable:
-    result: Variable = scalar.isinf(x) if value == INF else scalar.eq(x, value)
-    return result
+    return scalar.isinf(x) if value == INF else scalar.eq(x, value)
 
 
 class Absorbed(NamedTuple):
@@ -91,7 +52,7 @@ class Absorbed(NamedTuple):
 
 
 class FixedElements:
-    """For one reverse sweep. `order` has each variable after its `children`, and `active` has the parameters.
+    """For one sweep. `order` has each variable after its `children`, and `active` has the parameters.
 
     What becomes of the variables in `leaving` is not known, and a constant in `named` may be given any value.
     """
@@ -127,11 +88,11 @@ class FixedElements:
         """Where the derivative of `y` by its child `x` does harm."""
         function = function_of(y)
         if function is None or x not in y.inputs:
-            return At.BOTH if isinstance(y.op, Loop | External) else At.NOWHERE
+            return At.BOTH if y.op is not None and y.op.is_opaque else At.NOWHERE
         if x is not y.inputs[-1] and function in (scalar.div, scalar.power):
             is_polynomial = function is scalar.div or (number_in(y.inputs[1], self._named) or 0) >= 1
             return At.NOWHERE if is_polynomial else At.BOTH
-        return _HARM.get(function, At.BOTH)
+        return function.singular
 
     def _is_data(self, x: Variable) -> bool:
         """Not a parameter, nor one that no gradient reaches, such as a comparison of one or the shift of a softmax."""
@@ -176,7 +137,7 @@ class FixedElements:
         return At.BOTH if self._data_may_be(x, INF) else At.FINITE if self._is_data(x) else At.NOWHERE
 
     def _where_fixed(self, y: Variable, children: Sequence[Variable]) -> At:
-        function, positions = function_of(y), moved_positions(y)
+        function, positions = function_of(y), moved_inputs(y)
         if children[0] not in y.inputs or isinstance(y.op, Identity) or type(y.op) is Reduce:
             return At.NOWHERE if type(y.op) is Loop else self._at(children[0])  # a stable form, or one operand
         if positions or function is None:
@@ -192,11 +153,11 @@ class FixedElements:
                 At.INFINITE in own or At.FINITE in self._harm(y, x) for x, own in zip(y.inputs, operands)
             )
             at |= At.BOTH if may_be_infinite else At.FINITE
-        return at & At.FINITE if function in _PERIODIC else at
+        return at & At.FINITE if function.is_periodic else at
 
     def _absorbing(self, y: Variable) -> Iterator[tuple[Variable, float, At]]:
         function = function_of(y)
-        for x, values in zip(y.inputs, _ABSORBING.get(function, ()) if function else ()):
+        for x, values in zip(y.inputs, function.absorbing if function else ()):
             for value, result in values.items():
                 if x not in self._active:
                     is_possible = self._data_may_be(x, value)
@@ -210,7 +171,7 @@ class FixedElements:
         if y not in self._fixed:
             return None
         x, harm = y.inputs[position], self._harm_ahead.get(y, At.NOWHERE)
-        if x in self._after_a_pole or function_of(y) not in (scalar.add, scalar.sub, scalar.mul, scalar.div):
+        if x in self._after_a_pole or not op_of(y, Map).function.linear:
             harm |= At.FINITE
         tests = [(other, value) for other, value, result in self._absorbing(y) if other is not x and result & harm]
         if not tests:

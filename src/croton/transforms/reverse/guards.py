@@ -12,21 +12,22 @@ from __future__ import annotations
 import functools
 import heapq
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
-from croton.graph.leaves import constant
+from croton.graph.leaves import constant_variable
 from croton.graph.variables import Variable, next_serial
 from croton.ops import scalar
 from croton.ops.branch import ifelse
 from croton.ops.elementwise import CAST, function_of
 
 T = TypeVar("T")
+_Holds: TypeAlias = Variable | bool  # whether some guard holds
 
 
 class Guard:
     """A node in a tree of conditions. It holds where its parent does and its side of `condition` is taken."""
 
-    def __init__(self, parent: Guard | None = None, condition: Any = None) -> None:
+    def __init__(self, parent: Guard | None = None, condition: Variable | None = None) -> None:
         self.parent, self.condition = parent, condition
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.serial = next_serial()
@@ -46,9 +47,9 @@ class Guard:
             return self if self in guards else next(iter(guards))
         key = frozenset(guards)
         if key not in self._unions:
-            flags: dict[Guard, list[Any]] = {guard: [True] for guard in guards}
+            flags: dict[Guard, list[_Holds]] = {guard: [True] for guard in guards}
             _, holds = climb(flags, _any_holds, _holds_by_side, self)
-            self._unions[key] = self if holds is True else self.sides(holds)[0]
+            self._unions[key] = self.sides(holds)[0] if isinstance(holds, Variable) else self
         return self._unions[key]
 
 
@@ -68,7 +69,7 @@ def climb(
         guard = heapq.heappop(deepest)[2]
         if guard not in left:
             continue
-        if guard.parent is None or guard is top or (top is None and len(left) == 1):
+        if guard.parent is None or guard.condition is None or guard is top or (top is None and len(left) == 1):
             return guard, combine(left[guard])
         parent = guard.parent
         if_true, if_false = (
@@ -83,15 +84,15 @@ def common_ancestor(guards: Collection[Guard]) -> Guard:
     return climb({guard: [None] for guard in guards}, lambda _: None, lambda *_: None)[0]
 
 
-# In the two functions below, whether some guard holds is True, None for never, or a bool scalar.
+def _any_holds(flags: Sequence[_Holds]) -> _Holds:
+    conditions = [flag for flag in flags if isinstance(flag, Variable)]
+    return len(conditions) < len(flags) or functools.reduce(scalar.or_, conditions)
 
 
-def _any_holds(flags: Sequence[Any]) -> Any:
-    return True if any(flag is True for flag in flags) else functools.reduce(scalar.or_, flags)
-
-
-def _holds_by_side(condition: Variable, if_true: Any, if_false: Any) -> Any:
+def _holds_by_side(condition: Variable, if_true: _Holds | None, if_false: _Holds | None) -> _Holds:
     flags = (if_true, if_false)
     if any(isinstance(flag, Variable) for flag in flags):
-        return ifelse(condition, *[flag if isinstance(flag, Variable) else constant(bool(flag)) for flag in flags])
+        return ifelse(
+            condition, *[flag if isinstance(flag, Variable) else constant_variable(bool(flag)) for flag in flags]
+        )
     return True if all(flags) else condition if if_true else scalar.not_(condition)

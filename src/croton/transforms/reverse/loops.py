@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -35,9 +35,9 @@ class _BackwardLoop:
         self.forward = forward = LoopParts.of(result)
         self.outer = paths.outer_values(result)
         self.following = dict(zip(forward.carries, forward.nexts))
-        given = result.op.results(adjoints)
-        self.of_lasts = {carry: g for carry, g in zip(forward.carries, given.lasts) if g is not None}
-        self.of_histories = [(out, g) for out, g in zip(forward.outs, given.histories) if g is not None]
+        of_lasts, of_histories = adjoints[1 : 1 + len(forward.carries)], adjoints[1 + len(forward.carries) :]
+        self.of_lasts = {carry: g for carry, g in zip(forward.carries, of_lasts) if g is not None}
+        self.of_histories = [(out, g) for out, g in zip(forward.outs, of_histories) if g is not None]
         # The backward loop visits `trips` of the forward one's steps, from the position `first` (None is 0).
         self.steps = self.trips = steps_of(result)
         self.first: Variable | None = None
@@ -91,7 +91,7 @@ class _BackwardLoop:
         """The roots, with the forward step's values read from saved histories or computed from those again."""
         forward = self.forward
         saved = values_to_save(self.paths, forward, roots)
-        rows: dict[Variable, Any] = {}
+        rows: dict[Variable, Variable] = {}
         if saved:
             outs = list(dict.fromkeys([*forward.outs, *saved]))
             histories = dict(zip(outs, replace(forward, outs=outs).apply().histories))
@@ -130,7 +130,7 @@ class _BackwardLoop:
             *((x.inputs[0], self.of_sequence(x.inputs[0], g)) for x, g in zip(elements, histories)),
         ]
 
-    def of_initial(self, adjoint: Variable) -> Any:
+    def of_initial(self, adjoint: Variable) -> Variable:
         """A truncated gradient does not reach the start."""
         return adjoint if self.trips is self.steps else scalar.where(scalar.eq(self.trips, self.steps), adjoint, 0)
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from croton.graph.faults import OUT_OF_RANGE
+from croton.graph.faults import OUT_OF_RANGE, Fault
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
+from croton.graph.value import op_of
 from croton.graph.variables import Apply, Variable
 from croton.ops import scalar
 from croton.ops.branch import IfElse
 from croton.ops.checks import require
+from croton.ops.composite import Composite
 from croton.ops.loop import Loop, LoopParts, Parameter
 from croton.ops.slices import Slice, key_of, sliced
 from croton.ops.transpose import pad_left
@@ -24,20 +26,12 @@ Children: TypeAlias = Callable[[Variable], Sequence[Variable]]
 
 def connected_inputs(x: Variable) -> list[Variable]:
     inputs = x.inputs
-    return [inputs[k] for k in x.op.connected(inputs)] if x.owner else []
-
-
-def unconditional_inputs(x: Variable) -> Sequence[Variable]:
-    """The inputs that are computed whenever `x` is."""
-    if type(x.op) is Loop:
-        return LoopParts.of(x).eager
-    return x.inputs[:1] if type(x.op) is IfElse else x.inputs
+    return [inputs[k] for k in x.owner.primitive.connected(inputs)] if x.owner else []
 
 
 def steps_of(result: Variable) -> Variable:
     """How many steps the loop behind a result ran."""
-    steps: Variable = result.outputs[0] if result.op.stops_early else result.inputs[0]
-    return steps
+    return result.outputs[0] if op_of(result, Loop).stops_early else result.inputs[0]
 
 
 class Paths:
@@ -71,7 +65,7 @@ class Paths:
 
     def _stable_form(self, x: Variable) -> Variable | None:
         with attributed_to(x.origin):
-            form = stable_form(x, self._reader)
+            form = x.op.definition(*x.inputs) if isinstance(x.op, Composite) else stable_form(x, self._reader)
         assert form is None or isinstance(form, Variable)
         return form
 
@@ -80,7 +74,7 @@ class Paths:
         history, *bounds = x.inputs
         if type(history.op) is not Loop or history in self.named or history.index <= history.op.carry_count:
             return None
-        parts, (row, *rest) = LoopParts.of(history), key_of(x.op.cuts, bounds)
+        parts, (row, *rest) = LoopParts.of(history), key_of(op_of(x, Slice).cuts, bounds)
         if type(row) is not int or row != (0 if parts.reverse else -1):
             return None
         out = parts.outs[history.index - 1 - len(parts.carries)]
@@ -89,8 +83,7 @@ class Paths:
                 with attributed_to(x.origin):
                     steps = steps_of(history)
                     message = OUT_OF_RANGE.message.format(row, 0)
-                    found: Variable = sliced(require(last, scalar.gt(steps, 0), IndexError, message), rest)
-                return found
+                    return sliced(require(last, scalar.gt(steps, 0), Fault(IndexError, message)), rest)
         return None
 
     def outer_values(self, result: Variable) -> list[Variable]:
@@ -127,7 +120,7 @@ class Paths:
         return set(toposort(roots, children))
 
 
-def _same_array(x: Variable) -> Any:
+def _same_array(x: Variable) -> Variable:
     """Look through a change of broadcastable pattern. An axis of length 1 that might stretch is not one."""
     if type(x.op) is Broadcast and x.inputs[0].ndim == x.ndim:
         source, *sizes = x.inputs

@@ -5,22 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from croton.graph.leaves import Size
+from croton.graph.op import Op
 from croton.graph.traverse import toposort
+from croton.graph.value import op_of, strict_inputs
 from croton.graph.variables import Variable
+from croton.ops import scalar
 from croton.ops.checks import Identity
-from croton.ops.elementwise import Map, function_of
-from croton.ops.external import External
-from croton.ops.gather import Gather, Scatter
+from croton.ops.elementwise import function_of
 from croton.ops.loop import Carry, LoopParts
-from croton.ops.reductions import CumulativeSum, Dot, Reduce
-from croton.ops.slices import Slice, SliceUpdate, key_of
-from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast, Concatenate, Iota, Reshape
+from croton.ops.lowering import Update
 from croton.passes.decisions import decisive_values, rounds
-from croton.transforms.reverse.paths import Paths, unconditional_inputs
-
-_COST_OF_SAVING = 20  # in the units of a scalar function's cost
-_SHAPED_BY_SHAPES = (Map, Transpose, Reduce, CumulativeSum, Dot, Gather, Concatenate)
+from croton.transforms.reverse.paths import Paths
 
 
 def values_to_save(paths: Paths, forward: LoopParts[Variable], backward_roots: Sequence[Variable]) -> list[Variable]:
@@ -39,11 +34,9 @@ def values_to_save(paths: Paths, forward: LoopParts[Variable], backward_roots: S
 
 
 def _is_costly(x: Variable) -> bool:
-    function = function_of(x)
-    if function is not None:
-        # A power with a constant exponent mostly becomes a few products.
-        return function.cost >= _COST_OF_SAVING and not (function.name == "pow" and x.inputs[1].known is not None)
-    return isinstance(x.op, Dot | External)
+    if function_of(x) is scalar.power and x.inputs[1].known is not None:
+        return False  # it mostly becomes a few products
+    return x.op is not None and x.op.is_costly(x.inputs)
 
 
 def _worth_saving(paths: Paths, forward: LoopParts[Variable], decisive: set[Variable]) -> set[Variable]:
@@ -53,7 +46,7 @@ def _worth_saving(paths: Paths, forward: LoopParts[Variable], decisive: set[Vari
     def certain(x: Variable) -> Sequence[Variable]:
         if scope.id not in x.free:
             return ()
-        return [*unconditional_inputs(x), paths.forms[x]] if x in paths.forms else unconditional_inputs(x)
+        return [*strict_inputs(x), paths.forms[x]] if x in paths.forms else strict_inputs(x)
 
     candidates = [
         x for x in toposort(forward.roots, certain) if scope.id in x.free and (x in decisive or _is_costly(x))
@@ -78,16 +71,7 @@ def _worth_saving(paths: Paths, forward: LoopParts[Variable], decisive: set[Vari
 
 def _keeps_shape(x: Variable, changing: set[Variable], reshaped: set[Variable]) -> bool:
     """Whether a value is certain to have the same shape at every step."""
-    op, (first, *rest) = x.op, x.inputs
-    if isinstance(op, SliceUpdate | Scatter | Identity):
-        return first not in reshaped
-    if not reshaped.isdisjoint(x.inputs):
-        return False
-    if isinstance(op, Slice):
-        cuts = [cut for cut in key_of(op.cuts, rest) if isinstance(cut, slice)]
-        return changing.isdisjoint(bound for cut in cuts for bound in (cut.start, cut.stop, cut.step))
-    if isinstance(op, Broadcast | Reshape | Iota):
-        return changing.isdisjoint([first] if isinstance(op, Iota) else rest)
-    if isinstance(op, External) and op.routine is not None:
-        return changing.isdisjoint(operand for operand in x.inputs if operand.dtype[0] != "f" and not operand.ndim)
-    return isinstance(op, _SHAPED_BY_SHAPES)
+    if isinstance(x.op, Update | Identity):
+        return x.inputs[0] not in reshaped
+    sizing = [x.inputs[k] for k in op_of(x, Op).sizing_inputs(x.inputs)]
+    return reshaped.isdisjoint(x.inputs) and changing.isdisjoint(sizing)

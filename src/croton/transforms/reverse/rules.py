@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from croton.graph.leaves import constant
-from croton.graph.value import is_float
+from croton.graph.leaves import constant_variable
+from croton.graph.op import Op
+from croton.graph.value import is_float, moved_inputs, op_of
 from croton.graph.variables import Variable
 from croton.ops import scalar
-from croton.ops.checks import After, AsWritten, GradientMark, GradientScale
+from croton.ops.checks import After, Identity
 from croton.ops.elementwise import CAST, Map, cast, function_of
 from croton.ops.gather import Gather, Scatter
+from croton.ops.lowering import Update
 from croton.ops.reductions import CumulativeSum, Reduce, sum_to
-from croton.ops.slices import REVERSED, WHOLE, Slice, SliceUpdate
-from croton.ops.stretch import Stretch, Unstretch
+from croton.ops.slices import REVERSED, WHOLE, Slice, SliceUpdate, sliced
+from croton.ops.stretch import AlongAxis
 from croton.ops.transpose import Transpose, insert_axes
 from croton.ops.views import Broadcast, Concatenate, Reshape, broadcast_like
 from croton.passes.affine import constant_of
-from croton.transforms.reverse.adjoints import Adjoint, Mask, Side, joint, stretched
+from croton.transforms.reverse.adjoints import Adjoint, Mask, Side, cleaned, joint, stretched
 from croton.transforms.reverse.fixed import Absorbed, FixedElements
 
 
@@ -33,10 +35,24 @@ def pull_back(
         return [_map(g, position, y, fixed.absorbed(y, position)) for position in positions]
     if g is not None and type(y.op) is Concatenate:
         return _concatenate(g, positions, y)
-    if g is not None and (rule := _RULES.get(type(y.op))):
+    if g is not None and (rule := _rule_for(y)):
         return [rule(g, position, y) for position in positions]
-    values = y.op.derivatives([adjoint and adjoint.cleaned() for adjoint in adjoints], positions, outputs)
+    values = derivatives_of(y, cleaned(adjoints), positions)
     return [None if value is None else Adjoint(value) for value in values]
+
+
+def derivatives_of(y: Variable, adjoints: Sequence[Variable | None], positions: Sequence[int]) -> list[Variable | None]:
+    """By the Op's own rule, with no masks."""
+    values = op_of(y, Op).derivatives(adjoints, positions, y.outputs)
+    return [None if value is None else _summed_back(value, y.inputs[k]) for value, k in zip(values, positions)]
+
+
+def _summed_back(adjoint: Variable, x: Variable) -> Variable:
+    return adjoint if adjoint.broadcastable == x.broadcastable else sum_to(adjoint, x.broadcastable)
+
+
+def _derivative(adjoint: Variable, position: int, y: Variable) -> Variable:
+    return _summed_back(op_of(y, Op).derivative(adjoint, position, y), y.inputs[position])
 
 
 def _unbroadcast(g: Adjoint, x: Variable) -> Adjoint:
@@ -57,7 +73,7 @@ def _selected(g: Adjoint, side: Side, pattern: Sequence[bool], condition: Callab
     """The adjoint of what was chosen where the condition has the side's truth."""
     parents = [g.mask] if g.mask else []
 
-    def build(*within: Variable) -> Any:
+    def build(*within: Variable) -> Variable:
         taken = condition() if side.taken else scalar.not_(condition())
         return scalar.and_(*within, taken) if within else taken
 
@@ -71,7 +87,7 @@ def _unless_fixed(g: Adjoint, y: Variable, position: int, absorbed: Absorbed) ->
     """See Note [Fixed elements]."""
     parents = [g.mask] if g.mask else []
 
-    def build(*within: Variable) -> Any:
+    def build(*within: Variable) -> Variable:
         free = scalar.not_(absorbed.build())
         return scalar.and_(*within, free) if within else free
 
@@ -82,26 +98,33 @@ def _unless_fixed(g: Adjoint, y: Variable, position: int, absorbed: Absorbed) ->
 
 def _keeps_zeros(y: Variable, position: int) -> bool:
     """Whether a partial derivative is certain to be finite."""
-    function = y.op.function
+    function = function_of(y)
     if function is scalar.mul or (function is scalar.div and position == 0):
         factor = constant_of(y.inputs[1 - position])
         return factor is not None and bool(np.all(np.isfinite(factor) if function is scalar.mul else abs(factor) > 0))
     return function is scalar.neg or function is scalar.sub
 
 
-def _map(g: Adjoint, position: int, y: Variable, absorbed: Absorbed | None) -> Adjoint | None:
-    function, first = y.op.function, y.inputs[0]
+def times_slope(g: Adjoint, position: int, y: Variable, absorbed: Absorbed | None) -> Adjoint | None:
+    """An adjoint or a tangent with the shape of the Map `y`, times the slope in one operand."""
+    op = op_of(y, Map)
+    function, first = op.function, y.inputs[0]
     if absorbed is not None:
         g = _unless_fixed(g, y, position, absorbed)
     if function is scalar.where and position:
         g = _selected(g, Side(first, position == 1), first.broadcastable or (True,) * y.ndim, lambda: first)
-    elif function is scalar.maximum or function is scalar.minimum:
+    elif function.combiner is not None and function.combiner.selects:
         g = _selected(g, Side(y, position == 0), y.broadcastable, lambda: scalar.first_is_chosen(function, *y.inputs))
-    elif (value := y.op.partial(g.value, position, y)) is None:
+    elif (value := op.partial(g.value, position, y)) is None:
         return None
     elif value is not g.value:
         g = Adjoint(value, g.mask, g.mask is None or (g.is_clean and _keeps_zeros(y, position)))
-    return _for_widened(_unbroadcast(g, y.inputs[position]), y, y.inputs[position])
+    return g
+
+
+def _map(g: Adjoint, position: int, y: Variable, absorbed: Absorbed | None) -> Adjoint | None:
+    term, x = times_slope(g, position, y, absorbed), y.inputs[position]
+    return term and _for_widened(_unbroadcast(term, x), y, x)
 
 
 def in_dtype(g: Adjoint, dtype: str) -> Adjoint:
@@ -118,18 +141,19 @@ def _for_widened(g: Adjoint, y: Variable, x: Variable) -> Adjoint:
 
 
 def _reduce(g: Adjoint, position: int, y: Variable) -> Adjoint:
-    x, axes, mask = y.inputs[0], y.op.axes, g.mask
+    op = op_of(y, Reduce)
+    x, axes, mask = y.inputs[0], op.axes, g.mask
     if mask is not None:
         own = iter(mask.pattern)
         mask = Mask([k in axes or next(own) for k in range(x.ndim)], lambda m: insert_axes(m, axes), [mask], axes)
-    if y.op.function in (scalar.add, scalar.mul):
-        return Adjoint(y.op.derivative(g.value, 0, y), mask, g.is_clean and y.op.function is scalar.add)
+    if not op.selects:
+        return Adjoint(_derivative(g.value, 0, y), mask, g.is_clean and op.function is scalar.add)
     spread = Adjoint(broadcast_like(insert_axes(g.value, axes), x), mask)
-    return _selected(spread, Side(y, True), x.broadcastable, lambda: scalar.eq(x, insert_axes(y, axes)))
+    return _selected(spread, Side(y, True), x.broadcastable, lambda: op.is_chosen(y))
 
 
 def _transpose(g: Adjoint, position: int, y: Variable) -> Adjoint:
-    op, mask = y.op, g.mask
+    op, mask = op_of(y, Transpose), g.mask
     if mask is not None:
         pattern = [k not in op.order or mask.pattern[op.order.index(k)] for k in range(y.inputs[0].ndim)]
         mask = Mask(pattern, lambda m: op.derivative(m, 0, y), [mask], (op, len(pattern)))
@@ -140,9 +164,8 @@ def _moved(mask: Mask | None, position: int, y: Variable, dtype: str = "bool") -
     """The mask that a linear Op's own derivative makes of another, or of all of `y`. A sum needs a numeric dtype."""
 
     def build(selected: Variable | None = None) -> Variable:
-        whole = stretched(cast(constant(True) if selected is None else selected, dtype), y.broadcastable, y)
-        moved: Variable = y.op.derivatives([whole], [position], [y])[0]
-        return cast(moved, "bool")
+        whole = stretched(cast(constant_variable(True) if selected is None else selected, dtype), y.broadcastable, y)
+        return cast(_derivative(whole, position, y), "bool")
 
     return Mask(y.inputs[position].broadcastable, build, [mask] if mask else [], (y, position))
 
@@ -153,19 +176,25 @@ def _reshape(g: Adjoint, position: int, y: Variable) -> Adjoint:
         mask = Mask((True,) * ndim, lambda m: sum_to(m, (), scalar.or_), [mask], ("rank", ndim))
     elif mask is not None:
         mask = _moved(mask, 0, y)
-    return Adjoint(y.op.derivative(g.value, 0, y), mask, g.is_clean)
+    return Adjoint(_derivative(g.value, 0, y), mask, g.is_clean)
+
+
+def _parts(whole: Variable, positions: Sequence[int], y: Variable) -> list[Variable]:
+    places = op_of(y, Concatenate).places(y.inputs[: max(positions) + 1])
+    cuts = [sliced(whole, places[k]) for k in positions]
+    return [broadcast_like(cut, y.inputs[k]) for cut, k in zip(cuts, positions)]
 
 
 def _concatenate(g: Adjoint, positions: Sequence[int], y: Variable) -> list[Adjoint]:
-    values, mask = y.op.derivatives([g.value], positions, [y]), g.mask
-    if mask is None or mask.pattern[y.op.axis]:
+    values, mask = _parts(g.value, positions, y), g.mask
+    if mask is None or mask.pattern[op_of(y, Concatenate).axis]:
         return [Adjoint(value, mask, g.is_clean) for value in values]
     cuts: dict[int, Variable] = {}  # made together, since each part starts where the last one ends
 
     def part(position: int) -> Mask:
         def build(selected: Variable) -> Variable:
             if not cuts:
-                cuts.update(zip(positions, y.op.derivatives([stretched(selected, y.broadcastable, y)], positions, [y])))
+                cuts.update(zip(positions, _parts(stretched(selected, y.broadcastable, y), positions, y)))
             return cuts[position]
 
         return Mask(y.inputs[position].broadcastable, build, [mask], (y, position))
@@ -178,65 +207,78 @@ def _read(g: Adjoint, y: Variable, pattern: Sequence[bool], write: Callable[...,
     x, *indices = y.inputs
 
     def build(selected: Variable | None = None) -> Variable:
-        nothing = stretched(constant(False), pattern, x)
-        return write(nothing, constant(True) if selected is None else selected, *indices)
+        nothing = stretched(constant_variable(False), pattern, x)
+        return write(nothing, constant_variable(True) if selected is None else selected, *indices)
 
-    return Adjoint(y.op.derivative(g.cleaned(), 0, y), Mask(pattern, build, [g.mask] if g.mask else [], y))
+    return Adjoint(_derivative(g.cleaned(), 0, y), Mask(pattern, build, [g.mask] if g.mask else [], y))
 
 
 def _slice(g: Adjoint, position: int, y: Variable) -> Adjoint:
-    axes = list(zip(y.op.cuts, y.inputs[0].broadcastable))
+    axes = list(zip(op_of(y, Slice).cuts, y.inputs[0].broadcastable))
     if g.mask is None and all(cut in (WHOLE, REVERSED) or (unit and len(cut) == 1) for cut, unit in axes):
-        return Adjoint(y.op.derivative(g.value, 0, y))
+        return Adjoint(_derivative(g.value, 0, y))
     own = iter(g.mask.pattern if g.mask else (True,) * y.ndim)
     pattern = [(len(cut) == 3 and next(own) and cut in (WHOLE, REVERSED)) or unit for cut, unit in axes]
-    return _read(g, y, pattern, SliceUpdate(y.op.cuts, "set"))
+    return _read(g, y, pattern, SliceUpdate(op_of(y, Slice).cuts, "set"))
 
 
 def _gather(g: Adjoint, position: int, y: Variable) -> Adjoint:
     x, own = y.inputs[0], g.mask.pattern if g.mask else (True,) * y.ndim
-    start, stop = y.op.axis, y.op.axis + len(y.inputs) - 1
+    start = op_of(y, Gather).axis
+    stop = start + len(y.inputs) - 1
     pattern = own[:start] + x.broadcastable[start:stop] + own[y.ndim - (x.ndim - stop) :]
     return _read(g, y, pattern, Scatter(start, "add" if g.mask else "set"))
 
 
 def _update(g: Adjoint, position: int, y: Variable) -> Adjoint:
     """What was overwritten is not selected: the old elements, and all but the last write to one place."""
-    overwrites = y.op.mode == "set"
+    op = op_of(y, Update)
+    overwrites = op.mode == "set"
     if position == 0:
-        return Adjoint(y.op.derivative(g.value, 0, y), _moved(g.mask, 0, y), g.is_clean) if overwrites else g
-    masked = g.mask is not None or (overwrites and type(y.op) is Scatter)
-    return Adjoint(y.op.derivative(g.cleaned(), 1, y), _moved(g.mask, 1, y, "float32") if masked else None)
+        return Adjoint(_derivative(g.value, 0, y), _moved(g.mask, 0, y), g.is_clean) if overwrites else g
+    masked = g.mask is not None or (overwrites and op.may_repeat)
+    return Adjoint(_derivative(g.cleaned(), 1, y), _moved(g.mask, 1, y, "float32") if masked else None)
 
 
-def _cumulative_sum(g: Adjoint, position: int, y: Variable) -> Adjoint:
+def _along_axis(g: Adjoint, position: int, y: Variable) -> Adjoint:
+    assert isinstance(y.op, CumulativeSum | AlongAxis)
     if g.mask is None or g.mask.pattern[y.op.axis]:
-        return Adjoint(y.op.derivative(g.value, 0, y), g.mask, g.is_clean)
-    return Adjoint(y.op.derivative(g.cleaned(), 0, y), _moved(g.mask, 0, y, "float32"))
+        return Adjoint(_derivative(g.value, 0, y), g.mask, g.is_clean)
+    return Adjoint(_derivative(g.cleaned(), 0, y), _moved(g.mask, 0, y, "float32"))
 
 
 def _identity(g: Adjoint, position: int, y: Variable) -> Adjoint | None:
-    (value,) = y.op.derivatives([g.value], [0], [y])
+    (value,) = op_of(y, Op).derivatives([g.value], [0], [y])
     if value is None or value is g.value:
         return None if value is None else g
     return Adjoint(value, g.mask, g.is_clean and type(y.op) is After)
 
 
-# Masks stop at every other Op.
-_RULES: dict[type, Callable[[Adjoint, int, Variable], Adjoint | None]] = {
+def _any_move(g: Adjoint, position: int, y: Variable) -> Adjoint:
+    return Adjoint(_derivative(g.cleaned(), position, y), _moved(g.mask, position, y, "float32"))
+
+
+_Rule: TypeAlias = Callable[[Adjoint, int, Variable], Adjoint | None]
+# For Ops, and kinds of Op, whose masks have a cheaper form than `_any_move` gives, or which do more than move elements.
+_RULES: dict[type[Op], _Rule] = {
     Reduce: _reduce,
     Transpose: _transpose,
     Broadcast: lambda g, position, y: _unbroadcast(g, y.inputs[0]),
     Reshape: _reshape,
     Slice: _slice,
     Gather: _gather,
-    SliceUpdate: _update,
-    Scatter: _update,
-    CumulativeSum: _cumulative_sum,
-    Stretch: _cumulative_sum,
-    Unstretch: _cumulative_sum,
-    After: _identity,
-    AsWritten: _identity,
-    GradientMark: _identity,
-    GradientScale: _identity,
+    Update: _update,
+    CumulativeSum: _along_axis,
+    AlongAxis: _along_axis,
 }
+
+
+def _rule_for(y: Variable) -> _Rule | None:
+    """Masks stop at an Op that has none."""
+    op = y.op
+    for kind in type(op).__mro__:
+        if kind in _RULES:
+            return _RULES[kind]
+    if isinstance(op, Identity):
+        return _identity if 0 in op.connected(y.inputs) else None
+    return _any_move if moved_inputs(y) else None

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from croton.graph.op import Op
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
-from croton.graph.value import is_float
+from croton.graph.value import is_float, op_of
 from croton.graph.variables import Apply, Variable
 from croton.ops.branch import IfElse
 from croton.ops.elementwise import CAST, function_of
 from croton.ops.loop import Carry, Loop
 from croton.ops.reductions import Reduce
 from croton.ops.transpose import Transpose
-from croton.transforms.reverse.adjoints import Adjoint, chosen, total
+from croton.transforms.reverse.adjoints import Adjoint, chosen, cleaned, total
 from croton.transforms.reverse.fixed import FixedElements
 from croton.transforms.reverse.guards import Guard, climb, common_ancestor
 from croton.transforms.reverse.loops import pull_back_loop
@@ -50,11 +51,16 @@ def _merged(x: Variable, terms: Terms, top: Guard | None = None) -> tuple[Guard,
     return climb(terms, total, functools.partial(chosen, x, masked), top)
 
 
-def _in_own_dtype(g: Adjoint, y: Variable) -> Adjoint:
-    """As in Theano, what passes through an operation takes its result's dtype. Widening an operand is not one."""
+def is_widened(y: Variable) -> bool:
+    """Whether a float64 value is only a widened operand, or the sum of one, as `acc_dtype` makes."""
     source = y.inputs[0] if type(y.op) is Transpose and y.op.is_wrapper else y
-    source = source.inputs[0] if type(source.op) is Reduce else source  # nor is a sum's `acc_dtype`
-    return g if function_of(source) is CAST and y.dtype == "float64" else in_dtype(g, y.dtype)
+    source = source.inputs[0] if type(source.op) is Reduce else source
+    return function_of(source) is CAST and y.dtype == "float64"
+
+
+def _in_own_dtype(g: Adjoint, y: Variable) -> Adjoint:
+    """As in Theano, what passes through an operation takes its result's dtype. Widening is not one."""
+    return g if is_widened(y) else in_dtype(g, y.dtype)
 
 
 class _Sweep:
@@ -105,7 +111,7 @@ class _Sweep:
         guards = dict.fromkeys(guard for result in results for guard in self.terms[result])
         top = next(iter(guards)) if len(guards) == 1 else common_ancestor(guards)
         guard = top.union(guards)
-        adjoints: list[Any] = [None] * len(y.outputs)
+        adjoints: list[Adjoint | None] = [None] * len(y.outputs)
         for result in results:
             adjoints[result.index] = _in_own_dtype(_merged(result, self.terms.pop(result), top)[1], result)
         if y in self.paths.forms:
@@ -114,11 +120,10 @@ class _Sweep:
             for x, side in zip(y.inputs[1:], guard.sides(y.inputs[0])):
                 self.add(x, side, adjoints[0])
         elif type(y.op) is Loop:
-            values = [adjoint and adjoint.cleaned() for adjoint in adjoints]
-            for x, value in pull_back_loop(self.paths, y, values, self.active, sweep):
+            for x, value in pull_back_loop(self.paths, y, cleaned(adjoints), self.active, sweep):
                 self.add(x, guard, Adjoint(value))
         else:
-            positions = [k for k in y.op.connected(y.inputs) if y.inputs[k] in self.active]
+            positions = [k for k in op_of(y, Op).connected(y.inputs) if y.inputs[k] in self.active]
             found = pull_back(adjoints, positions, y.outputs, self.fixed_elements)
             for k, adjoint in zip(positions, found, strict=True):
                 self.add(y.inputs[k], guard, adjoint)

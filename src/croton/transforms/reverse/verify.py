@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from croton.config import config
 from croton.graph.errors import MissingInputError, label
 from croton.graph.evaluate import evaluate
 from croton.graph.function_graph import Graph, intern_variables, variables_between
-from croton.graph.leaves import Input, constant
+from croton.graph.leaves import Input, constant_variable
 from croton.graph.nodes import Interner, Node
 from croton.graph.types import Array, TensorType
 from croton.graph.value import is_float
@@ -31,15 +31,15 @@ class GradientError(Exception):
 
 @config.change_flags(compute_test_value="off")
 def verify_grad(
-    fun: Callable[..., Any],
-    pt: Sequence[Any],
+    fun: Callable[..., object],
+    pt: Sequence[ArrayLike],
     n_tests: int = 2,
-    rng: Any = None,
+    rng: np.random.Generator | np.random.RandomState | None = None,
     eps: float | None = None,
     out_type: str | None = None,
     abs_tol: float | None = None,
     rel_tol: float | None = None,
-    mode: Any = None,
+    mode: object = None,
     cast_to_output_type: bool = False,
     no_debug_ref: bool = True,
 ) -> None:
@@ -66,7 +66,7 @@ def verify_grad(
     run = _evaluator(output, dict(zip(inputs, arrays)))
     for _ in range(n_tests):
         weights = rng.uniform(0.5, 1.5, run().shape)
-        seed = constant(weights, output.dtype if is_float(output) else coarsest, output.broadcastable)
+        seed = constant_variable(weights, output.dtype if is_float(output) else coarsest, output.broadcastable)
         found = sweep(Paths(inputs), [(output, seed)], inputs)
         for x, array in zip(inputs, arrays):
             symbolic = _evaluator(found[x], dict(zip(inputs, arrays)))() if x in found else np.zeros(array.shape)
@@ -75,8 +75,8 @@ def verify_grad(
             for place in np.ndindex(array.shape):
                 change, step = _difference(run, array, place, eps or _STEPS[coarsest])
                 got, expected = symbolic[place], np.sum(weights * change) / step
-                error = abs(got - expected)
-                if not (np.isfinite(error) and error <= max(absolute, relative * (abs(got) + abs(expected)))):
+                error, size = float(abs(got - expected)), float(abs(got) + abs(expected))
+                if not (np.isfinite(error) and error <= max(absolute, relative * size)):
                     raise GradientError(
                         f"The gradient for {x} at {place} is {got}, but finite differences give {expected}."
                     )

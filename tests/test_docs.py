@@ -104,3 +104,19 @@ def test_the_api_page_has_every_module_that_a_public_one_exports():
 def test_the_api_page_lists_every_flag_and_command():
     assert listed_names()["Flags"] == set(FLAGS)
     assert listed_names()["Commands"] == set(COMMANDS)
+
+
+def test_the_architecture_page_lists_every_part():
+    table = PAGES["docs/architecture.md"].partition("## Folders")[2].partition("\n## ")[0]
+    listed = {name for cell in re.findall(r"^\|(.*?)\|", table, re.M) for name in re.findall(r"`(\w+)", cell)}
+    modules = [*ROOT.glob("src/croton/[a-z]*.py"), *(path.parent for path in ROOT.glob("src/croton/*/__init__.py"))]
+    assert listed == {path.stem for path in modules}
+
+
+def test_the_architecture_page_shows_what_the_stages_print(capsys):
+    exec(blocks("docs/architecture.md")[0], {})
+    dumped, shown = (
+        capsys.readouterr().err,
+        re.findall(r"^```text\n(.*?)^```", PAGES["docs/architecture.md"], re.S | re.M),
+    )
+    assert shown and [text for text in shown if text not in dumped] == []

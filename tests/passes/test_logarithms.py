@@ -125,7 +125,7 @@ VIEWS = {
 }
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product(VIEWS, repeat=2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(VIEWS, repeat=2)))
 def test_views_hide_nothing(first, second):
     def viewed(p, join):
         return VIEWS[second](join([VIEWS[first](p, join), p])[:4], join)

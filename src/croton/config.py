@@ -59,6 +59,7 @@ FLAGS: dict[str, tuple[str | int, Callable[[object], Any]]] = {
     "mode": ("FAST_RUN", one_of(*MODES)),
     "device": ("cpu", _device),
     "threads": (0, count),
+    "specialise": (True, boolean),
     "base_compiledir": (_default_cache(), _folder),
     "cache_megabytes": (512, count),
     "profile": (False, boolean),
@@ -119,6 +120,7 @@ class Config:
     mode: str
     device: str
     threads: int
+    specialise: bool
     base_compiledir: str
     cache_megabytes: int
     profile: bool

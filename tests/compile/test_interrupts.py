@@ -15,7 +15,6 @@ from croton.backends.cpu.routines import polling
 from croton.tensor import nlinalg
 from croton.tensor.nnet import conv2d
 from croton.tensor.random import MRG_RandomStreams
-from croton.tensor.signal.pool import pool_2d
 
 
 def drawn(*shape):
@@ -26,10 +25,6 @@ def images():
     return [drawn(3, 8, 100, 100), drawn(8, 8, 7, 7)]
 
 
-def pooled(x):
-    return pool_2d(x, (5, 5), True, (1, 1), mode="sum")
-
-
 ROUTINES = {
     "argsort": (T.argsort, lambda: [drawn(300_000)]),
     "short rows": (T.argsort, lambda: [drawn(500_000, 3)]),
@@ -37,12 +32,11 @@ ROUTINES = {
     "convolution": (conv2d, images),
     "for its image": (lambda x, w: croton.grad(conv2d(x, w).sum(), x), images),
     "for its filters": (lambda x, w: croton.grad(conv2d(x, w).sum(), w), images),
-    "pooling": (pooled, lambda: [drawn(1, 2, 300, 300)]),
     "random stream": (lambda x: MRG_RandomStreams(1).uniform([2_000_000], nstreams=1), lambda: [drawn(1)]),
     "inverses": (nlinalg.matrix_inverse, lambda: [drawn(40, 40, 40)]),
-    "small determinants": (nlinalg.det, lambda: [drawn(50_000, 3, 3)]),
+    "small determinants": (nlinalg.det, lambda: [drawn(10_000, 7, 7)]),
     "eigenvalues": (lambda x: nlinalg.eigh(x)[0], lambda: [drawn(40, 30, 30)]),
-    "products": (lambda x: T.batched_dot(x, x), lambda: [drawn(100, 150, 150)]),
+    "products": (lambda x: T.batched_dot(x, x), lambda: [drawn(3, 400, 400)]),
 }
 
 

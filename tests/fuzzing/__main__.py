@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from fuzzing.kernels import OPENINGS
 from fuzzing.runner import Runner, generate_code_for
 
 
@@ -20,6 +21,7 @@ def parse_options():
     parser.add_argument("--seconds", type=float, help="stop after this long; 60 unless there is a count")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes share the seeds")
     parser.add_argument("--small", action="store_true", help="only small graphs, about twice as many in the same time")
+    parser.add_argument("--kernels", action="store_true", help="only graphs of short axes, blocks and stencils")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--machine", help="generate code for this kind of processor, such as sse2")
     parser.add_argument("--level", type=int, help="of LLVM's code generator; 0 runs more graphs in the same time")
@@ -49,7 +51,9 @@ class Campaign:
         options = self.options
         with Runner(options.device, prepare=partial(generate_code_for, options.machine, options.level)) as runner:
             for seed in iter(self.next_seed, None):
-                source, finding = runner.run_seed(seed, options.small)
+                source, finding = runner.run_seed(
+                    seed, options.small, OPENINGS[seed % len(OPENINGS)] if options.kernels else None
+                )
                 if finding:
                     self.kinds[finding.kind] += 1
                     script = runner.shrunk(source, finding, 10 if self.kinds[finding.kind] <= options.each else 0)

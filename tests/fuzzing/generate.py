@@ -2,7 +2,7 @@
 
 import contextlib
 
-from fuzzing import control, copies, forms, library, selection, tails
+from fuzzing import control, copies, forms, kernels, library, selection, tails
 from fuzzing.draft import NAME, Draft, Refused, Unfit, leaf_source
 
 _THEMES = [
@@ -49,7 +49,7 @@ def _general_case(d, opening):
     d.taste = {form: d.one_of(0.2, 1, 1, 1, 4) for form in forms.FORMS}
     for form in d.rng.choice(_THEMES):
         d.taste[form] = 7
-    opening = opening or (d.chance(0.3) and d.rng.choice(_OPENINGS))
+    opening = opening or (d.chance(0.45) and d.rng.choice(d.one_of(_OPENINGS, _OPENINGS, kernels.OPENINGS)))
     for _ in range(5 if opening else 0):
         with contextlib.suppress(Unfit):
             opening(d)
@@ -83,6 +83,7 @@ def _general_case(d, opening):
     options += [f"slopes=[{', '.join(f'({c}, {x}, {g})' for c, x, g in slopes)}]"] * bool(slopes)
     options += ["mode='FAST_COMPILE'"] * d.chance(0.2)
     odds = {"threads": 0.05 + d.is_large, "cached": 0.05, "pickled": 0.05, "plan": 0.3, "rules": 0.3, "tight": 0.35}
+    odds |= {"tight": 0.8, "threads": 0.3} if opening in kernels.OPENINGS else {}
     extras = [name for name, probability in odds.items() if d.chance(probability)]
     options += [f"extras={extras}"] * bool(extras)
     if d.chance(0.4):

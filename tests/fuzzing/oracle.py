@@ -36,7 +36,15 @@ LIMITS = {
     "backends.cpu.codegen.chunks.LEAST_WORK": 4,
     "backends.cpu.codegen.kernel._TERMS_PER_LANE": 2,
     "backends.cpu.codegen.values._MOST_INLINE_COST": 30,
-    "backends.cpu.backend.CpuBackend.target": replace(CPU, most_fused_nodes=4),
+    "backends.cpu.backend.CPU": replace(CPU, most_fused_nodes=12, block_bytes=64),
+    "ir.costs.LEAST_WORK_FOR_A_VERSION": 1,
+    "ir.costs.LONG_AXIS": 4,
+    "ir.costs.PRODUCT_BLOCK_ROWS": 2,
+    "ir.costs.NARROW_BLOCK_ROWS": 3,
+    "ir.costs.BLOCK_GRAIN": 1,
+    "ir.costs.FEWEST_BLOCKS": 2,
+    "ir.costs.BLOCK_WORK": 1 << 16,
+    "passes.rules.indexing._LONG_RANGE": 1,
     "schedule.grouping._MOST_DOMAINS_TRACKED": 2,
     "ops.agreement._MOST_ATOMS": 3,
     "passes.rules.constants._SMALL": 4,
@@ -101,8 +109,8 @@ def _guessed_shapes():
         yield guesses
 
 
-def _verified_program(f):
-    program = f._runner.build.program(f._runner.target)
+def _verified_program(f, inputs):
+    program = f._runner.build.program(f._runner.target, f._runner.executable.assumptions(inputs))
     try:
         verify(program, f._runner.target)
     except InvalidProgram as problem:
@@ -110,8 +118,8 @@ def _verified_program(f):
     return program
 
 
-def _check_evaluator(f, program, inputs):
-    build, target = f._runner.build, f._runner.target
+def _check_evaluator(f, inputs):
+    build, target, program = f._runner.build, f._runner.target, _verified_program(f, inputs)
     got = outcome_of(lambda: run_verified(program, target, build.signature.updates, inputs))
     if (found := first_disagreement(build, target, inputs, got)) and found.stage == SCHEDULER:
         raise Fault("program", f"by the evaluator, its result {found.difference.result} {found.difference.text}")
@@ -126,7 +134,6 @@ def _check(outputs, updates, slopes, mode, extras):
     with croton.config.change_flags(cache_megabytes=64 * ("cached" in extras)):
         for _ in range(1 + ("cached" in extras)):
             f = croton.function(inputs, outputs, mode, updates, on_unused_input="ignore")
-    program = _verified_program(f) if "plan" in extras else None
     if "pickled" in extras and not updates:
         f, inputs, leaves, slopes, twins = pickle.loads(pickle.dumps((f, inputs, leaves, slopes, twins)))
     earlier, first_wrong_rule = [], rule_checker(f._runner.build) if "rules" in extras else lambda _: None
@@ -144,8 +151,8 @@ def _check(outputs, updates, slopes, mode, extras):
             if found := first_wrong_rule([values[x] for x in f._runner.build.signature.inputs]):
                 raise Fault(f"rule {found[0]}", f"in call {call}.{turn}, its result {found[1]}")
             got = _checked_call(f, inputs, arrays, values, f"call {call}.{turn}", "threads" in extras)
-            if program and call == 0:
-                _check_evaluator(f, program, [values[x] for x in f._runner.build.signature.inputs])
+            if "plan" in extras and call == turn == 0:
+                _check_evaluator(f, [values[x] for x in f._runner.build.signature.inputs])
             for x, plain in twins if turn == 0 else ():
                 _check_twin(x, plain, values)
             if not isinstance(got, Exception):
@@ -195,9 +202,10 @@ def _identical(a, b):
 
 def _poison_workspace(f):
     """Between calls all of a function's own buffers are dead, so nothing may depend on what they hold."""
-    if isinstance(f._runner.executable, CpuExecutable):
-        frame = f._runner.executable.last_frame()
-        for position in f._runner.executable.image.owned:
+    general = f._runner.executable
+    for version in [general, *general.versions.values()] if isinstance(general, CpuExecutable) else ():
+        frame = version.last_frame()
+        for position in version.image.owned:
             ctypes.memset(int(frame[position + POINTER]), 0xAB, int(frame[position + CAPACITY]))
 
 
@@ -217,7 +225,13 @@ def _checked_call(f, inputs, arrays, values, name, both_thread_counts):
     signature = f._runner.build.signature
     changing = [signature.inputs[position] for position in signature.updates]
     got = _call(f, [arrays[x] for x in inputs], 2)
-    if found := first_disagreement(f._runner.build, f._runner.target, [values[x] for x in signature.inputs], got):
+    given = [values[x] for x in signature.inputs]
+    assumed = f._runner.executable.assumptions(given)
+    if assumed is not None and assumed not in map(
+        f._runner.executable.image.versions.assumptions, f._runner.executable.versions
+    ):
+        raise Fault("version not taken", name)
+    if found := first_disagreement(f._runner.build, f._runner.target, given, got, assumed):
         result, text = found.difference
         kind = "values" if result is not None else "new error" if text.startswith("raises") else "hidden error"
         raise Fault(f"{kind} from {found.stage}", f"in {name}, {'it' if result is None else f'result {result}'} {text}")

@@ -126,9 +126,9 @@ class Runner:
     def run(self, source):
         return self._ask(run_case, source)
 
-    def run_seed(self, seed, small=False):
+    def run_seed(self, seed, small=False, opening=None):
         """The case for a seed, and what is wrong with it."""
-        source = self._ask(generate, seed, small)
+        source = self._ask(generate, seed, small, opening)
         return ("", source) if isinstance(source, Finding) else (source, self.run(source))
 
     def shrunk(self, source, finding, seconds=30):

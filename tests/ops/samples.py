@@ -16,7 +16,7 @@ from croton.ops.decompositions import QR, SVD, Eig, Eigh, PseudoInverseOf
 from croton.ops.elementwise import CAST, Map
 from croton.ops.external import OnHost
 from croton.ops.gather import Gather, Scatter
-from croton.ops.linalg import Adjugate, Cholesky, Determinant, Inverse, Solve, TriangularSolve
+from croton.ops.linalg import Adjugate, Cholesky, CholeskyAdjoint, Determinant, Inverse, Solve, TriangularSolve
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.random import MRGUniform, NumPyDraw, packed
 from croton.ops.reductions import CumulativeSum, Dot, ParallelCumulativeSum, Reduce
@@ -168,6 +168,7 @@ SAMPLES = [
     of(Dot(), (1, 3, 4), (1, 4, 2)),
     of(Dot(), [3, 4], [4, 2]),
     of(Cholesky(), symmetric),
+    of(CholeskyAdjoint(), regular, (3, 3)),
     *[
         of(TriangularSolve(lower, transposed, on_right, lower == on_right), regular, (2, 3) if on_right else (3, 2))
         for lower, transposed, on_right in itertools.product(_BOTH, _BOTH, _BOTH)

@@ -14,6 +14,8 @@ from croton.ops.loop import Loop, LoopParts
 from croton.passes.pipeline import pipeline
 
 PIPELINE, MINIMAL = (list(pipeline(CPU, minimal).values()) for minimal in (False, True))
+# Without the passes that only choose the form of kernels.
+ON_WHOLE_ARRAYS = [run for name, run in pipeline(CPU).items() if name not in ("unroll_axes", "gather_stencils")]
 ERRORS = (ValueError, IndexError, ZeroDivisionError)
 
 

@@ -25,6 +25,8 @@ CASES = {
     "cast_once": "i.astype('int8').astype('int32').astype('float32'); (x > 0).astype('float32').astype('int8')",
     "check_once": "After()(After()(s, SAME(n, k)), SAME(n, y.shape[0]))",
     "complement": "1 - T.erf(x); T.erf(x) + 1; T.erfc(x) - 1; T.exp(x) - 1; 2 - 2 * T.exp(x); 1 - T.nnet.sigmoid(x)",
+    "constant_that_counts": "T.concatenate([x] * 20)[np.arange(17)]",
+    "select_before_map": "T.exp(x + y)[1:]; u.astype('float32')[i]; T.sin(A)[0]",
     "concatenation_of_one": "Concatenate(0)(x)",
     "decided_logic": "(x > y) & T.eq(1, 1); (x > y) & T.eq(1, 0); (x > y) | T.eq(1, 1); (x > 0) | (x > 0)",
     "decided_selection": "T.switch(1, x, y); T.switch(0, x[k] * x, y); T.switch(y > 0, x, x); T.switch(~(x > 0), x, y)",

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from passes.optimised import Optimised, names
+from passes.optimised import ON_WHOLE_ARRAYS, Optimised, names
 
 import croton
 import croton.tensor as T
@@ -30,7 +30,7 @@ def test_an_lstm_keeps_only_its_recurrent_products(steps):
 
     hs, _ = scan(step, xs, [T.zeros((xs.shape[1], 3))] * 2)
     loss = T.sum(hs**2)
-    f = Optimised([xs, W, U, v], [loss, *croton.grad(loss, [xs, W, U, v])])
+    f = Optimised([xs, W, U, v], [loss, *croton.grad(loss, [xs, W, U, v])], ON_WHOLE_ARRAYS)
     f.check(normal(steps, 2, 4), normal(4, 12), normal(3, 12), normal(12))
     forward, backward = f.loops
     assert (forward.reverse, backward.reverse, len(forward.carries), len(backward.carries)) == (False, True, 2, 2)

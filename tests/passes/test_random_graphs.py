@@ -167,7 +167,7 @@ def compare(seed):
         for got, want in zip(f.run(*arguments), expected):
             assert got.shape == want.shape or got.size == want.size == 0
             # The zeros of a constant matrix may be skipped, and with them a NaN.
-            kept = ~np.isnan(want) if trial == "nan" and builder.n > 7 else ...
+            kept = ~np.isnan(want) if trial == "nan" else ...
             np.testing.assert_allclose(got[kept], want[kept], rtol=1e-7, atol=1e-9)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from passes.optimised import Optimised, names
+from passes.optimised import ON_WHOLE_ARRAYS, Optimised, names
 
 import croton
 import croton.tensor as T
@@ -204,7 +204,7 @@ def test_a_sparse_update_makes_no_array_of_zeros():
 
 
 def test_gradients_of_slices_share_one_array():
-    f = Optimised([v], croton.grad((v[1:] * v[:-1]).sum(), v)).check(SPECIAL).check([])
+    f = Optimised([v], croton.grad((v[1:] * v[:-1]).sum(), v), ON_WHOLE_ARRAYS).check(SPECIAL).check([])
     assert f.count("inc_subtensor") == 2 and not f.count("add", 1)
 
 

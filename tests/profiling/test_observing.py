@@ -22,7 +22,9 @@ def found(monkeypatch):
     """Runs `calls`, and gives the findings by id."""
 
     def by_cost(probe, counters):
-        return counters[:, 1] * np.array([sum(x.cost for x in info.operations) for info in probe.table.infos], float)
+        return counters[:, 1] * np.array(
+            [sum(x.cost for x in info.operations) for version in probe.versions for info in version.descriptions], float
+        )
 
     monkeypatch.setattr(NativeProbe, "_seconds", by_cost)
     monkeypatch.setattr("croton.profiling.measure.native._AFFORDABLE", 100)

@@ -60,4 +60,10 @@ def tangents():
     return model({v: VECTOR}, {"cloned tangent": croton.clone(tangent, {other: v * 2})})
 
 
-MODELS = [as_written, special_logarithms, made_while_compiling, tangents]
+def cholesky_adjoint():
+    m = T.dmatrix("m")
+    factor = T.slinalg.cholesky(m.dot(m.T) + T.identity_like(m))
+    return model({m: MATRIX}, {"factor's gradient": croton.grad(T.sin(factor).sum(), m)})
+
+
+MODELS = [as_written, special_logarithms, made_while_compiling, tangents, cholesky_adjoint]

@@ -209,7 +209,7 @@ def test_the_flag_prints_every_stage(capsys):
     with croton.config.change_flags(dump=True):
         function([x, p], ifelse(p, scan(lambda h: h[::-1] + 1, None, x, n_steps=2)[0][-1], T.exp(x)))
     stages = dict(part.split(" ---\n") for part in capsys.readouterr().err.split("--- ")[1:])
-    assert list(stages)[-9:] == ["place", "fuse", "emit", *program_stages(CPU), "LLVM"]
+    assert list(stages)[list(stages).index("place") :] == ["place", "fuse", "emit", *program_stages(CPU), "LLVM"]
     assert "branch on" in stages["place"] and "kernel over" in stages["fuse"] and "hand over" in stages["emit"]
 
 

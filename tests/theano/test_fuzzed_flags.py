@@ -19,7 +19,8 @@ CASES = range(200 * int(os.environ.get("CROTON_FUZZ_SCALE", "1")))
 FOLDERS = ["/a", "/a b/é", "/a,b=c", "/o'neil", '/say "a"', "/a#b;c%d", "pdb", "/inches'"]
 OWN = {
     "floatX": ["float32", "float64"], "mode": MODES, "device": ["cpu", "gpu", "cuda1", "opencl0:1"],
-    "threads": [0, 1, 300], "base_compiledir": FOLDERS, "cache_megabytes": [0, 7], "profile": [True, False],
+    "threads": [0, 1, 300], "specialise": [True, False],
+    "base_compiledir": FOLDERS, "cache_megabytes": [0, 7], "profile": [True, False],
     "profile_memory": [True, False], "dump": [True, False], "on_unused_input": ["raise", "warn", "ignore"],
     "compute_test_value": ["off", "warn"], "warn_float64": ["ignore", "raise"],
 }  # fmt: skip

@@ -15,6 +15,7 @@ from croton.graph.storage import DeviceCopy, Storage
 from croton.graph.types import Array, TensorType
 from croton.ir.program import Callee, Program
 from croton.ir.target import Target
+from croton.ir.versions import Assumptions
 
 Code = TypeVar("Code")
 
@@ -61,6 +62,9 @@ class Host(Protocol):
     ) -> list[Array]:
         """With no callee, the Op at the first origin is called. The arguments are its to keep."""
 
+    def compile_version(self, assumed: Assumptions, binding: Binding) -> Executable:
+        """See Note [Versions]."""
+
     def report(self, error: BaseException, inputs: Sequence[Array]) -> NoReturn:
         """Raise what the user should see of a call's failure. Of the inputs, only shapes need be right."""
 
@@ -90,6 +94,10 @@ class Executable(ABC):
     def shortcut(self, fallback: Callable[..., object]) -> Callable[..., object]:
         """A callable for a user's own arguments. It hands to `fallback` the calls that it cannot take as they are."""
         return fallback
+
+    def assumptions(self, inputs: Sequence[Array]) -> Assumptions | None:
+        """Those of the version that a call with these inputs runs. None is the general one."""
+        return None
 
     def adopt(self, value: object) -> DeviceCopy | None:
         """An argument that already lies in the back end's own memory."""

@@ -15,11 +15,11 @@ from croton.graph.types import FLOATS, Array
 from croton.ir import program as P
 from croton.ir.expr import ONE, Apply, Poly, Read, with_bodies
 from croton.ir.places import Buffer, Place
-from croton.ir.traverse import walk
+from croton.ir.traverse import is_recurrence, walk
 
 # A count that is known at run time: a sum of terms, each a number times some of a call's words.
 Amount: TypeAlias = list[tuple[int, tuple[int, ...]]]
-_ONLY_JUMPS = (Kind.TAKEN, Kind.ITERATE, Kind.RETURN, Kind.END)
+_ONLY_JUMPS = (Kind.TAKEN, Kind.ITERATE, Kind.RETURN, Kind.END, Kind.END_BLOCK)
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Description:
     parent: int | None = None
     side: int = 0
     name: str | None = None
+    is_scalar: bool = False  # a recurrence with no kernel on arrays
     dtype: str = ""
     shape: list[Amount] = field(default_factory=list)  # of a recurrence: how many steps ran
     bytes_moved: Amount = field(default_factory=list)
@@ -46,6 +47,12 @@ def amount_value(amount: Amount, words: Array | Sequence[int]) -> int:
 
 def _itemsize(dtype: str) -> int:
     return np.dtype(dtype).itemsize
+
+
+def _elements(x: P.Instruction) -> int:
+    """Of an instruction whose sizes are known."""
+    lengths = x.domain if isinstance(x, P.Kernel) else x.shape if isinstance(x, P.Gemm) else ()
+    return math.prod(lengths, start=ONE).number or 1
 
 
 def describe(entry: Entry, word: Callable[[Place], int]) -> Description:
@@ -86,7 +93,8 @@ def describe(entry: Entry, word: Callable[[Place], int]) -> Description:
             info.name = x.name
             if entry.kind is Kind.RECURRENCE:
                 inside, info.shape = list(walk([x])), [[(1, (word(x.steps_run),))]]
-                info.operations = [operation for y in inside for operation in y.operations]
+                info.operations = [z._replace(cost=z.cost * _elements(y)) for y in inside for z in y.operations]
+                info.is_scalar = is_recurrence(x)
     info.writes = [place.number for y in inside for place in y.writes()]
     info.reads = list({place.number: None for y in inside for place in y.reads()})
     return info

@@ -22,6 +22,8 @@ class Kind(Enum):
     ROUTINE = "routine"  # a call that the back end has code for
     PYTHON = "python"  # a call that it has none for
     RECURRENCE = "recurrence"  # a whole loop as one piece of code
+    BLOCKS = "blocks"  # runs the entries up to END_BLOCK for each block of rows, and jumps past them
+    END_BLOCK = "end block"
     BRANCH = "branch"  # jumps to the false side unless the condition holds
     TAKEN = "taken"  # ends the true side, and jumps past the false one
     LOOP = "loop"  # jumps past the loop if it has no steps
@@ -87,6 +89,11 @@ def flatten(program: P.Program, runs_whole: Callable[[P.Repeat], bool], has_rout
                 start = add(Kind.LOOP, x, parent, side)
                 yield add_block(x.body, number)
                 add(Kind.ITERATE, x, number, jump=number + 1)
+                start.jump = len(entries)
+            elif isinstance(x, P.Blocks):
+                start = add(Kind.BLOCKS, x, parent, side)
+                yield add_block(x.body, number)
+                add(Kind.END_BLOCK, x, number)
                 start.jump = len(entries)
             elif isinstance(x, P.Call):
                 routine = x.callee.routine

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import os
 import pickle
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from croton.backends import store
@@ -20,8 +22,10 @@ from croton.graph.origins import Origin, current_origin
 from croton.graph.variables import Variable
 from croton.ir.program import Program
 from croton.ir.target import Target
+from croton.ir.versions import Assumptions, Axis, Versions
 from croton.ops.views import with_pattern
-from croton.passes.pipeline import Pass, pipeline
+from croton.passes.openings import find_versions
+from croton.passes.pipeline import FIRST_TO_USE_LENGTHS, Pass, pipeline
 from croton.schedule.stages import schedule
 
 
@@ -51,13 +55,14 @@ class StoredCode(NamedTuple):
     stamp: str
     data: bytes
 
-    @staticmethod
-    def of(code: Code, backend: Backend[Code]) -> StoredCode | None:
-        return None if backend.stamp is None else StoredCode(_stamp(backend), pickle.dumps(code))
 
-
-def _stamp(backend: Backend[Code]) -> str:
-    return f"{store.build_fingerprint()} {backend.stamp}"
+def _input_ops(inputs: Sequence[Variable], assumed: Assumptions) -> list[Input]:
+    ops: list[Input] = []
+    for position, x in enumerate(inputs):
+        lengths = [assumed.get(Axis(position, axis)) for axis in range(x.ndim)] if assumed else []
+        sizes = [(ops[n.input], n.axis or 0) if isinstance(n, Axis) else n for n in lengths]
+        ops.append(Input(position, x.type, shape_hint(x), tuple(sizes)))
+    return ops
 
 
 class Build(Log):
@@ -69,40 +74,53 @@ class Build(Log):
         self.origin = origin or current_origin()
         self.order = variables_between(signature.positions, signature.results)
         self.cache_hit = False
+        self.specialises = config.specialise and mode != "FAST_COMPILE"
 
-    def nodes(self) -> tuple[Graph, dict[Variable, Node]]:
+    def nodes(self, assumed: Assumptions | None = None) -> tuple[Graph, dict[Variable, Node]]:
         """The user's graph in the current interner, and the node for each variable."""
         signature = self.signature
-        inputs: list[Node] = [Input(position, x.type, shape_hint(x))() for position, x in enumerate(signature.inputs)]
+        inputs: list[Node] = [op() for op in _input_ops(signature.inputs, assumed or {})]
         leaves = {x: with_pattern(inputs[position], x.broadcastable) for x, position in signature.positions.items()}
         nodes = intern_variables(self.order, leaves)
         return Graph(tuple(inputs), tuple(nodes[x] for x in signature.results), tuple(signature.updates)), nodes
 
+    def _stamp(self, backend: Backend[Code]) -> str:
+        return f"{store.build_fingerprint()} {backend.stamp} {self.specialises}"
+
+    def stored(self, code: Code, backend: Backend[Code]) -> StoredCode | None:
+        return None if backend.stamp is None else StoredCode(self._stamp(backend), pickle.dumps(code))
+
     def passes(self, target: Target) -> dict[str, Pass]:
         return pipeline(target, minimal=self.mode == "FAST_COMPILE")
 
-    def program(self, target: Target) -> Program:
+    def program(self, target: Target, assumed: Assumptions | None = None) -> Program:
+        """The general version, or one with these assumptions. See Note [Versions]."""
         with Interner():
             with self.phase("optimise"):
-                graph = self.nodes()[0]
+                graph, versions = self.nodes(assumed)[0], Versions()
                 self.show("interned", graph.__str__)
                 for name, run in self.passes(target).items():
+                    if name == FIRST_TO_USE_LENGTHS and assumed is None and self.specialises and target.has_versions:
+                        versions = find_versions(graph)
                     graph = run(graph)
                     self.show(name, graph.__str__)
             try:
                 with self.phase("schedule"):
-                    return schedule(graph, target, self.show)
+                    return replace(schedule(graph, target, self.show), versions=versions)
             except NestedBranchesError as error:
                 origin = self.order[error.origins[0]].origin if error.origins else self.origin
                 raise too_many_branches(origin) from None
 
-    def code(self, backend: Backend[Code], stored: StoredCode | None = None) -> Code:
+    def code(
+        self, backend: Backend[Code], stored: StoredCode | None = None, assumed: Assumptions | None = None
+    ) -> Code:
         """What came with a pickle if that fits, or what the cache has, or else new code."""
-        saved, key = stored.data if stored and stored.stamp == _stamp(backend) else None, None
+        saved, key = stored.data if stored and stored.stamp == self._stamp(backend) else None, None
         if saved is None and backend.stamp is not None:
             with self.phase("cache"):
                 if config.cache_megabytes and not config.dump:
-                    key = cache_key(self.signature, self.order, [self.mode, config.floatX, backend.stamp])
+                    settings = [self.mode, config.floatX, backend.stamp, self.specialises, assumed]
+                    key = cache_key(self.signature, self.order, settings)
                 saved = store.read(key) if key else None
                 self.cache_hit = saved is not None
         if saved is not None:
@@ -110,7 +128,7 @@ class Build(Log):
                 code: Code = pickle.loads(saved)
                 return code
         with _without_collector:
-            program = self.program(backend.target)
+            program = self.program(backend.target, assumed)
             code = backend.generate(program, self.mode == "FAST_COMPILE", self)
         if key and sum(x.known.nbytes for x in self.order if x.known is not None) < config.cache_megabytes << 18:
             with self.phase("cache"):

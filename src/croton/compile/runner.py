@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from croton.backends.base import Binding, Executable, Promise, Refusal
+from croton.backends.base import Backend, Binding, Executable, Promise, Refusal
 from croton.backends.choice import backend_for
 from croton.compile.arguments import Arguments
 from croton.compile.build import Build, StoredCode
@@ -25,6 +25,7 @@ from croton.graph.types import Array
 from croton.graph.value import op_of
 from croton.graph.variables import SharedVariable
 from croton.ir.program import Callee
+from croton.ir.versions import Assumptions
 from croton.ops.external import External
 
 
@@ -50,7 +51,7 @@ class CompiledRunner(Runner):
         signature, backend = build.signature, backend_for(build.device, build)
         labels = [f"'{x.name}'" if x.name else f"({x.type})" for x in signature.inputs]
         exact = [k for k, x in enumerate(signature.arguments) if x.strict or x.allow_downcast is False]
-        binding = Binding(_Host(build), signature.storages, labels, signature.single, exact)
+        binding = Binding(_Host(build, backend), signature.storages, labels, signature.single, exact)
         self.target = backend.target
         self._backend, self._code = backend, build.code(backend, stored)
         try:
@@ -62,7 +63,7 @@ class CompiledRunner(Runner):
         self.call = executable.shortcut(partial(_call, build, arguments, executable, as_given))
 
     def stored_code(self) -> StoredCode | None:
-        return StoredCode.of(self._code, self._backend)
+        return self.build.stored(self._code, self._backend)
 
 
 def _call(
@@ -98,8 +99,11 @@ def _make_ready(variable: SharedVariable) -> None:
 
 
 class _Host:
-    def __init__(self, build: Build) -> None:
-        self._build = build
+    def __init__(self, build: Build, backend: Backend[object]) -> None:
+        self._build, self._backend = build, backend
+
+    def compile_version(self, assumed: Assumptions, binding: Binding) -> Executable:
+        return self._backend.load(self._build.code(self._backend, None, assumed), binding, self._build)
 
     def call_python(
         self, callee: Callee | None, origins: Sequence[int], arguments: Sequence[Array], results: Sequence[Promise]

@@ -54,7 +54,9 @@ class DebugRunner(PythonRunner):
             got = outcome_of(partial(_run, compiled, inputs))
         finally:
             self._idle.append(compiled)
-        if found := first_disagreement(self.build, compiled.target, inputs, got):
+        if found := first_disagreement(
+            self.build, compiled.target, inputs, got, compiled.executable.assumptions(inputs)
+        ):
             raise DebugModeError(self._describe(found, inputs))
         if isinstance(got, Exception):
             raise got

@@ -18,6 +18,7 @@ from croton.ir.evaluate import run_program
 from croton.ir.program import Program
 from croton.ir.target import Target
 from croton.ir.verify import verify
+from croton.ir.versions import Assumptions
 from croton.ops.loop import Loop, LoopParts
 from croton.passes.loop_guard import guarded
 from croton.passes.loop_prune import prune_loops
@@ -33,7 +34,9 @@ class Disagreement(NamedTuple):
     difference: Difference
 
 
-def first_disagreement(build: Build, target: Target, inputs: Sequence[Array], got: Outcome) -> Disagreement | None:
+def first_disagreement(
+    build: Build, target: Target, inputs: Sequence[Array], got: Outcome, assumed: Assumptions | None = None
+) -> Disagreement | None:
     """Compare what compiled code gave with the reference. `inputs` are the arguments, then the old shared values."""
     signature = build.signature
 
@@ -46,7 +49,7 @@ def first_disagreement(build: Build, target: Target, inputs: Sequence[Array], go
     if not difference(got, as_written, rewritten=False, trials=_QUICK_TRIALS):
         return None
     with Interner():
-        graph = build.nodes()[0]
+        graph = build.nodes(assumed)[0]
         written: Callable[[], list[Array]] = as_written
         if not isinstance(got, Exception) and isinstance(outcome_of(as_written), Exception):
             # Work that only a shape, an unread result or a step that never runs asked for is dead, errors and all.

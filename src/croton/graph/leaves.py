@@ -23,11 +23,15 @@ SIZE_TYPE = TensorType("int64", ())
 
 @dataclass(frozen=True)
 class Input(Op, name="input"):
-    """An argument or a shared variable. `hint` is a shared variable's present shape: a guide, never a fact."""
+    """An argument or a shared variable. `hint` is a shared variable's present shape: a guide, never a fact.
+
+    `assumed` has what the caller has made sure of each axis: nothing, its length, or that it equals another input's.
+    """
 
     position: int
     type: TensorType
     hint: tuple[int, ...] | None = None
+    assumed: tuple[int | tuple[Input, int] | None, ...] = ()
 
     foldable = False
 
@@ -38,7 +42,13 @@ class Input(Op, name="input"):
         return self.type
 
     def sizes(self) -> Sizes:
-        return Sizes([None] * self.type.ndim)
+        def size(assumed: int | tuple[Input, int] | None) -> Node | None:
+            if isinstance(assumed, tuple):
+                other: Node = assumed[0]()
+                return other.shape[assumed[1]]
+            return None if assumed is None else constant_node(assumed, "int64")
+
+        return Sizes(list(map(size, self.assumed or [None] * self.type.ndim)))
 
 
 def array_key(data: Array) -> tuple[str, tuple[int, ...], bytes]:

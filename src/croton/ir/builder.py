@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -29,7 +30,7 @@ from croton.ir.expr import (
     Poly,
     Read,
 )
-from croton.ir.functions import Intrinsic
+from croton.ir.functions import AND, Intrinsic
 from croton.ir.places import Buffer, Slot
 
 
@@ -68,13 +69,17 @@ class Builder:
     def affine(self, poly: Poly) -> Affine:
         return self._affines.get(poly) or self._affines.setdefault(poly, Affine(poly))
 
-    def load(self, buffer: Buffer, offset: Poly) -> Expr:
-        key = (buffer, affine := self.affine(offset))
-        return self._known.get(key) or self._known.setdefault(key, Load(buffer, affine))
+    def load(self, buffer: Buffer, offset: Poly, guard: Expr | None = None) -> Expr:
+        key = (buffer, affine := self.affine(offset), guard)
+        return self._known.get(key) or self._known.setdefault(key, Load(buffer, affine, guard))
 
     def apply(self, function: Intrinsic, dtype: str, *operands: Expr) -> Expr:
         key = (function.name, dtype, operands)
         return self._known.get(key) or self._known.setdefault(key, Apply(function, dtype, operands))
+
+    def all(self, conditions: Sequence[Expr]) -> Expr:
+        """Of at least one."""
+        return functools.reduce(functools.partial(self.apply, AND, "bool"), conditions)
 
     def check(self, value: Expr, condition: Expr, site: Site, *details: Expr) -> Expr:
         """It is made inside every loop around it, so it does not fail where there is no element to fail on."""

@@ -73,6 +73,11 @@ class Evaluator(E.Visitor[Array]):
         elements, offset = self._memory.elements(expr.buffer), self.values[expr.offset]
         if not self._points:  # nothing will use it
             return np.zeros(offset.shape, expr.dtype)
+        if expr.guard is not None:
+            offset, elements = (
+                np.where(self.values[expr.guard], offset, 0),
+                elements if len(elements) else np.zeros(1, expr.dtype),
+            )
         if np.any((offset < 0) | (offset >= len(elements))):
             raise Unavailable(f"{expr.buffer} has {len(elements)} elements, and is read at {offset}.")
         return np.asarray(elements[offset])
@@ -178,6 +183,8 @@ class _Machine:
                 yield self.run(x.if_true if self.scalar(x.condition) else x.if_false)
             elif isinstance(x, P.Repeat):
                 yield self._repeat(x)
+            elif isinstance(x, P.Blocks):
+                yield self._blocks(x)
             elif not isinstance(x, P.Force):
                 self._do(x)
             elif not self.scalar(x.done):
@@ -193,6 +200,14 @@ class _Machine:
             yield self.run(loop.body)
             if loop.stop is not None and self.scalar(loop.stop):
                 break
+
+    def _blocks(self, blocks: P.Blocks) -> Descent:
+        """Backwards, since no order is promised."""
+        rows, size = (int(self.scalar(slot)) for slot in (blocks.rows, blocks.size))
+        for first in reversed(range(0, max(rows, 1), max(size, 1))):
+            self._set(blocks.first, first)
+            self._set(blocks.count, min(size, rows - first))
+            yield self.run(blocks.body)
 
     def _do(self, x: P.Instruction) -> None:
         match x:
@@ -217,13 +232,17 @@ class _Machine:
         sizes = Evaluator(self)
         sizes.compute(E.reachable(atom for _, length in kernel.loops for atom in length.atoms))
         lengths = [int(sizes.poly(length)) for _, length in kernel.loops]
-        indices = {loop: index.reshape(-1) for (loop, _), index in zip(kernel.loops, np.indices(lengths))}
-        values = Evaluator(self, indices, math.prod(lengths))
+        values = Evaluator(self, _indices(kernel, lengths), math.prod(lengths))
         values.compute(kernel.body)
         for sink in kernel.sinks:
             if isinstance(sink.target, Slot) and not sink.accumulates:
                 self._set(sink.target, 0)
             target = self._held[sink.target] if isinstance(sink.target, Slot) else self._room(sink.target)
+            if sink.combiner and not sink.accumulates:
+                kept = [n if loop in sink.offset.loops else 1 for (loop, _), n in zip(kernel.loops, lengths)]
+                outer = Evaluator(self, _indices(kernel, kept), math.prod(kept))
+                outer.compute(E.reachable([sink.offset]))
+                target[outer.spread(sink.offset)] = sink.combiner.identity(sink.value.dtype)
             _put(sink, target, values.spread(sink.offset), values.spread(sink.value))
 
     def _gemm(self, gemm: P.Gemm) -> None:
@@ -237,16 +256,18 @@ class _Machine:
             return elements
 
         product = values.values[gemm.scale] * (matrices(gemm.a, stack, m, k) @ matrices(gemm.b, stack, k, n))
-        target = self._room(gemm.target)[: product.size]
+        target = self._room(gemm.target)[int(values.poly(gemm.start)) :][: product.size]
         target[:] = product.reshape(-1) + target if gemm.accumulate else product.reshape(-1)
+
+
+def _indices(kernel: P.Kernel, lengths: Sequence[int]) -> dict[int, Array]:
+    return {loop: index.reshape(-1) for (loop, _), index in zip(kernel.loops, np.indices(lengths))}
 
 
 def _put(sink: P.Sink, target: Array, offsets: Array, values: Array) -> None:
     if sink.combiner is None:
         target[offsets] = values
         return
-    if not sink.accumulates:
-        target[:] = sink.combiner.identity(sink.value.dtype)
     totals = target.astype("float64") if sink.combiner is Combiner.ADD and sink.value.dtype in FLOATS else target
     with np.errstate(all="ignore"):
         sink.combiner.ufunc.at(totals, offsets, np.array(values))

@@ -107,13 +107,13 @@ class Affine(Expr):
 
 
 class Load(Expr):
-    """The offset counts elements."""
+    """The offset counts elements. Where a guard is false it may be out of range, and the value is arbitrary."""
 
-    __slots__ = ("buffer", "offset")
+    __slots__ = ("buffer", "guard", "offset")
 
-    def __init__(self, buffer: Buffer, offset: Affine) -> None:
-        super().__init__(buffer.dtype, (offset,))
-        self.buffer, self.offset = buffer, offset
+    def __init__(self, buffer: Buffer, offset: Affine, guard: Expr | None = None) -> None:
+        super().__init__(buffer.dtype, (offset,) if guard is None else (offset, guard))
+        self.buffer, self.offset, self.guard = buffer, offset, guard
 
     @property
     def cost(self) -> int:

@@ -30,6 +30,8 @@ ADD, MUL, DIV = Intrinsic("add", np.add), Intrinsic("mul", np.multiply), Intrins
 EQ, NE = Intrinsic("eq", np.equal), Intrinsic("neq", np.not_equal)
 LT, GE = Intrinsic("lt", np.less), Intrinsic("ge", np.greater_equal)
 AND, SELECT = Intrinsic("and", np.bitwise_and), Intrinsic("switch", np.where)
+NOT = Intrinsic("invert", np.invert)
+WITHIN = Intrinsic("within", lambda position, length: (position >= 0) & (position < length), 0)
 CAST = Intrinsic("cast", np.asarray)
 QUOTIENT = Intrinsic("quotient", lambda a, b: a // np.maximum(b, 1), 30)  # of a number that is not negative
 POSITION = Intrinsic("position", _from_start, 4)

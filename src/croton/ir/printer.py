@@ -39,6 +39,9 @@ def _print_block(block: P.Block, indent: str, lines: list[str]) -> Descent:
             until = f" until {x.stop}" if x.stop else ""
             lines.append(f"{indent}repeat {x.counter} {'down' if x.reverse else 'up'} over {x.trips}{until}:")
             yield _print_block(x.body, indent + "  ", lines)
+        elif isinstance(x, P.Blocks):
+            lines.append(f"{indent}for {x.count} of {x.rows} rows from {x.first}, in blocks of {x.size}:")
+            yield _print_block(x.body, indent + "  ", lines)
         else:
             lines += [indent + line for line in _instruction_lines(x)]
 
@@ -56,7 +59,8 @@ def _instruction_lines(x: P.Instruction) -> list[str]:
         case P.Gemm():
             out = _Expressions(x.body)
             a, b = (f"{m.buffer}[{out.poly(m.offset)}; {', '.join(map(out.poly, m.strides))}]" for m in (x.a, x.b))
-            product = f"{x.target} {'+' * x.accumulate}= {out.values[x.scale]} * {a} @ {b}"
+            start = f"[{out.poly(x.start)}:]" if x.start.terms else ""
+            product = f"{x.target}{start} {'+' * x.accumulate}= {out.values[x.scale]} * {a} @ {b}"
             return [f"gemm {' x '.join(map(out.poly, x.shape))}: {product}", *out.lines]
         case P.Call():
             return [f"call {', '.join(map(_placed, x.results))} = {x.callee}({', '.join(map(_placed, x.arguments))})"]
@@ -110,7 +114,8 @@ class _Expressions(E.Visitor[str]):
         return self.poly(expr.poly)
 
     def load(self, expr: E.Load) -> str:
-        return self._named(f"{expr.buffer}[{self.values[expr.offset]}]")
+        guard = "" if expr.guard is None else f" if {self.values[expr.guard]}"
+        return self._named(f"{expr.buffer}[{self.values[expr.offset]}]{guard}")
 
     def apply(self, expr: E.Apply) -> str:
         return self._call(expr.function.name, expr.args)

@@ -15,9 +15,10 @@ from numpy.typing import ArrayLike
 
 from croton.graph.purposes import Purpose
 from croton.graph.types import Array
-from croton.ir.expr import Affine, Expr, InnerLoop, Load, Poly, Read, reachable, with_bodies
+from croton.ir.expr import ONE, ZERO, Affine, Expr, InnerLoop, Load, Poly, Read, reachable, with_bodies
 from croton.ir.functions import Combiner
 from croton.ir.places import Buffer, Place, Placed, Slot
+from croton.ir.versions import Versions
 
 
 class Operation(NamedTuple):
@@ -111,7 +112,7 @@ class Handover(Move):
 class Start(Enum):
     """What a sink's combiner starts from."""
 
-    IDENTITY = "identity"  # a reduction, which alone defines all of its target
+    IDENTITY = "identity"  # a reduction, which alone defines each element that its outer loops reach
     TARGET = "target"  # what the target holds
 
 
@@ -179,6 +180,23 @@ class Kernel(Instruction):
     def loads(self) -> list[Load]:
         return [expr for expr in with_bodies(self.body) if type(expr) is Load]
 
+    @property
+    def transposed_copy(self) -> tuple[Sink, Load] | None:
+        """Its sink and its load, if it only copies columns, along its last loop but one, to rows along its last."""
+        if len(self.loops) < 2 or len(self.sinks) != 1 or self.checks:
+            return None
+        (sink,), (across, along) = self.sinks, [loop for loop, _ in self.loops[-2:]]
+        if type(load := sink.value) is not Load or load.guard or sink.combiner or along not in load.loops:
+            return None
+        parts = [
+            x.offset.poly.along(loop) for x, loop in ((load, across), (sink, along), (load, along), (sink, across))
+        ]
+        is_regular = not any(
+            indirect.terms or {across, along} & {k for x in stride.atoms for k in x.loops}
+            for _, stride, indirect in parts
+        )
+        return (sink, load) if is_regular and parts[0][1] == parts[1][1] == ONE else None
+
     def is_innermost(self, reduction: Sink) -> bool:
         """Whether the loops that a reduction runs along are inside all the others."""
         kept = [loop in reduction.offset.loops for loop, _ in self.loops]
@@ -201,7 +219,10 @@ class Strided(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Gemm(Instruction):
-    """target = scale * a @ b, plus the target itself if `accumulate`. `shape` is (stack, m, n, k)."""
+    """target = scale * a @ b, plus the target itself if `accumulate`. `shape` is (stack, m, n, k).
+
+    The product begins at the element `start` of its target.
+    """
 
     target: Buffer
     a: Strided
@@ -209,6 +230,7 @@ class Gemm(Instruction):
     shape: tuple[Poly, ...]
     scale: Expr
     accumulate: bool
+    start: Poly = ZERO
 
     @property
     def numbers(self) -> list[Poly]:
@@ -217,7 +239,7 @@ class Gemm(Instruction):
 
     @property
     def body(self) -> list[Expr]:
-        return reachable([self.scale, *(atom for poly in self.numbers for atom in poly.atoms)])
+        return reachable([self.scale, *(atom for poly in self.numbers for atom in poly.atoms), *self.start.atoms])
 
     def reads(self) -> Iterable[Place]:
         return [self.a.buffer, self.b.buffer, *places_read(self.body)]
@@ -304,6 +326,36 @@ class Repeat(Instruction):
 
 
 @dataclass(frozen=True, eq=False)
+class Blocks(Instruction):
+    """Its body runs for `count` of the `rows` at a time, from `first` on, and at least once. See Note [Blocks].
+
+    A block has up to `size` rows, each of about `work` instructions. Blocks may run in any order, or at once with
+    copies of the `scratch` arrays. They write no element in common, except that all add to the `sums`.
+    """
+
+    rows: Slot
+    size: Slot
+    work: Slot
+    first: Slot
+    count: Slot
+    body: Block
+    scratch: Sequence[Buffer]
+    sums: Sequence[Place]
+
+    def reads(self) -> Iterable[Place]:
+        return self.rows, self.size, self.work
+
+    def writes(self) -> Iterable[Place]:
+        return self.first, self.count
+
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
+
+    def with_blocks(self, blocks: Sequence[Block]) -> Self:
+        return replace(self, body=blocks[0])
+
+
+@dataclass(frozen=True, eq=False)
 class Force(Instruction):
     """Run a thunk, unless its flag says that it has run. A `Copy` clears the flag before any such test."""
 
@@ -329,6 +381,7 @@ class Program:
     thunks: Mapping[Slot, Block] = field(default_factory=dict)
     setup: Block = ()
     memory: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    versions: Versions = field(default_factory=Versions)
 
     @property
     def results(self) -> list[Placed]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
@@ -31,20 +32,33 @@ def walk(*blocks: Block) -> Iterator[Instruction]:
             pending += reversed(inner)
 
 
-def rewrite(program: Program, rule: Callable[[Instruction], Iterable[Instruction]]) -> Program:
-    """Replace each instruction by what the rule gives for it, after doing so inside it."""
+def rewrite_blocks(program: Program, rule: Callable[[Block], Block]) -> Program:
+    """Replace each block by what the rule gives for it, after doing so inside it."""
 
-    def rewritten(block: Block, new: list[Instruction]) -> Descent:
+    def rewritten(block: Block, found: list[Block]) -> Descent:
+        changed: dict[Instruction, Instruction] = {}
         for instruction in block:
             if blocks := instruction.blocks():
-                inner: list[list[Instruction]] = [[] for _ in blocks]
-                yield from map(rewritten, blocks, inner)
-                instruction = instruction.with_blocks(inner)
-            new += rule(instruction)
+                inner: list[Block] = []
+                yield from (rewritten(old, inner) for old in blocks)
+                changed[instruction] = instruction.with_blocks(inner)
+        found.append(rule([changed.get(x, x) for x in block] if changed else block))
 
-    blocks: list[list[Instruction]] = [[] for _ in program.blocks()]
-    descend(map(rewritten, program.blocks(), blocks))
+    blocks: list[Block] = []
+    descend(rewritten(block, blocks) for block in program.blocks())
     return program.with_blocks(blocks)
+
+
+def rewrite(program: Program, rule: Callable[[Instruction], Iterable[Instruction]]) -> Program:
+    """Replace each instruction by what the rule gives for it, after doing so inside it."""
+    return rewrite_blocks(program, lambda block: [new for instruction in block for new in rule(instruction)])
+
+
+def fresh_numbers(program: Program) -> Iterator[int]:
+    """For new slots and buffers."""
+    given = [place for x in (*program.inputs, *program.results) for place in (x.place, *x.shape)]
+    places = [*given, *(place for x in walk(*program.blocks()) for place in x.places())]
+    return itertools.count(max([place.number for place in places], default=0) + 1)
 
 
 def is_recurrence(instruction: Instruction) -> bool:

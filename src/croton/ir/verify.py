@@ -50,7 +50,11 @@ def verify_kernel(kernel: P.Kernel, target: Target) -> None:
         _require(all(x in defined and not x.loops for x in length.atoms), "a loop's length is not known before it")
     for sink in kernel.sinks:
         _require({sink.offset, sink.value} <= defined, f"what goes to {sink.target} is not computed")
-        _require(sink.value.dtype == sink.target.dtype and not sink.value.length, f"a value does not fit {sink.target}")
+        is_wide_sum = sink.accumulates and (sink.value.dtype, sink.target.dtype) == ("float32", "float64")
+        _require(
+            (sink.value.dtype == sink.target.dtype or is_wide_sum) and not sink.value.length,
+            f"a value does not fit {sink.target}",
+        )
         if sink.combiner and not sink.accumulates:
             _require(target.reduces_along_any_loop or kernel.is_innermost(sink), f"{sink.target} is given no start")
 
@@ -183,7 +187,10 @@ class _Paths:
                 yield self._repeat(x)
                 continue
             self._read(x.reads())
-            if isinstance(x, P.Branch):
+            if isinstance(x, P.Blocks):
+                self._finish(x)
+                yield from (self._run(x.body) for _ in range(2))  # the second block sees what the first left
+            elif isinstance(x, P.Branch):
                 other = self.facts.copy()
                 yield self._run(x.if_true)
                 self.facts, other = other, self.facts

@@ -145,25 +145,70 @@ class Cholesky(_OfSquare, name="cholesky"):
         return [factors]
 
     def pull_back(self, g: V, y: V) -> Sequence[V]:
-        # Murray, "Differentiation of the Cholesky decomposition" (2016), equation 10.
-        above = above_diagonal(y)
-        inner = _half_of_symmetric(product(swapped(y), scalar.where(scalar.le(above, 0), g, 0)), above)
-        half = TriangularSolve(lower=True, on_right=True, on_error="nan")(y, inner)
-        return [onto_lower_triangle(TriangularSolve(lower=True, transposed=True, on_error="nan")(y, half))]
+        return [CholeskyAdjoint()(y, with_pattern(g, y.broadcastable))]
 
     def tangents(self, tangents: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None] | None:
         (change,), (y,) = tangents, outputs
         assert change is not None
-        above = above_diagonal(y)
-        half = TriangularSolve(lower=True, on_error="nan")(
-            y, scalar.where(scalar.le(above, 0), change, swapped(change))
-        )
-        inner = TriangularSolve(lower=True, transposed=True, on_right=True, on_error="nan")(y, half)
-        return [scalar.where(scalar.le(above, 0), product(y, _half_of_symmetric(inner, above)), 0)]
+        return [_lower_triangle(product(y, _half_of_symmetric(_whitened(y, change))))]
 
 
-def _half_of_symmetric(x: V, above: V) -> V:
+@dataclass(frozen=True)
+class CholeskyAdjoint(MatrixRoutine, name="cholesky_adjoint"):
+    """The adjoint of A's lower triangle, from the lower triangles of its factor L and of that one's adjoint G.
+
+    `compute` is equation 10 of Murray, "Differentiation of the Cholesky decomposition" (2016).
+
+    A primitive, since working back through the factorisation takes a sixth of that formula's arithmetic.
+    """
+
+    routine = "cholesky.adjoint"
+
+    def __str__(self) -> str:
+        return "cholesky gradient"
+
+    def result_type(self, factor: Value, g: Value) -> TensorType:
+        return g.type
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        factor, g = inputs
+        return [Sizes(list(map(same, g.shape, factor.shape)), [is_square(factor)])]
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        factor, g = arrays
+        for pair in zip(factor.shape, g.shape):
+            check_same(*pair)
+        inner, eye = np.tril(np.tril(factor).mT @ np.tril(g)), np.eye(g.shape[-1], dtype=bool)
+        (half,) = TriangularSolve(True, on_right=True, on_error="nan").compute(factor, np.where(eye, inner / 2, inner))
+        (full,) = TriangularSolve(True, transposed=True, on_error="nan").compute(factor, half)
+        return [np.tril(np.where(eye, full, full + full.mT))]
+
+    def pull_back(self, g: V, y: V) -> Sequence[V]:
+        factor, given = map(_lower_triangle, y.inputs)
+        whitened, inner = _whitened(factor, g), _half_of_symmetric(product(swapped(factor), given))
+        weights, moved = _half_of_symmetric(whitened), product(scalar.add(inner, swapped(inner)), whitened)
+        solved = TriangularSolve(lower=True, transposed=True, on_error="nan")(factor, moved)
+        of_factor = scalar.sub(product(given, swapped(weights)), solved)
+        return [_lower_triangle(of_factor), _lower_triangle(product(factor, weights))]
+
+    def linear_inputs(self, inputs: Sequence[Value]) -> Sequence[Positions]:
+        return ((1,),)
+
+
+def _lower_triangle(x: V) -> V:
+    return scalar.where(scalar.le(above_diagonal(x), 0), x, 0)
+
+
+def _whitened(factor: V, lower: V) -> V:
+    """The symmetric matrix with this lower triangle, divided by the factor on the left, its transpose on the right."""
+    symmetric = scalar.where(scalar.le(above_diagonal(lower), 0), lower, swapped(lower))
+    half = TriangularSolve(lower=True, on_error="nan")(factor, symmetric)
+    return TriangularSolve(lower=True, transposed=True, on_right=True, on_error="nan")(factor, half)
+
+
+def _half_of_symmetric(x: V) -> V:
     """The lower triangle, with its diagonal halved."""
+    above = above_diagonal(x)
     return scalar.where(scalar.lt(above, 0), x, scalar.where(scalar.eq(above, 0), scalar.mul(x, 0.5), 0))
 
 

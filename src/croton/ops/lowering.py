@@ -30,6 +30,9 @@ class Indexer(Protocol):
     def operand(self, node: Node, position: Position) -> Expr:
         """An element of an operand that broadcasts against the array that `position` is in."""
 
+    def guarded(self, tests: Sequence[Expr], node: Node, position: Position) -> Expr:
+        """An element if all the tests hold, and otherwise anything, with no memory touched."""
+
     def reshaped(self, position: Position, shape: Sequence[Node], other: Node) -> Position:
         """Where the element at `position` is in another array with the same elements in C order."""
 
@@ -48,6 +51,11 @@ class View(Op):
     def keeps_order(self) -> bool:
         """Whether it lists its input's elements in the same order, if it has as many."""
         return True
+
+    @property
+    def may_be_whole(self) -> bool:
+        """Whether it gives its input as it is, whenever it gives as many elements."""
+        return False
 
     def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
         return broadcast_position(position, view.inputs[0])
@@ -70,8 +78,8 @@ def only_relabels(op: Op | None) -> bool:
 class Elementwise(Op):
     """Each element is one expression, so it can be computed inside the kernel that reads it."""
 
-    indexes: ClassVar[bool] = False  # whether it reads its first input at other positions than its own
-    is_formula: ClassVar[bool] = False  # whether it reads no array, and is so cheap that it is never stored
+    indexes: ClassVar[bool] = False  # whether it reads its first input, or as a formula all, at other positions
+    is_formula: ClassVar[bool] = False  # whether it is never stored, but computed by each reader
 
     @property
     def cost(self) -> int:

@@ -218,7 +218,7 @@ position = ScalarFunction("position", "arithmetic", _position, _ZERO2, 4, _IN_RA
 times = ScalarFunction("times", "arithmetic", _saturating_product, _ZERO2, nonnegative_if=all, purpose=Purpose.CHECK)
 
 sqrt: ScalarFunction = ScalarFunction(
-    "sqrt", "floating", np.sqrt, (lambda g, y, x: div(g, add(y, y)),), 8, singular=At.FINITE, rounds_once=True
+    "sqrt", "floating", np.sqrt, (lambda g, y, x: mul(g, mul(div(1, y), 0.5)),), 8, singular=At.FINITE, rounds_once=True
 )
 exp: ScalarFunction = _floating("exp", np.exp, lambda g, y, x: mul(g, y), singular=At.INFINITE)
 exp2: ScalarFunction = _floating("exp2", np.exp2, lambda g, y, x: mul(g, mul(y, math.log(2))))

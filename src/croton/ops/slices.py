@@ -160,6 +160,10 @@ class Slice(View, name="slice"):
     def keeps_order(self) -> bool:
         return False
 
+    @property
+    def may_be_whole(self) -> bool:
+        return all(len(cut) == 3 and cut[2] in (None, 1) for cut in self.cuts)
+
     def result_type(self, x: Value, *bounds: Value) -> TensorType:
         return TensorType(x.dtype, _pattern(self.cuts, x))
 
@@ -229,11 +233,14 @@ class SliceUpdate(Update, name="slice_update"):
 
     def run(self, outputs: Sequence[Value], values: Computed) -> Sequence[Array]:
         x, y, *bounds = outputs[0].inputs
+        return (self.updated(x, y, bounds, values),)
+
+    def updated(self, x: Value, y: Value, bounds: Sequence[Value], values: Computed) -> Array:
         result = np.array(values[x])
         region = result[_numpy_key(self.cuts, result, [values[bound] for bound in bounds])]
         check_fit(region.shape, y, values)
         region[...] = values[y] if self.mode == "set" else region + values[y]
-        return (result,)
+        return result
 
     def written_shape(self, update: Node) -> Sequence[Node]:
         return [w.length for w in windows(self.cuts, update.inputs[0], update.inputs[2:]) if w.length]

@@ -57,6 +57,13 @@ def _unless_one(size: Node, other: Node) -> Node:
     return scalar.where(scalar.eq(size, 1), other, size)
 
 
+def unstretched_size(size: Node) -> Node:
+    """The length that an axis had before it was stretched, if it was. Any other size is given back."""
+    if function_of(size) is not scalar.where or function_of(test := size.inputs[0]) is not scalar.eq:
+        return size
+    return size.inputs[2] if test.inputs[0] is size.inputs[2] and test.inputs[1].known == 1 else size
+
+
 def _sources(own: Node, length: Node) -> Node:
     """For each place of the stretched axis, the place that it is a copy of."""
     return scalar.mul(iota(length), scalar.ne(own, 1))

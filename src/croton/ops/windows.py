@@ -9,17 +9,19 @@ from typing import TypeVar
 
 import numpy as np
 
-from croton.graph.leaves import shape_of
+from croton.graph.leaves import constant_node, shape_of
 from croton.graph.nodes import Node
 from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
+from croton.ir.target import Target
 from croton.ops import scalar
 from croton.ops.agreement import check_same, same
 from croton.ops.checks import Require
 from croton.ops.external import External
+from croton.ops.lowering import Indexer, Position, Update, View
 from croton.ops.sizes import as_size
-from croton.ops.views import with_pattern
+from croton.ops.views import broadcast, with_pattern
 
 _Number = TypeVar("_Number")
 POSITIVE = Require(ValueError, "A window's length and its stride must be at least 1, but are {} and {}.")
@@ -116,6 +118,9 @@ class Unfold(Windows, name="unfold"):
     def compute(self, *arrays: Array) -> Sequence[Array]:
         return [unfolded(arrays[0], *self.split(list(map(int, arrays[1:]))), [1] * self.rank)]
 
+    def decompose(self, node: Node, target: Target) -> Node | None:
+        return None if target.has_window_routines else _InPlace(self)(*node.inputs)
+
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         x, strides = output.inputs[0], output.inputs[-self.rank :]
         return with_pattern(Fold(self.rank)(adjoint, *shape_of(x)[-self.rank :], *strides), x.broadcastable)
@@ -139,7 +144,76 @@ class Fold(Windows, name="fold"):
     def compute(self, *arrays: Array) -> Sequence[Array]:
         return [folded(arrays[0], *self.split(list(map(int, arrays[1:]))), [1] * self.rank)]
 
+    def decompose(self, node: Node, target: Target) -> Node | None:
+        if target.has_window_routines:
+            return None
+        return _AddedBack(self)(broadcast(constant_node(0, node.dtype), node.shape, node.broadcastable), *node.inputs)
+
     def derivative(self, adjoint: V, position: int, output: V) -> V:
         x, strides = output.inputs[0], output.inputs[-self.rank :]
         window = shape_of(x)[-2 * self.rank : -self.rank]
         return with_pattern(Unfold(self.rank)(adjoint, *window, *strides), x.broadcastable)
+
+
+def _in_image(op: Windows, node: Node, position: Position, at: Indexer) -> Position:
+    """Where an element of a window is."""
+    taps, places = op.split(position[-2 * op.rank :])
+    moved = [tap + place * at.integer(stride) for tap, place, stride in zip(taps, places, node.inputs[-op.rank :])]
+    return [*position[: -2 * op.rank], *moved]
+
+
+@dataclass(frozen=True)
+class _InPlace(View):
+    """An Unfold that copies nothing."""
+
+    unfold: Unfold
+
+    title = "windows"
+    selects = True
+    stretches = True
+    keeps_order = False
+    is_strided = False
+
+    def __str__(self) -> str:
+        return "windows"
+
+    def result_type(self, x: Value, *numbers: Value) -> TensorType:
+        return self.unfold.result_type(x)
+
+    def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
+        return self.unfold.result_sizes(*inputs)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return self.unfold.compute(*arrays)[0]
+
+    def source_position(self, view: Node, position: Position, at: Indexer) -> Position:
+        return _in_image(self.unfold, view, position, at)
+
+
+@dataclass(frozen=True)
+class _AddedBack(Update):
+    """A Fold, added to its first operand. The kernel that computes the windows then need not store them."""
+
+    folding: Fold
+
+    mode = "add"
+    may_repeat = True
+    title = "fold"
+
+    def __str__(self) -> str:
+        return "fold"
+
+    def result_type(self, x: Value, *rest: Value) -> TensorType:
+        return x.type
+
+    def sizes(self, x: Node, *rest: Node) -> Sizes:
+        return Sizes(x.shape, [*self.folding.result_sizes(*rest)[0].needs, *rest[0].shape])
+
+    def evaluate(self, x: Array, *rest: Array) -> Array:
+        return np.asarray(x + self.folding.compute(*rest)[0])
+
+    def written_shape(self, update: Node) -> Sequence[Node]:
+        return update.inputs[1].shape
+
+    def target_position(self, update: Node, position: Position, at: Indexer) -> Position:
+        return _in_image(self.folding, update, position, at)

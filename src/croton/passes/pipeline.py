@@ -15,9 +15,12 @@ from croton.passes.loop_split import split_loops
 from croton.passes.lower import lower
 from croton.passes.simplify import simplify
 from croton.passes.stabilise import stabilise
+from croton.passes.stencils import gather_stencils
+from croton.passes.unroll import unroll_axes
 from croton.passes.walk import loops_of
 
 Pass: TypeAlias = Callable[[Graph], Graph]
+FIRST_TO_USE_LENGTHS = "unroll_axes"
 
 
 def optimise_loops(graph: Graph) -> Graph:
@@ -38,6 +41,8 @@ def pipeline(target: Target, minimal: bool = False) -> dict[str, Pass]:
         "stabilise": stabilise,
         "simplify": simplify,
         "optimise_loops": optimise_loops,
+        "unroll_axes": partial(unroll_axes, target=target),
         "lower": partial(lower, target=target),
+        "gather_stencils": gather_stencils,
         "list_invariants": list_invariants,
     }

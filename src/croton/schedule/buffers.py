@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from croton.ir.places import Buffer, Place, Slot
-from croton.ir.program import Block, Branch, Copy, Force, Instruction, Move, Program, Repeat, Reserve
+from croton.ir.program import Block, Blocks, Branch, Copy, Force, Instruction, Move, Program, Repeat, Reserve
 from croton.ir.traverse import Descent, descend, rewrite, walk
 
 Size: TypeAlias = tuple[int, tuple[Slot, ...]]  # an element's bytes, and the factors
@@ -59,7 +59,7 @@ def _find_last_copies(
             yield _find_last_copies(x.if_true, live, sources, touched, found)
             yield _find_last_copies(x.if_false, other, sources, touched, found)
             live |= other
-        elif isinstance(x, Repeat):
+        elif isinstance(x, Repeat | Blocks):
             carried: set[Buffer] = set()
             yield _find_last_copies(x.body, carried, sources, touched, None)
             live |= carried
@@ -82,7 +82,7 @@ def live_ranges(block: Block, touched: Touched) -> dict[Buffer, tuple[int, int]]
     for position, x in enumerate(walk(block)):
         while loops and loops[-1][1] < position:
             loops.pop()
-        if isinstance(x, Repeat):
+        if isinstance(x, Repeat | Blocks):
             loops.append((position, position + sum(1 for _ in walk(x.body))))
         for buffer in touched[x]:
             first, last = ranges.get(buffer, (position, position))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
@@ -96,12 +97,27 @@ class SizeFacts:
                     self.unite(node, folded)
                 if function is scalar.times and (number := node.inputs[1].known):
                     self.unite(node.inputs[0], first_with.setdefault((self.find(node), int(number)), node.inputs[0]))
+                    if (
+                        (total := self.find(node).known) is not None
+                        and total < scalar.LARGEST_SIZE
+                        and not total % number
+                    ):
+                        self.unite(node.inputs[0], integer(int(total // number)))
 
     def learn_reshape(self, node: Node, is_ready: Callable[[Node], bool]) -> None:
         before, after = ([x for x in shape if not self._is_one(x)] for shape in (node.inputs[0].shape, node.shape))
+        self._learn_regrouping(before, after, is_ready)
+
+    def _learn_regrouping(self, before: list[Node], after: list[Node], is_ready: Callable[[Node], bool]) -> None:
         for end in (0, -1):
             while before and after and self.find(before[end]) is self.find(after[end]):
                 del before[end], after[end]
+        # It may regroup several runs of axes at once, each of which holds the same elements before and after.
+        for i, j in itertools.product(range(1, len(before)), range(1, len(after))):
+            if self.monomial(before[:i]) == self.monomial(after[:j]):
+                self._learn_regrouping(before[:i], after[:j], is_ready)
+                self._learn_regrouping(before[i:], after[j:], is_ready)
+                return
         few, many = sorted((before, after), key=len)
         if len(few) != 1 or len(many) < 2 or not all(map(is_ready, few + many)):
             return

@@ -22,7 +22,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from croton.graph.nodes import Node
@@ -151,12 +150,8 @@ def _learn(region: Region, scalars: Sequence[Node], facts: SizeFacts) -> None:
             facts.learn_reshape(work, lambda size: producer(facts.find(size)) not in late)
 
 
-class _Viewed(NamedTuple):
-    """What reading a view comes down to."""
-
-    base: Node | None
-    in_order: bool
-    scalars: frozenset[Node] = frozenset()  # late sizes and checks along the way
+# What reading a view or a formula comes down to: the values that are computed, each with whether it is read in order.
+_Viewed: TypeAlias = dict[Node, bool]
 
 
 def _needs(work: Node | Control) -> Sequence[Node | Thunk]:
@@ -211,22 +206,24 @@ class _Tasks:
                 if isinstance(read, Thunk):
                     task.after += self._makers[read]
                     continue
-                base, in_order, scalars = self._views.get(read) or (read, True, ())
-                fuses = may_fuse and (in_order or not task.domain)
-                for node in (base, *sorted(scalars, key=attrgetter("serial"))) if scalars else (base,):
-                    for maker in self._makers.get(producer(node), ()) if node else ():
-                        together = fuses and maker.movable and maker.domain == task.domain
-                        (task.beside if together else task.after).append(maker)
+                for node, in_order in self._views.get(read, {read: True}).items():
+                    for maker in self._makers.get(producer(node), ()):
+                        together = may_fuse and (in_order or not task.domain) and maker.movable
+                        (task.beside if together and maker.domain == task.domain else task.after).append(maker)
         self.tasks.append(task)
         return task
 
     def _viewed(self, view: Node) -> _Viewed:
-        op, source = view.op, view.inputs[0]
-        if not isinstance(op, View):
-            return _Viewed(None, False, frozenset([x for x in view.deps if producer(x) in self._makers]))
-        base, in_order, scalars = self._views.get(source) or _Viewed(source, True)
-        own = [x for x in view.deps[1:] if producer(x) in self._makers]
-        return _Viewed(base, in_order and op.keeps_order, scalars.union(own))
+        op, found, domain = view.op, _Viewed(), self._facts.domain
+        if isinstance(op, View):
+            keeps_order = op.keeps_order or (op.may_be_whole and domain(view.shape) == domain(view.inputs[0].shape))
+        else:
+            keeps_order = isinstance(op, Elementwise) and not op.indexes
+        for x in view.deps:
+            for node, in_order in self._views.get(x, {x: True}).items():
+                if producer(node) in self._makers:
+                    found[node] = found.get(node, True) and in_order and keeps_order
+        return found
 
     def _compute(self, node: Node) -> list[Task[Piece]]:
         op = node.op

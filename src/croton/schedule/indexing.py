@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from croton.graph.nodes import Node
 from croton.ir.builder import Builder
-from croton.ir.expr import ONE, ZERO, Expr, Poly, flat_offset
+from croton.ir.expr import NO_LOOPS, ONE, ZERO, Expr, Poly, flat_offset
 from croton.ir.functions import QUOTIENT
 from croton.ir.places import Slot
 from croton.ops import scalar
@@ -35,6 +35,8 @@ class Indexer:
         self.extents = [self.count([piece]) for piece in domain]
         self.indices = [self.builder.index(loop) for loop in range(len(domain))]
         self.own_offset = flat_offset(self.indices, self.extents)  # into any array that has this domain
+        self._tests: tuple[Expr, ...] = ()  # that guard what is being read
+        self._formulas: dict[object, Expr] = {}
         self._own_positions: dict[tuple[Node, ...], Position] = {}
 
     def count(self, shape: Sequence[Node]) -> Poly:
@@ -77,13 +79,23 @@ class Indexer:
         if node in self.values:
             return self.values[node]
         if node.ndim and isinstance(node.op, Elementwise) and node.op.is_formula:
-            return node.op.element(node, position, self)
+            if (key := (node, self._tests, *position)) not in self._formulas:
+                self._formulas[key] = node.op.element(node, position, self)
+            return self._formulas[key]
         if node.known is not None and node.known.size == 1:
             return self.builder.const(node.known.item(), node.dtype)
         place = self.environment.place(node)
         if isinstance(place, Slot):
             return self.builder.read(place)
-        return self.builder.load(place, self.offset(position, node.shape))
+        offset = self.offset(position, node.shape)
+        loops = self.builder.affine(offset).loops if self._tests else NO_LOOPS
+        tests = [test for test in self._tests if not test.loops or test.loops & loops]
+        return self.builder.load(place, offset, self.builder.all(tests) if tests else None)
+
+    def guarded(self, tests: Sequence[Expr], node: Node, position: Position) -> Expr:
+        outer, self._tests = self._tests, (*self._tests, *tests)
+        value, self._tests = self.read(node, position), outer
+        return value
 
     def reshaped(self, position: Position, shape: Sequence[Node], other: Node) -> Position:
         return self._unflatten(self.offset(position, shape), self.sizes(other.shape), _stretches(other))

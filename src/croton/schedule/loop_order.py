@@ -12,6 +12,8 @@ from croton.ir.program import Extent, Fill, Instruction, Kernel, Program, Start
 from croton.ir.target import Target
 from croton.ir.traverse import rewrite
 
+_SHORT = 4
+
 
 def order_loops(program: Program) -> Program:
     def ordered(x: Instruction) -> Iterable[Instruction]:
@@ -30,9 +32,11 @@ def _ordered(kernel: Kernel) -> Sequence[Extent]:
         return loops  # the last write to a repeated index must stay the last
     offsets = [load.offset for load in kernel.loads] + [sink.offset for sink in sinks]
 
-    def scattered(extent: Extent) -> int:
+    def scattered(extent: Extent) -> float:
         parts = [offset.poly.along(extent.loop) for offset in offsets]
-        return sum(bool(indirect.terms) or stride.number not in (-1, 0, 1) for _, stride, indirect in parts)
+        count = sum(bool(indirect.terms) or stride.number not in (-1, 0, 1) for _, stride, indirect in parts)
+        # A very short loop leaves most of a vector empty, and is soon over.
+        return count + (len(offsets) + 1) / 2 * ((extent.length.number or _SHORT) < _SHORT)
 
     # A float32 sum is accurate only while it is held in registers, so its own loops must stay inside.
     sums = [x for x in sinks if x.combiner is Combiner.ADD and x.start is Start.IDENTITY and x.value.dtype == "float32"]

@@ -9,12 +9,14 @@ from croton.graph.function_graph import Graph
 from croton.ir.printer import program_text
 from croton.ir.program import Program
 from croton.ir.target import Target
+from croton.schedule.blocks import block_rows
 from croton.schedule.buffers import plan_buffers
 from croton.schedule.dead_stores import remove_dead_stores
 from croton.schedule.emit import emit
 from croton.schedule.fusion import fuse
 from croton.schedule.loop_order import order_loops, start_reductions
 from croton.schedule.regions import place
+from croton.schedule.transposes import stage_transposes
 from croton.schedule.unroll import unroll_loops
 
 
@@ -39,5 +41,7 @@ def program_stages(target: Target) -> dict[str, Callable[[Program], Program]]:
         "order_loops": order_loops,
         "start_reductions": partial(start_reductions, target=target),
         "unroll_loops": partial(unroll_loops, target=target),
+        "stage_transposes": partial(stage_transposes, target=target),
+        "block_rows": partial(block_rows, target=target),
         "plan_buffers": plan_buffers,
     }

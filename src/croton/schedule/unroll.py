@@ -10,13 +10,14 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
+from croton.ir import costs
 from croton.ir import expr as E
 from croton.ir import program as P
 from croton.ir.builder import Builder
+from croton.ir.copier import Copier, HasInnerLoop
 from croton.ir.expr import ONE, ZERO, Const, Expr, Poly
 from croton.ir.functions import ADD, IN_RANGE, MUL, POSITION, Intrinsic
 from croton.ir.places import Buffer, Place, Slot
@@ -24,8 +25,6 @@ from croton.ir.target import Target
 from croton.ir.traverse import rewrite
 
 _MOST_ELEMENTS = 64
-# What an instruction costs beyond its arithmetic, in scalar operations. Unrolling gives up vectors to save this.
-_COST_OF_AN_INSTRUCTION = 48
 
 
 class _NotFixed(Exception):
@@ -36,7 +35,7 @@ def unroll_loops(program: P.Program, target: Target) -> P.Program:
     def unrolled(x: P.Instruction) -> Iterable[P.Instruction]:
         try:
             return (_unrolled(x, target) if isinstance(x, P.Repeat) else x,)
-        except _NotFixed:
+        except (_NotFixed, HasInnerLoop):
             return (x,)
 
     return rewrite(program, unrolled)
@@ -48,7 +47,7 @@ def _unrolled(loop: P.Repeat, target: Target) -> P.Repeat:
     work = sum(not isinstance(x, P.Reserve) for x in rest)
     if work == len(rest):
         return loop
-    step = _SymbolicStep(min(target.most_unrolled_cost, _COST_OF_AN_INSTRUCTION * work))
+    step = _SymbolicStep(min(target.most_unrolled_cost, costs.INSTRUCTION * work))
     for x in rest:
         step.run(x)
     if step.edited:
@@ -159,7 +158,9 @@ class _SymbolicStep:
                 return first
             if function in (POSITION, IN_RANGE) and type(length := operands[1]) is Const:
                 return self.builder.const(np.asarray(function.numpy(first.value, length.value)).item(), dtype)
-        self.budget -= function.cost
+        self.budget -= (
+            function.cost if function.cost < costs.LONG_FUNCTION else function.cost // 3
+        )  # they share vectors
         if self.budget < 0:
             raise _NotFixed
         return self.builder.apply(function, dtype, *operands)
@@ -199,33 +200,27 @@ class _SymbolicStep:
             self._store(gemm.target, Poly.of(position), total)
 
 
-class _AtPoint(E.Visitor[Expr]):
+class _AtPoint(Copier):
     """A kernel's expressions at one point of its domain, as expressions of the unrolled step."""
 
     def __init__(self, step: _SymbolicStep, point: Mapping[int, int], body: Sequence[Expr]) -> None:
-        super().__init__()
-        self._step, self._builder, self._point = step, step.builder, point
+        super().__init__(step.builder)
+        self._step, self._point = step, point
         self.compute(body)
 
-    def poly(self, poly: Poly) -> Poly:
-        values = self.values
-        terms = (math.prod((Poly.of(values[x]) for x in atoms), start=Poly.of(n)) for atoms, n in poly.terms.items())
-        return sum(terms, ZERO)
-
-    def const(self, expr: Const) -> Expr:
-        return self._builder.const(expr.value, expr.dtype)
-
     def index(self, expr: E.Index) -> Expr:
-        return self._builder.const(self._point.get(expr.loop, 0), "int64")
+        return self.builder.const(self._point.get(expr.loop, 0), "int64")
 
     def read(self, expr: E.Read) -> Expr:
         return self._step.scalar(expr.slot)
 
     def affine(self, expr: E.Affine) -> Expr:
         poly = self.poly(expr.poly)
-        return self._builder.affine(poly) if poly.number is None else self._builder.const(poly.number, "int64")
+        return self.builder.affine(poly) if poly.number is None else self.builder.const(poly.number, "int64")
 
     def load(self, expr: E.Load) -> Expr:
+        if expr.guard:
+            raise _NotFixed
         return self._step.load(expr.buffer, Poly.of(self.values[expr.offset]))
 
     def apply(self, expr: E.Apply) -> Expr:
@@ -236,10 +231,5 @@ class _AtPoint(E.Visitor[Expr]):
         value, condition, *details = [self.values[x] for x in expr.args]
         if type(condition) is Const and condition.value:
             return value
-        checked = self._builder.check(value, condition, expr.site, *details)
+        checked = self.builder.check(value, condition, expr.site, *details)
         return value if type(value) is Const else checked
-
-    def _refuse(self, expr: Expr) -> NoReturn:
-        raise _NotFixed
-
-    filled = insert = extract = inner_loop = _refuse

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from croton.backends.base import Backend, Binding, Log
 from croton.backends.cpu.codegen.assemble import Image, assemble
 from croton.backends.cpu.executable import CpuExecutable
@@ -11,10 +13,11 @@ from croton.ir.target import CPU
 
 
 class CpuBackend(Backend[Image]):
-    name, target = "cpu", CPU
+    name = "cpu"
 
     def __init__(self) -> None:
         self._machine = jit.host_machine()
+        self.target = replace(CPU, vector_bytes=self._machine.vector_bytes)
         self.stamp = str(self._machine)
 
     def generate(self, program: Program, quickly: bool, log: Log) -> Image:

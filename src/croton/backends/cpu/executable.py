@@ -20,6 +20,7 @@ from croton.graph.faults import Failure, Fault, Site
 from croton.graph.storage import DeviceCopy
 from croton.graph.turns import NOT_READY
 from croton.graph.types import Array
+from croton.ir.versions import Assumptions, Axis, Key
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -50,11 +51,25 @@ def _free_frames(descriptor: Array, owned: Array, empty: Callable[[int, int], No
         _free(frame.ctypes.data)
 
 
+class _EntryPoints(dict[bytes, Callable[..., object]]):
+    """Those of a function's versions. Native code looks them up, and so runs Python only to compile one."""
+
+    def __init__(self, general: CpuExecutable, fallback: Callable[..., object]) -> None:
+        self._general, self._fallback = general, fallback
+
+    def __missing__(self, key: bytes) -> Callable[..., object]:
+        self[key] = self._general.version(tuple(key)).shortcut(self._fallback)
+        # Other threads may have changed shared variables' shapes meanwhile, so this call starts again.
+        return self._fallback
+
+
 class CpuExecutable(Executable):
     """Nothing that its entry points hold refers to what holds them, so dropping a function frees its memory at once."""
 
     def __init__(self, image: Image, binding: Binding) -> None:
         self.image, self._storages, self._host = image, binding.storages, binding.host
+        self._binding = binding
+        self.versions: dict[Key, CpuExecutable] = {}  # those that calls have needed so far
         self._kept: list[object] = []
         self._raised: dict[int, BaseException] = {}  # by the frame's address
         self.counters = np.zeros((len(image.records), 3), "int64")  # for each record: ticks, runs, jobs for the pool
@@ -68,6 +83,8 @@ class CpuExecutable(Executable):
         starts = [self._table.ctypes.data + 8 * start for start in image.phases]
         descriptor[[Descriptor.SETUP, Descriptor.MAIN, Descriptor.COMMIT]] = starts
         descriptor[Descriptor.SINGLE] = binding.single
+        if image.version_table:
+            descriptor[Descriptor.VERSION_TABLE] = self._address(np.array(image.version_table, "int64"))
         self._describe_arrays(binding.exact_only)
         if image.python_calls:
             own = weakref.proxy(self)
@@ -136,7 +153,26 @@ class CpuExecutable(Executable):
 
     def _entry_point(self, fallback: Callable[..., object], own: CpuExecutable) -> Callable[..., object]:
         """A builtin, with no Python in front of the native code."""
-        return link.builtin((self.descriptor, fallback, lambda address: own._report(address)))
+        versions = _EntryPoints(own, fallback)
+        return link.builtin((self.descriptor, fallback, lambda address: own._report(address), versions))
+
+    def key(self, inputs: Sequence[Array]) -> Key | None:
+        def measure(at: Axis) -> int:
+            return int(inputs[at.input].astype("int32") if at.axis is None else inputs[at.input].shape[at.axis])
+
+        return self.image.versions.key(measure)
+
+    def assumptions(self, inputs: Sequence[Array]) -> Assumptions | None:
+        return None if (key := self.key(inputs)) is None else self.image.versions.assumptions(key)
+
+    def version(self, key: Key) -> CpuExecutable:
+        """See Note [Versions]. If two threads compile one at once, both get the same."""
+        if key not in self.versions:
+            new = self._host.compile_version(self.image.versions.assumptions(key), self._binding)
+            assert isinstance(new, CpuExecutable)
+            new.set_counting(bool(self.descriptor[Descriptor.COUNTERS]))
+            self.versions.setdefault(key, new)
+        return self.versions[key]
 
     def _report(self, address: int) -> NoReturn:
         frame = _memory(address, len(self.image.frame))
@@ -149,6 +185,8 @@ class CpuExecutable(Executable):
 
     def set_counting(self, on: bool) -> None:
         self.descriptor[Descriptor.COUNTERS] = self.counters.ctypes.data if on else 0
+        for version in list(self.versions.values()):
+            version.set_counting(on)
 
     def last_frame(self) -> Array:
         """A copy of the frame of the call that ended last, which holds that call's sizes."""

@@ -15,6 +15,7 @@ GPU = Target(
     "gpu",
     reduces_along_any_loop=True,
     has_cumulative_sum=True,
+    has_window_routines=True,
     functions={dtype: functions_for(dtype) for dtype in DTYPES},
 )
 

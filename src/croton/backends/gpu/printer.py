@@ -176,7 +176,8 @@ class Printer(Visitor[str]):
         return self._named(expr, self.poly(expr.poly))
 
     def load(self, expr: Load) -> str:
-        return self._named(expr, f"{self.buffer(expr.buffer)}[{self.values[expr.offset]}]")
+        element = f"{self.buffer(expr.buffer)}[{self.values[expr.offset]}]"
+        return self._named(expr, element if expr.guard is None else f"{self.values[expr.guard]} ? {element} : 0")
 
     def apply(self, expr: Apply) -> str:
         operands, name = [self.values[arg] for arg in expr.args], expr.function.name

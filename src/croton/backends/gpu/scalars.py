@@ -85,6 +85,7 @@ _INTEGER = {
     "invert": "~a",
     "position": "a < 0 ? a + b : a",
     "in_range": "a >= -b && a < b",
+    "within": "a >= 0 && a < b",
     "times": "b > 0 && a > 0x7fffffffffffffff / b ? 0x7fffffffffffffff : a * b",
     "quotient": "a / (b > 0 ? b : 1)",
     # The smallest integer over -1 traps on some processors.

@@ -19,7 +19,7 @@ from croton.ops.reductions import Dot, reduce
 from croton.ops.sizes import integer
 from croton.ops.slices import sliced, update_slice
 from croton.ops.transpose import insert_axes, transpose
-from croton.ops.views import Iota, broadcast, reshape
+from croton.ops.views import Iota, broadcast, iota, reshape
 from croton.passes.driver import Rules
 from croton.passes.matching import EXPENSIVE, keeping, likely_size, sizes_agree
 from croton.passes.rules.constants import known_value
@@ -28,6 +28,7 @@ RULES = Rules()
 _SPARSE = 8  # one-hot rows this long are quicker to index than to multiply
 _VERY_SPARSE = 32  # elements for each nonzero, from which a gather and a scatter together are quicker
 _MUCH_SHORTER = 4
+_LONG_RANGE = 16
 
 
 @RULES(Dot)
@@ -110,6 +111,18 @@ def _leading(node: Node, axis: int, length: Node) -> tuple[Node, list[slice]]:
     if not sizes_agree(size, length):
         x, key[-1] = keeping(x, node.needs[0].inputs[1:] if type(node.needs[0].op) is After else ()), slice(length)
     return x, key
+
+
+@RULES(Gather, Scatter)
+def constant_that_counts(node: Node) -> Node | None:
+    """An index from `numpy.arange` is known to be one, so it takes no memory and other rules can see it."""
+    first = 1 if type(node.op) is Gather else 2
+    indices = [iota(len(x.known)) if x.known is not None and _counts(x.known) else x for x in node.inputs[first:]]
+    return node.op(*node.inputs[:first], *indices)
+
+
+def _counts(index: Array) -> bool:
+    return index.ndim == 1 and len(index) > _LONG_RANGE and index[-1] == len(index) - 1 and (np.diff(index) == 1).all()
 
 
 @RULES(Gather, Scatter)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from croton.graph.leaves import Input
 from croton.graph.nodes import Node
 from croton.graph.value import op_of
 from croton.ops.agreement import static_size
+from croton.ops.elementwise import Map
+from croton.ops.gather import Gather
 from croton.ops.slices import REVERSED, WHOLE, Bound, Slice, key_of, sliced, windows
 from croton.ops.transpose import transpose
-from croton.ops.views import Concatenate, Reshape, concatenate, reshape
+from croton.ops.views import Concatenate, Reshape, broadcast, concatenate, reshape
 from croton.passes.driver import Rules
 from croton.passes.matching import dropping, keeping, sizes_agree, unstretched
 from croton.passes.rules.broadcasts import size_checks
+from croton.passes.uses import is_shared
 
 RULES = Rules()
 
@@ -112,3 +116,21 @@ def slice_of_concatenation(node: Node) -> Node | None:
 @RULES(Concatenate)
 def concatenation_of_one(node: Node) -> Node | None:
     return node.inputs[0] if len(node.inputs) == 1 else None
+
+
+@RULES(Slice, Gather)
+def select_before_map(node: Node) -> Node | None:
+    """Only the elements that are read are computed, as when a minibatch is cut from data that were cast.
+
+    A gather may read more elements than there are, so it passes only a cast.
+    """
+    x, *rest = node.inputs
+    if type(x.op) is not Map or x.op.can_fail or not (x.op.is_wrapper or type(node.op) is Slice):
+        return None
+    is_cast_of_data = x.op.is_wrapper and type(x.inputs[0].op) is Input
+    if not is_cast_of_data and (is_shared(x) or x.free != node.free):
+        return None
+    if any(y.ndim and y.broadcastable != x.broadcastable for y in x.inputs):
+        return None
+    whole = [broadcast(y, x.shape, x.broadcastable) if y.ndim else y for y in x.inputs]
+    return x.op(*[node.op(y, *rest) if y.ndim else y for y in whole])

@@ -34,7 +34,7 @@ def held_buffers(image: Image, build: Build, frame: Array, runs: Sequence[int]) 
     for info, count in zip(image.descriptions, runs):
         if info.kind is Kind.RESERVE and (position := info.size_word - F.BYTES) not in reserved:
             shape, capacity = tuple(amount_value(size, frame) for size in info.shape), int(frame[position + F.CAPACITY])
-            origins = [build.order[origin] for origin in info.operations[0].origins]
+            origins = [build.order[origin] for x in info.operations[:1] for origin in x.origins]
             if capacity or count:  # a large result gives its memory away, and is left with no capacity
                 size = capacity or math.prod(shape) * np.dtype(info.dtype).itemsize
                 name = next((x.name for x in origins if x.name), "result" if position in results else "temporary")

@@ -78,6 +78,7 @@ class Meter:
         self._due = self._next_sample = 0  # the next call that needs attention, and the next to be sampled
         self._last_sample = -1
         self._spans: list[tuple[float, float]] = []
+        self._compiling_before = sum(self.build.seconds.values())
         self._conversions_before = dict(self.runner.arguments.conversions)
         if self._probe:
             self._probe.reset_counts()
@@ -145,7 +146,8 @@ class Meter:
     def read(self) -> Profile:
         """The calls since the last reset."""
         profile = self.blank()
-        profile.calls, profile.seconds = self._calls, max(self._seconds - self._calls * _clock_cost(), 0.0)
+        compiling = sum(self.build.seconds.values()) - self._compiling_before  # of versions, inside calls
+        profile.calls, profile.seconds = self._calls, max(self._seconds - compiling - self._calls * _clock_cost(), 0.0)
         for key, (count, seconds) in self.runner.arguments.conversions.items():
             count_before, seconds_before = self._conversions_before.get(key, (0, 0.0))
             if count > count_before:

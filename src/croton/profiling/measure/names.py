@@ -32,7 +32,7 @@ def as_written(operation: Operation, order: Sequence[Variable]) -> Operation:
 def step_name(info: Description, order: Sequence[Variable]) -> str:
     operations = [as_written(operation, order) for operation in info.operations]
     if info.kind in (Kind.LOOP, Kind.RECURRENCE):
-        name = ("scalar " if info.kind is Kind.RECURRENCE else "") + (f"scan {info.name}" if info.name else "scan")
+        name = ("scalar " if info.is_scalar else "") + (f"scan {info.name}" if info.name else "scan")
         backward = [order[position].origin.backward for position in operations[0].origins]
         return f"gradient of {name}" if backward and all(backward) else name
     if info.kind is Kind.KERNEL:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from croton.backends.cpu.executable import CpuExecutable
 from croton.backends.cpu.runtime.layout import Descriptor
 from croton.compile.build import Build
 from croton.graph.types import Array
+from croton.ir.versions import Assumptions, Axis
 from croton.profiling.measure.clock import clock
 from croton.profiling.measure.memory import held_buffers
 from croton.profiling.measure.steps import Counts, StepTable
@@ -29,20 +31,40 @@ _SHORTEST_WORTH_SPARING = 50e-6
 _LEAST_GAP = 8
 _MOST_BUFFERS = 20
 _CALLS_WITH_STEPS_ON_TIMELINE = 3
+_SIZES_CHANGED = "Sizes changed between calls, so bytes and FLOPs are estimated from a sample of them."
 
 
 class NativeProbe:
+    """The records of a function's versions count as one list, which grows as versions are compiled."""
+
     def __init__(self, executable: CpuExecutable, build: Build) -> None:
         self._executable, self._build = executable, build
-        self._table: StepTable | None = None
+        self._tables: dict[CpuExecutable, StepTable] = {}
         self._on = False
         self.reset_counts()
 
     @property
-    def table(self) -> StepTable:
-        if self._table is None:
-            self._table = StepTable(self._executable.descriptions, self._build.order)
-        return self._table
+    def versions(self) -> list[CpuExecutable]:
+        return [self._executable, *self._executable.versions.values()]
+
+    def table(self, version: CpuExecutable) -> StepTable:
+        if version not in self._tables:
+            self._tables[version] = StepTable(version.descriptions, self._build.order)
+        return self._tables[version]
+
+    def _each_that_ran(self, counts: Counts) -> Iterator[tuple[CpuExecutable, int, Counts]]:
+        """With the number of its first record, and its own counts."""
+        first = 0
+        for version in self.versions:
+            stop = first + len(version.counters)
+            if counts.runs[first:stop].any() or (not first and not counts.runs.any()):
+                yield version, first, Counts(*[column[first:stop] for column in counts])
+            first = stop
+
+    def _since(self, before: Array) -> Array:
+        counters = self.counters()
+        counters[: len(before)] -= before
+        return counters
 
     def set_counting(self, on: bool) -> None:
         clock()  # calibrated now, and not in the middle of the calls
@@ -50,10 +72,11 @@ class NativeProbe:
         self._executable.set_counting(on)
 
     def reset_counts(self) -> None:
-        self._executable.counters[:] = 0
-        self._executable.descriptor[[Descriptor.CALLS, Descriptor.TICKS]] = 0
+        for version in self.versions:
+            version.counters[:] = 0
+            version.descriptor[[Descriptor.CALLS, Descriptor.TICKS]] = 0
         self._executable.set_counting(self._on)
-        self._frames: list[tuple[int, Array]] = []  # of sampled calls, each with its call's number
+        self._frames: list[tuple[int, CpuExecutable, Array]] = []  # of sampled calls, each with its call's number
         self._traced: list[tuple[float, Array]] = []  # the start and the counts of the first calls
         self._gap = 0  # between counted calls; 0 while all are
         self._before_sparing = self.counters()
@@ -62,7 +85,7 @@ class NativeProbe:
         self._overheads: list[float] = []  # of sampled calls
 
     def counters(self) -> Array:
-        return self._executable.counters.copy()
+        return np.concatenate([version.counters for version in self.versions])
 
     def count_next_call(self) -> None:
         if self._gap:
@@ -70,9 +93,12 @@ class NativeProbe:
 
     def note_sample(self, before: Array, number: int, start: float, end: float) -> None:
         """`before` has the counters as the call found them."""
-        counts = self._executable.counters - before
+        counts = self._since(before)
         ticks, runs, _ = counts.sum(axis=0).tolist()
-        self._frames.append((number, self._executable.last_frame()))
+        ran = self._each_that_ran(Counts(*counts.T))
+        self._frames += [(number, version, version.last_frame()) for version, _, _ in ran]
+        if len(counts) > len(before):
+            return  # it compiled a version
         self._overheads.append(max(end - start - ticks * clock().tick_seconds, 0.0))
         if number <= _CALLS_WITH_STEPS_ON_TIMELINE:
             self._traced.append((start, counts))
@@ -96,8 +122,8 @@ class NativeProbe:
 
     def fill_profile(self, profile: Profile) -> None:
         """`profile` has the calls that the meter timed. The counters also have those that failed, or went round it."""
-        counters, (tick, _) = self._executable.counters.copy(), clock()
-        calls, ticks = self._executable.descriptor[[Descriptor.CALLS, Descriptor.TICKS]].tolist()
+        counters, (tick, _) = self.counters(), clock()
+        calls, ticks = (sum(int(x.descriptor[k]) for x in self.versions) for k in (Descriptor.CALLS, Descriptor.TICKS))
         uncounted = max((profile.calls or 0) - calls, 0) if self._typical_calls else 0
         profile.calls = max(profile.calls or 0, calls)
         if not profile.calls:
@@ -107,7 +133,7 @@ class NativeProbe:
         profile.seconds = max(profile.seconds or 0.0, ticks * tick) - counting
         profile.vm_seconds = ticks * tick - counting
         if uncounted:
-            since = counters - self._before_sparing
+            since = self._since(self._before_sparing)
             outside = (self._typical_seconds - int(since[:, _TICKS].sum()) * tick) / self._typical_calls
             in_steps = max(profile.seconds - profile.calls * outside, 0.5 * profile.seconds)
             runs = runs + np.rint(since[:, _RUNS] * (uncounted / self._typical_calls)).astype("int64")
@@ -118,28 +144,48 @@ class NativeProbe:
                 f"Timing every step would slow this function, so steps were timed in {calls:,} of its "
                 f"{counted(profile.calls, 'call')}, and their times and counts are scaled to the whole."
             )
-        frames = self._weighted_frames(profile.calls)
-        profile.steps = self.table.steps(Counts(seconds, runs, counters[:, _JOBS]), frames)
+        for version, first, counts in self._each_that_ran(Counts(seconds, runs, counters[:, _JOBS])):
+            self._add_version(profile, version, first, counts)
         for step in walk(profile.steps) if uncounted else ():
             step.timing = Timing.SAMPLED
-        if self.table.sizes_differ([frame for _, frame in frames]):
-            profile.notes.append("Sizes changed between calls, so bytes and FLOPs are estimated from a sample of them.")
         profile.timer_seconds = max(tick, clock().record_seconds)
         profile.median_overhead_seconds = statistics.median(self._overheads) if self._overheads else None
-        profile.nodes = self.table.operation_count
-        largest = max((frame for _, frame in frames), key=self.table.largest_array)
-        buffers = held_buffers(self._executable.image, self._build, largest, runs.tolist())
-        profile.peak_bytes, profile.buffers = sum(buffer.bytes for buffer in buffers), buffers[:_MOST_BUFFERS]
         profile.timeline = [event for start, counts in self._traced for event in self._events(start, counts)]
 
-    def _weighted_frames(self, calls: int) -> list[tuple[float, Array]]:
+    def _add_version(self, profile: Profile, version: CpuExecutable, first: int, counts: Counts) -> None:
+        table, frames = self.table(version), self._weighted_frames(version, profile.calls or 0)
+        profile.steps += table.steps(counts, frames, first)
+        if table.sizes_differ([frame for _, frame in frames]) and _SIZES_CHANGED not in profile.notes:
+            profile.notes.append(_SIZES_CHANGED)
+        profile.nodes = max(profile.nodes or 0, table.operation_count)
+        largest = max((frame for _, frame in frames), key=table.largest_array)
+        buffers = held_buffers(version.image, self._build, largest, counts.runs.tolist())
+        if (held := sum(buffer.bytes for buffer in buffers)) >= (profile.peak_bytes or 0):
+            profile.peak_bytes, profile.buffers = held, buffers[:_MOST_BUFFERS]
+        for key in (key for key, own in self._executable.versions.items() if own is version):
+            profile.notes.append(_version_note(self._executable.image.versions.assumptions(key), self._build))
+
+    def _weighted_frames(self, version: CpuExecutable, calls: int) -> list[tuple[float, Array]]:
         """Each sampled frame stands for the calls since the one before, and the last frame for the rest."""
-        frames = [*self._frames, (calls, self._executable.last_frame())]
+        frames = [(n, frame) for n, own, frame in self._frames if own is version]
+        # A call that is handed to another version leaves its sizes behind.
+        frames.append((calls, frames[-1][1] if frames and version.versions else version.last_frame()))
         numbers = [0, *(number for number, _ in frames)]
         return [((number - last) / calls, frame) for last, (number, frame) in zip(numbers, frames) if number > last]
 
-    def _events(self, start: float, counts: Array) -> list[Event]:
+    def _events(self, start: float, counters: Array) -> list[Event]:
         from croton.profiling.reports.trace import in_turn
 
-        steps = self.table.steps(Counts(self._seconds(counts), counts[:, _RUNS], counts[:, _JOBS]), [])
+        ran = self._each_that_ran(Counts(self._seconds(counters), counters[:, _RUNS], counters[:, _JOBS]))
+        steps = [step for version, first, counts in ran for step in self.table(version).steps(counts, [], first)]
         return list(in_turn(steps, "host", start, math.inf, 1.0))
+
+
+def _version_note(assumed: Assumptions, build: Build) -> str:
+    shapes = []
+    for position, x in enumerate(build.signature.inputs):
+        lengths = [assumed.get(Axis(position, axis)) for axis in range(x.ndim)]
+        if any(isinstance(n, int) for n in lengths):
+            shape = ", ".join(str(n) if isinstance(n, int) else "any" for n in lengths)
+            shapes.append(f"{x.name or f'input {position}'} ({shape})")
+    return f"Calls with these shapes ran a version that is compiled for them: {', '.join(shapes)}."

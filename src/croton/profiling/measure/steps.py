@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from croton.backends.cpu.runtime.link import thread_count
 from croton.backends.description import Amount, Description, amount_value
 from croton.backends.listing import Kind as Listed
@@ -16,7 +18,17 @@ from croton.profiling.measure.names import as_written, step_name
 from croton.profiling.record import Body, Kind, Line, Operation, Step, Where
 
 _DEEPEST = 30  # reports recurse over bodies, so steps that are nested more deeply are listed at this depth
-_UNNAMED = (Listed.END, Listed.TAKEN, Listed.ITERATE, Listed.FORCE, Listed.RETURN, Listed.MOVE, Listed.RESERVE)
+_UNNAMED = (
+    Listed.END,
+    Listed.TAKEN,
+    Listed.ITERATE,
+    Listed.FORCE,
+    Listed.RETURN,
+    Listed.MOVE,
+    Listed.RESERVE,
+    Listed.BLOCKS,
+    Listed.END_BLOCK,
+)
 _KINDS = {
     Listed.LOOP: Kind.LOOP, Listed.RECURRENCE: Kind.LOOP, Listed.BRANCH: Kind.BRANCH, Listed.PYTHON: Kind.PYTHON,
     Listed.GEMM: Kind.LIBRARY, Listed.ROUTINE: Kind.LIBRARY, Listed.TRANSFER: Kind.TRANSFER,
@@ -57,15 +69,17 @@ class StepTable:
 
     def _owners(self) -> list[int | None]:
         """The shown step whose time each record's is part of. None stands for the call's overhead."""
-        shown, owners = set(self.shown), []
+        shown, owners = set(self.shown), list[int | None]()
         writers: dict[int, int] = {}
         for number in reversed(range(len(self.infos))):
             info, parent = self.infos[number], self._parents[number]
             owner = number if number in shown else parent and parent[0]
             if number in shown:
                 writers.update(dict.fromkeys(info.writes, number))
+            elif info.kind is Listed.BLOCKS:
+                owner = owners[-1]
             elif info.kind is Listed.RESERVE and (writer := writers.get(info.writes[0])) is not None:
-                owner = writer if self.infos[writer].parent == info.parent else owner
+                owner = writer if self._parents[writer] == parent else owner
             owners.append(owner)
         return owners[::-1]
 
@@ -97,8 +111,9 @@ class StepTable:
     def sizes_differ(self, frames: Sequence[Array]) -> bool:
         return len({frame[self._size_words].tobytes() for frame in frames}) > 1
 
-    def steps(self, counts: Counts, frames: Sequence[tuple[float, Array]]) -> list[Step]:
+    def steps(self, counts: Counts, frames: Sequence[tuple[float, Array]], first_id: int = 0) -> list[Step]:
         """The outermost steps. Sizes come from `frames`, each with the share of the calls that it stands for."""
+        counts = self._as_if_unblocked(counts)
         distinct: dict[bytes, tuple[float, Array]] = {}
         for weight, frame in frames:
             key = frame[self._size_words].tobytes()
@@ -116,7 +131,17 @@ class StepTable:
             if number in steps and steps[number].kind in (Kind.KERNEL, Kind.LIBRARY):
                 in_blas = steps[number].where is Where.BLAS  # whose threads we cannot count
                 steps[number].threads = thread_count() if counts.jobs[number] else None if in_blas else 1
+        for step in steps.values():
+            step.id, step.reads = step.id + first_id, [number + first_id for number in step.reads]
         return self._nested(steps)
+
+    def _as_if_unblocked(self, counts: Counts) -> Counts:
+        """What runs block by block counts as run once, on the threads that shared out the blocks."""
+        runs, jobs = np.array(counts.runs), np.array(counts.jobs)
+        for number, info in enumerate(self.infos):
+            if info.parent is not None and self.infos[info.parent].kind is Listed.BLOCKS:
+                runs[number], jobs[number] = runs[info.parent], jobs[number] + jobs[info.parent]
+        return Counts(counts.seconds, runs, jobs)
 
     def _nested(self, steps: dict[int, Step]) -> list[Step]:
         outermost: list[Step] = []

@@ -89,11 +89,8 @@ def _pool(
         x = cast(x, config.floatX)
     lowest = -math.inf if is_float(x) else 0 if x.dtype == "bool" else np.iinfo(x.dtype).min
     windows = Unfold(rank)(padded(x, margins, lowest if mode == "max" else 0), *window, *strides)
-    # With one axis for the window and one for its places, the reduction runs over long rows.
-    lead, counts = shape_of(x)[:-rank], shape_of(windows)[-rank:]
-    flat = views.reshape(windows, list(map(views.element_count, (lead, window, counts))), (False,) * 3)
-    combined = reduce(scalar.maximum if mode == "max" else scalar.add, flat, [1])
-    pooled = views.reshape(combined, [*lead, *counts], x.broadcastable[:-rank] + (False,) * rank)
+    counts = shape_of(windows)[-rank:]
+    pooled = reduce(scalar.maximum if mode == "max" else scalar.add, windows, range(x.ndim - rank, x.ndim))
     if mode in ("max", "sum"):
         return pooled
     if ignore_border and mode == "average_inc_pad":

@@ -92,7 +92,7 @@ class Adjoint:
         if self.mask is not None and not self.is_clean:
             kept = self.mask.value
             if self.mask.is_soft:
-                kept = scalar.or_(kept, scalar.not_(scalar.isnan(scalar.sub(self.value, self.value))))
+                kept = scalar.or_(kept, scalar.lt(scalar.absolute(self.value), np.inf))
             self.value = scalar.where(kept, self.value, 0)
         self.is_clean = True
         return self.value

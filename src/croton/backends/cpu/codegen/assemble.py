@@ -10,8 +10,9 @@ import numpy as np
 
 from croton.backends.cpu import frame
 from croton.backends.cpu.codegen.library import write_gemm, write_routine
-from croton.backends.cpu.codegen.recurrence import fits_one_function, write_recurrence
+from croton.backends.cpu.codegen.recurrence import fits_one_function, known_sizes, write_recurrence
 from croton.backends.cpu.codegen.templates import Templates
+from croton.backends.cpu.codegen.versions import version_table
 from croton.backends.cpu.frame import Argument, RecordWriter
 from croton.backends.cpu.llvm.writer import Machine, Module, byte_size
 from croton.backends.cpu.routines.gemm import blas_threshold
@@ -21,6 +22,7 @@ from croton.graph.types import Array, TensorType
 from croton.ir import program as P
 from croton.ir.expr import Const
 from croton.ir.places import Buffer, Place, Placed, Slot
+from croton.ir.versions import Length, Versions
 
 
 class FrameTensor(NamedTuple):
@@ -57,19 +59,21 @@ class Image:
     updates: dict[int, FrameTensor | None] = field(default_factory=dict)
     descriptions: list[Description] = field(default_factory=list)
     python_calls: dict[int, PythonCall] = field(default_factory=dict)
+    versions: Versions = field(default_factory=Versions)
+    version_table: list[int] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
     code: bytes = b""
 
 
 def assemble(program: P.Program, machine: Machine) -> tuple[Image, str]:
     """The image, still without object code, and the LLVM text of that code."""
-    assembler, listing = (
-        _Assembler(Module(machine), program.memory),
-        flatten(program, fits_one_function, lambda _: True),
-    )
+    sizes = known_sizes(program)
+    assembler = _Assembler(Module(machine), program.memory, sizes)
+    listing = flatten(program, lambda loop: fits_one_function(loop, sizes), lambda _: True)
     image = assembler.image
     image.inputs, image.outputs = ([assembler.tensor(x) for x in part] for part in (program.inputs, program.outputs))
     image.updates = {position: new and assembler.tensor(new) for position, new in program.updates.items()}
+    image.versions, image.version_table = program.versions, version_table(program.versions, assembler.length)
     assembler.write(listing.entries)
     image.phases = [image.records[start] for start in (listing.setup, listing.main, listing.commit)]
     image.used_in_commit = {assembler.position(place) for x in program.commit for place in x.places()}
@@ -79,7 +83,9 @@ def assemble(program: P.Program, machine: Machine) -> tuple[Image, str]:
 
 
 class _Assembler:
-    def __init__(self, module: Module, memory: Mapping[Buffer, Buffer]) -> None:
+    def __init__(self, module: Module, memory: Mapping[Buffer, Buffer], sizes: Mapping[Buffer, int]) -> None:
+        self._sizes, self._spare = sizes, Buffer(-1, "uint8")
+        self._whole: dict[Place, Place] = {}  # a profile gives all the rows in place of a block's
         self.module, self.image, self._memory = module, Image(), memory
         self._positions: dict[Place | int, int] = {}  # a constant goes by its bits
         self._templates = Templates(module)
@@ -107,8 +113,14 @@ class _Assembler:
     def tensor(self, x: Placed) -> FrameTensor:
         return FrameTensor(self.position(x.place), tuple(map(self.position, x.shape)), x.type)
 
+    def length(self, length: Length) -> int:
+        if isinstance(length, int):
+            return self.position(Const(length, "int64"))
+        tensor = self.image.inputs[length.input]
+        return tensor.position if length.axis is None else tensor.shape[length.axis]
+
     def _size_word(self, place: Place) -> int:
-        return self.position(place) + (frame.BYTES if isinstance(place, Buffer) else 0)
+        return self.position(self._whole.get(place, place)) + (frame.BYTES if isinstance(place, Buffer) else 0)
 
     def write(self, entries: Sequence[Entry]) -> None:
         """A record for each entry. A jump's target is its last word, relative to that word."""
@@ -141,6 +153,13 @@ class _Assembler:
             case P.Repeat() if kind is not Kind.RECURRENCE:
                 state = (x.trips, x.counter, x.steps_run, int(x.reverse), x.stop or Const(False, "bool"), 0)
                 return "record_begin" if kind is Kind.LOOP else "record_iterate", state
+            case P.Blocks() if kind is Kind.END_BLOCK:
+                return "record_end_block", [x.count, x.rows]
+            case P.Blocks():
+                self._whole[x.count] = x.rows
+                slots, counts = [x.rows, x.size, x.work, x.first, x.count], [len(x.scratch), len(x.sums)]
+                sums = [word for y in x.sums for word in (y, byte_size(y.dtype), int(isinstance(y, Slot)), 0)]
+                return "record_blocks", [*slots, self._spare, *counts, *x.scratch, *sums, 0]
             case P.Force():
                 back = self._return_words.setdefault(x.done, Slot(-1, "int64"))
                 return ("record_force", [x.done, back, 0]) if kind is Kind.FORCE else ("record_return", [back])
@@ -159,7 +178,7 @@ class _Assembler:
             write_gemm(writer, x)
             description.blas_above = blas_threshold(self.module.machine)
         elif isinstance(x, P.Repeat):
-            write_recurrence(writer, x)
+            write_recurrence(writer, x, self._sizes)
         else:
             write_routine(writer, x)
         description.sites = writer.sites

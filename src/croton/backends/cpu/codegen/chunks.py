@@ -59,7 +59,7 @@ def own_range(values: Scalars, kernel: Kernel, tile: Tile) -> tuple[Register, Re
         return None
     sums, count, rows = _crossing_sums(kernel), values.poly(elements), values.poly(kernel.loops[0].length)
     # Chunks are whole tiles. LLVM may round each copy of a body differently, so an element must always meet the same.
-    grain = {1: _WIDEST_BODY, 2: tile.rows}.get(len(kernel.loops), 1)
+    grain = {1: _WIDEST_BODY, 2: 16 if kernel.transposed_copy else tile.rows}.get(len(kernel.loops), 1)
     writer.data = [fewest, 0 if sums is None else grain, len(sums or {})]
     for place, sink in (sums or {}).items():
         writer.data += [

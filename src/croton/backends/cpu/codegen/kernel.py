@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 from croton.backends.cpu.codegen.chunks import must_poll, own_range
 from croton.backends.cpu.codegen.division import Reciprocal
+from croton.backends.cpu.codegen.interior import decided_inside, interior
+from croton.backends.cpu.codegen.packing import compute_packed
 from croton.backends.cpu.codegen.tiling import choose_tile
 from croton.backends.cpu.codegen.values import Scalars, combine, should_inline
 from croton.backends.cpu.codegen.vectors import Lanes, Vectors
 from croton.backends.cpu.frame import RecordWriter
-from croton.backends.cpu.llvm.writer import Cell, Register
+from croton.backends.cpu.llvm.writer import Cell, Register, byte_size, larger
+from croton.backends.cpu.routines.transpose import NAMES
+from croton.ir import costs
 from croton.ir.expr import (
     Affine,
     Apply,
@@ -41,14 +45,18 @@ class Outer(NamedTuple):
 
 
 def write_kernel(writer: RecordWriter, kernel: Kernel) -> None:
+    """As a function of its own."""
     if kernel.loops:
-        _Nest(writer, kernel).write()
+        _Nest(writer, kernel).write(Scalars(writer, fixed_integers=True), may_split=True)
     else:
-        write_scalar_kernel(Scalars(writer), kernel)
+        write_in_line(Scalars(writer), kernel)
 
 
-def write_scalar_kernel(values: Scalars, kernel: Kernel) -> None:
-    values.compute(kernel.body)
+def write_in_line(values: Scalars, kernel: Kernel) -> None:
+    if kernel.loops:
+        _Nest(values.writer, kernel).write(values.copy(), may_split=False)
+        return
+    compute_packed(values, kernel.body)
     for sink in kernel.sinks:
         values.store(sink, values[sink.value])
 
@@ -65,7 +73,11 @@ class _Nest:
         # A sum whose target stays put during the innermost loop is held in registers.
         self.held = [sink for sink in kernel.sinks if sink.combiner and self._depth(sink.offset) < self.innermost]
         self.written = [sink for sink in kernel.sinks if sink not in self.held]
-        self.tile = choose_tile(self.function.machine, kernel, self.expressions[self.innermost], self.held)
+        self.decided = decided_inside(kernel.body, kernel.loops[-1].loop)
+        self.tile = choose_tile(
+            self.function.machine, kernel, self.expressions[self.innermost], self.held, self.decided
+        )
+        self.columns: dict[tuple[Sink, int], Cell] = {}  # by the position of each vector in its row
         self.totals: dict[Sum, Cell] = {}
         self.polls = False
         is_long = (kernel.loops[-1].length.number or _LONG_ROW) >= _LONG_ROW and self.function.machine.has_fma
@@ -83,14 +95,16 @@ class _Nest:
         """Whether the rows of a tile all combine into the same elements of a sink."""
         return self.tile.rows == 1 or (bool(sink.combiner) and self.kernel.loops[-2].loop not in sink.offset.loops)
 
-    def write(self) -> None:
-        values = Scalars(self.writer, fixed_integers=True, inline=should_inline(self.expressions[self.innermost]))
+    def write(self, values: Scalars, may_split: bool) -> None:
+        values.inline = should_inline(self.expressions[self.innermost])
         self._compute_outside(values, 0)
         for load in self.kernel.loads:
             values.pointer(load.buffer)
         for sink in self.kernel.sinks:
-            values.pointer(sink.target)
-        bounds = own_range(values, self.kernel, self.tile)
+            if sink.target not in values.cells:
+                values.pointer(sink.target)
+        may_split &= self.innermost > 1 or not self.tile.is_written_out
+        bounds = own_range(values, self.kernel, self.tile) if may_split else None
         self.polls = bounds is not None and must_poll(self.kernel)
         self._write_loop(1, [Outer(values)], bounds)
 
@@ -104,17 +118,61 @@ class _Nest:
             self.totals[sink, k] = Cell(self._identity(sink, "float64" if _sums_in_blocks(sink) else None, lanes))
         if depth == self.innermost:
             self._write_innermost(rows, start, stop)
+        elif depth == self.innermost - 1 and self._transposes():
+            self._write_transposed(
+                self._row(values, depth, self.function.constant(0).like(start), 0, None).values, stop - start
+            )
         else:
             count = self.tile.rows if depth == self.innermost - 1 else 1
             is_exact = isinstance(stop, int) and stop % count == 0
+            starts = self._vector_starts()
+            columns = [(sink, at) for sink in self.tile.columns for at in starts if depth == self.innermost - 1]
+            self.columns.update({key: Cell(self._identity(key[0], None, self.tile.lanes)) for key in columns})
             with self.function.loop(start, stop, count) as first:
                 if self.polls and depth == 1:
                     self.writer.poll((first > 0) & (first & (_ROWS_BETWEEN_POLLS - 1)).eq(0))
                 self._write_loop(
                     depth + 1, [self._row(values, depth, first, k, None if is_exact else stop) for k in range(count)]
                 )
+            for sink, at in columns:
+                self._store_column(values, sink, at)
         for sink, k in ending:
-            rows[k].values.store(sink, _folded(sink, self.totals[sink, k].get(), 1).to(sink.value.dtype))
+            rows[k].values.store(sink, _folded(sink, self.totals[sink, k].get(), 1).to(sink.target.dtype))
+
+    def _transposes(self) -> bool:
+        is_large = all((length.number or costs.LONG_AXIS) >= costs.LONG_AXIS for _, length in self.kernel.loops[-2:])
+        return (
+            is_large
+            and self.kernel.transposed_copy is not None
+            and byte_size(self.kernel.sinks[0].target.dtype) in NAMES
+        )
+
+    def _write_transposed(self, first_row: Scalars, rows: Bound) -> None:
+        assert self.kernel.transposed_copy is not None
+        (sink, load), (across, along), f = self.kernel.transposed_copy, self.kernel.loops[-2:], self.function
+        arguments = []
+        for place, offset, loop in ((sink.target, sink.offset, across.loop), (load.buffer, load.offset, along.loop)):
+            start = first_row.pointer(place).at(first_row.line(offset, along.loop).base, load.dtype)
+            arguments += [start, first_row.poly(offset.poly.along(loop)[1])]
+        f.call(
+            NAMES[byte_size(load.dtype)], "void", [*arguments, f.constant(0).like(rows), first_row.poly(along.length)]
+        )
+
+    def _vector_starts(self) -> range:
+        """Along an innermost loop that is written out in full."""
+        return range(0, self.kernel.loops[-1].length.number or 0, self.tile.lanes)
+
+    def _lanes_at(self, first: Register | int, stop: Bound) -> Lanes:
+        position = self.function.constant(first) if isinstance(first, int) else first
+        left = stop - first if isinstance(stop, int) and isinstance(first, int) else position.like(stop) - position
+        return Lanes.masked(
+            self.kernel.loops[-1].loop, position, self.tile.lanes, left, f"int{8 * self.tile.element_bytes}"
+        )
+
+    def _store_column(self, outer: Scalars, sink: Sink, first: int) -> None:
+        body = Vectors(outer, self._lanes_at(first, self._vector_starts().stop))
+        body.lines[sink.offset] = outer.line(sink.offset, self.kernel.loops[-1].loop)
+        body.store_all({sink: self.columns[sink, first].get()}, may_be_full=False)
 
     def _row(self, outer: Scalars, depth: int, first: Register, offset: int, stop: Bound | None) -> Outer:
         position, is_real = first + offset if offset else first, None
@@ -136,7 +194,7 @@ class _Nest:
         for values, _ in rows:
             values.lines = {expr: values.line(expr, self.kernel.loops[-1].loop) for expr in dict.fromkeys(offsets)}
         size = _TERMS_PER_LANE * self.tile.lanes * max(self.tile.unroll, 1)
-        is_short = isinstance(stop, int) and stop <= size
+        is_short = self.tile.is_written_out or (isinstance(stop, int) and stop <= size)
         in_blocks = not is_short and any(map(_sums_in_blocks, self.held))
         polls = self.polls and self.innermost == 1
         size = size if in_blocks else _ELEMENTS_BETWEEN_POLLS
@@ -148,32 +206,63 @@ class _Nest:
             self._write_run(rows, start, stop)
 
     def _write_run(self, rows: Sequence[Outer], start: Bound, stop: Bound) -> None:
-        f, lanes, unroll = self.function, self.tile.lanes, self.tile.unroll
         keys = [(sink, k) for sink in self.held for k in range(1 if self._is_shared(sink) else len(rows))]
-        sums = {key: self._identity(key[0], None, lanes) for key in keys}
-        loop, length, width = self.kernel.loops[-1].loop, self.kernel.loops[-1].length.number, lanes * unroll
-        mask_dtype = f"int{8 * self.tile.element_bytes}"
-        if unroll:
-            end = start + ((stop - start) & -width)
-            cells = {key: Cell(self._identity(key[0], None, width)) for key in keys}
-            with f.loop(start, end, width) as first:
-                self._write_body(rows, cells, Lanes(loop, first, width))
-            sums, start = {key: _folded(key[0], cell.get(), lanes) for key, cell in cells.items()}, end
-        if not unroll or length is None or length % width:
-            cells, first = {key: Cell(so_far) for key, so_far in sums.items()}, f.constant(0).like(start)
-            is_once = unroll == 1 or (length is not None and length <= lanes)
-            with f.when(first < stop) if is_once else f.loop(start, stop, lanes) as position:
-                first = first if position is None else position
-                self._write_body(rows, cells, Lanes.masked(loop, first, lanes, stop - first, mask_dtype))
-            sums = {key: cell.get() for key, cell in cells.items()}
+        sums = {key: Cell(self._identity(key[0], None, self.tile.lanes)) for key in keys}
+        if self.tile.is_written_out:
+            for first in self._vector_starts():
+                self._write_body(rows, sums, self._lanes_at(first, self._vector_starts().stop), first=first)
+        elif self.decided:
+            self._write_around_interior(rows, sums, start, stop)
+        else:
+            self._write_with_tail(rows, sums, start, stop)
         for (sink, k), run in sums.items():
             total = self.totals[sink, k].get()
-            self.totals[sink, k].set(combine(sink, total, _folded(sink, run, total.lanes).to(total.dtype)))
+            self.totals[sink, k].set(combine(sink, total, _folded(sink, run.get(), total.lanes).to(total.dtype)))
 
-    def _write_body(self, rows: Sequence[Outer], sums: dict[Sum, Cell], lanes: Lanes) -> None:
+    def _write_with_tail(self, rows: Sequence[Outer], sums: dict[Sum, Cell], start: Bound, stop: Bound) -> None:
+        f, lanes, unroll = self.function, self.tile.lanes, self.tile.unroll
+        loop, length, width = self.kernel.loops[-1].loop, self.kernel.loops[-1].length.number, lanes * unroll
+        if unroll:
+            end = start + ((stop - start) & -width)
+            cells = sums if unroll == 1 else {key: Cell(self._identity(key[0], None, width)) for key in sums}
+            with f.loop(start, end, width) as first:
+                self._write_body(rows, cells, Lanes(loop, first, width))
+            for key, cell in cells.items() if unroll > 1 else ():
+                sums[key].set(_folded(key[0], cell.get(), lanes))
+            start = end
+        if length == 0 or (unroll and length is not None and not length % width):
+            return
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= lanes:
+            self._write_body(rows, sums, self._lanes_at(start, stop))
+            return
+        with f.when(f.constant(0).like(start) < stop) if unroll == 1 else f.loop(start, stop, lanes) as position:
+            self._write_body(rows, sums, self._lanes_at(start if position is None else position, stop))
+
+    def _write_around_interior(self, rows: Sequence[Outer], sums: dict[Sum, Cell], start: Bound, stop: Bound) -> None:
+        f, lanes, loop = self.function, self.tile.lanes, self.kernel.loops[-1].loop
+        low, high = interior(rows[0].values, self.decided, loop, f.constant(0).like(stop))
+        position = Cell(f.constant(0).like(start))
+        with f.forever() as done:
+            first = position.get()
+            end = first + (first >= low).select(larger(high - first, 0) & -lanes, 0)
+            with f.loop(first, end, lanes) as inside:
+                self._write_body(rows, sums, Lanes(loop, inside, lanes), self.decided)
+            with f.when(end >= stop):
+                f.jump(done)
+            self._write_body(rows, sums, self._lanes_at(end, stop))
+            position.set(end + lanes)
+
+    def _write_body(
+        self,
+        rows: Sequence[Outer],
+        sums: dict[Sum, Cell],
+        lanes: Lanes,
+        decided: Mapping[Expr, bool] | None = None,
+        first: int = 0,
+    ) -> None:
         bodies = [Vectors(row.values, lanes) for row in rows]
         for body in bodies:
-            body.compute(self.expressions[self.innermost])
+            body.compute_body(self.expressions[self.innermost], decided or {})
 
         def term(sink: Sink, row: int) -> Register:
             """A row's value; for a shared sink, that of all the rows together."""
@@ -190,9 +279,13 @@ class _Nest:
             value = term(sink, row)
             value = value if lanes.mask is None else lanes.mask.select(value, self._identity(sink, None, 1))
             cell.set(combine(sink, cell.get(), value))
+        for sink in self.tile.columns:
+            self.columns[sink, first].set(combine(sink, self.columns[sink, first].get(), term(sink, 0)))
+        written = [sink for sink in self.written if sink not in self.tile.columns]
         for row, body in enumerate(bodies):
-            sinks = [sink for sink in self.written if row == 0 or not self._is_shared(sink)]
-            body.store_all({sink: term(sink, row) for sink in sinks}, may_be_full=self.tile.unroll != 1)
+            sinks = [sink for sink in written if row == 0 or not self._is_shared(sink)]
+            may_be_full = self.tile.unroll != 1 or bool(self.decided)
+            body.store_all({sink: term(sink, row) for sink in sinks}, may_be_full)
 
 
 def _sums_in_blocks(sink: Sink) -> bool:

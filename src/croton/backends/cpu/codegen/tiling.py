@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from croton.backends.cpu.llvm.writer import Machine, byte_size
@@ -20,6 +20,7 @@ _HEAVY = 40  # instructions: beside this much work a mask costs little, and one 
 _MOST_DOUBLED = 400
 _LONG = 1024  # iterations, from which even a heavy loop repays a second body
 _REGISTERS_FOR_SUMS = 8
+_MOST_WRITTEN_OUT, _LONGEST_ROW = 8, 80  # in vectors, and in instructions
 
 
 class Tile(NamedTuple):
@@ -33,12 +34,16 @@ class Tile(NamedTuple):
     rows: int
     element_bytes: int
     cost: int
+    is_written_out: bool = False  # a short row of known length has no loop, but a body for each vector
+    columns: Sequence[Sink] = ()  # the sums across such rows, which stay in registers
 
 
-def choose_tile(machine: Machine, kernel: Kernel, body: Sequence[Expr], held: Sequence[Sink]) -> Tile:
+def choose_tile(
+    machine: Machine, kernel: Kernel, body: Sequence[Expr], held: Sequence[Sink], decided: Collection[Expr]
+) -> Tile:
     """`body` is what the innermost loop computes, and `held` the sums that it keeps in registers."""
     index, length = kernel.loops[-1]
-    cost, element_bytes = sum(expr.cost for expr in body) + len(kernel.sinks), _element_bytes(kernel, body)
+    cost, element_bytes = sum(expr.cost for expr in body) + (len(kernel.sinks) or 1), _element_bytes(kernel, body)
     lanes, count = machine.vector_bytes // element_bytes, length.number
     while count is not None and lanes > 2 and lanes // 2 >= count:
         lanes //= 2
@@ -47,6 +52,18 @@ def choose_tile(machine: Machine, kernel: Kernel, body: Sequence[Expr], held: Se
     parts = [offset.poly.along(index) for offset in offsets]
     is_regular = all(stride.number in (1, -1) and not indirect.terms for _, stride, indirect in parts)
     rows, unroll = 1, 1
+    if (
+        count
+        and (vectors := -(-count // lanes)) <= _MOST_WRITTEN_OUT
+        and (vectors == 1 or vectors * cost <= _LONGEST_ROW)
+    ):
+        columns = [sink for sink in kernel.sinks if _is_column_sum(sink, kernel)]
+        columns = columns if len(columns) * vectors <= _REGISTERS_FOR_SUMS else []
+        is_light = is_regular and vectors * cost <= _LONGEST_ROW // 4 and _gains_from_rows(kernel)
+        rows = 2 if is_light and len(columns) * vectors in range(1, 4) else 1
+        return Tile(lanes, 1, rows, element_bytes, cost, True, columns)
+    if decided:
+        return Tile(lanes, unroll, rows, element_bytes, cost)
     if not is_regular or cost > _HEAVY:
         if is_regular and cost <= _MOST_DOUBLED and (count is None or count >= 8 * lanes):
             lanes *= 2  # a long function is one chain of dependent steps, and two such chains overlap
@@ -60,6 +77,13 @@ def choose_tile(machine: Machine, kernel: Kernel, body: Sequence[Expr], held: Se
     while count is not None and unroll > 1 and count % (unroll * lanes) and count < 4 * unroll * lanes:
         unroll //= 2
     return Tile(lanes, 0 if count is not None and count < lanes else unroll, rows, element_bytes, cost)
+
+
+def _is_column_sum(sink: Sink, kernel: Kernel) -> bool:
+    if not sink.accumulates or sink.may_repeat or len(kernel.loops) < 2 or kernel.loops[-2].loop in sink.offset.loops:
+        return False
+    _, stride, indirect = sink.offset.poly.along(kernel.loops[-1].loop)
+    return stride.number == 1 and not indirect.terms
 
 
 def _element_bytes(kernel: Kernel, body: Sequence[Expr]) -> int:

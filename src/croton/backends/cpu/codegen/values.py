@@ -11,7 +11,7 @@ from typing import NamedTuple
 from croton.backends.cpu.codegen.division import Reciprocal
 from croton.backends.cpu.codegen.inner_loops import InnerLoops
 from croton.backends.cpu.frame import RecordWriter
-from croton.backends.cpu.llvm.writer import Register
+from croton.backends.cpu.llvm.writer import Cell, Register
 from croton.backends.cpu.math import functions
 from croton.graph.types import FLOATS
 from croton.ir.expr import (
@@ -52,12 +52,12 @@ class Line(NamedTuple):
 
     base: Register
     stride: Register
-    fixed_stride: int | None
+    step: Poly  # the stride
     indirect: Poly
 
     @property
     def is_contiguous(self) -> bool:
-        return self.fixed_stride in (1, -1) and not self.indirect.terms
+        return self.step.number in (1, -1) and not self.indirect.terms
 
 
 class Scalars(InnerLoops):
@@ -68,16 +68,18 @@ class Scalars(InnerLoops):
         self.writer = writer
         self.fixed_integers, self.inline = fixed_integers, inline
         self.pointers: dict[Place, Register] = {}
+        self.cells: dict[Slot, Cell] = {}  # the slots that are variables here, and not words of the frame
         self.lines: dict[Expr, Line] = {}
         self.reciprocals: dict[Expr, Reciprocal] = {}  # of the divisors that the innermost loop does not change
 
     def line(self, expr: Affine, loop: int) -> Line:
         base, stride, indirect = expr.poly.along(loop)
-        return Line(self.poly(base), self.poly(stride), stride.number, indirect)
+        return Line(self.poly(base), self.poly(stride), stride, indirect)
 
     def copy(self) -> Scalars:
         twin = Scalars(self.writer, self.fixed_integers, self.inline)
         twin.values, twin.pointers, twin.reciprocals = dict(self.values), self.pointers, dict(self.reciprocals)
+        twin.cells = self.cells
         return twin
 
     def __getitem__(self, expr: Expr) -> Register:
@@ -96,7 +98,10 @@ class Scalars(InnerLoops):
         return self.poly(expr.poly)
 
     def load(self, expr: Load) -> Register:
-        return self.pointer(expr.buffer).at(self[expr.offset], expr.dtype).load(expr.dtype)
+        address = self.pointer(expr.buffer).at(self[expr.offset], expr.dtype)
+        if expr.guard is not None:
+            address = self[expr.guard].select(address, self.function.stack("i64"))
+        return address.load(expr.dtype)
 
     def apply(self, expr: Apply) -> Register:
         inline = self.inline and (bool(expr.loops) or not self.fixed_integers)
@@ -123,10 +128,13 @@ class Scalars(InnerLoops):
         return self.writer.address(expr or Const(number, dtype)).load(dtype)
 
     def get(self, slot: Slot) -> Register:
-        return self.writer.read(slot)
+        return self.cells[slot].get() if slot in self.cells else self.writer.read(slot)
 
     def set(self, slot: Slot, value: Register) -> None:
-        self.writer.address(slot).store(value)
+        if slot in self.cells:
+            self.cells[slot].set(value)
+        else:
+            self.writer.address(slot).store(value)
 
     def pointer(self, place: Place) -> Register:
         if place not in self.pointers:

@@ -1,23 +1,23 @@
-"""One pass of a kernel's innermost loop, over a vector of neighbouring iterations."""
+"""One pass of a kernel's innermost loop, over a vector of neighbouring iterations.
+
+Where a lane's elements are not next to its neighbour's, as in a column of n x 3 or in gathered rows, each lane has an
+address of its own. Accesses that lie side by side at that address then move together, and are shuffled into vectors.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from croton.backends.cpu.codegen.values import Line, Scalars, combine
-from croton.backends.cpu.llvm.writer import Register
-from croton.ir.expr import (
-    Affine,
-    Apply,
-    Check,
-    Expr,
-    Index,
-    Load,
-)
+from croton.backends.cpu.llvm.shuffles import PIECE_BYTES, columns_of, pieces_of, powers_of_two
+from croton.backends.cpu.llvm.writer import Register, byte_size, smaller
+from croton.ir.expr import Affine, Apply, Check, Expr, Index, InnerLoop, Load, Poly
 from croton.ir.functions import DIV
 from croton.ir.places import Place
 from croton.ir.program import Sink
+
+_Access = TypeVar("_Access", Load, Sink)
 
 
 class Lanes(NamedTuple):
@@ -26,13 +26,35 @@ class Lanes(NamedTuple):
     loop: int
     first: Register
     width: int
-    left: Register | None = None
+    left: Register | int | None = None
     mask: Register | None = None
 
     @staticmethod
-    def masked(loop: int, first: Register, width: int, left: Register, mask_dtype: str) -> Lanes:
-        left = first.function.intrinsic("smin", left, width)
-        return Lanes(loop, first, width, left, first.function.vector(range(width), mask_dtype) < left.to(mask_dtype))
+    def masked(loop: int, first: Register, width: int, left: Register | int, mask_dtype: str) -> Lanes:
+        f = first.function
+        if isinstance(left, int):
+            mask = f.vector([lane < left for lane in range(width)], "bool")
+            return Lanes(loop, first, width) if left >= width else Lanes(loop, first, width, left, mask)
+        left = smaller(left, width)
+        return Lanes(loop, first, width, left, f.vector(range(width), mask_dtype) < left.to(mask_dtype))
+
+
+def _side_by_side(accesses: Iterable[_Access], kind: Callable[[_Access], object], most: int) -> list[list[_Access]]:
+    """Accesses of one kind whose offsets go up by one, in runs that fit a piece."""
+    runs: list[list[_Access]] = []
+    ends: dict[tuple[object, Poly], list[_Access]] = {}
+    for access in sorted(accesses, key=lambda x: x.offset.poly.terms.get((), 0)):
+        run = ends.pop((kind(access), access.offset.poly), None)
+        if run is None:
+            runs.append(run := [])
+        run.append(access)
+        ends[kind(access), access.offset.poly + Poly.of(1)] = run
+    pieces = []
+    for run in runs:
+        size = byte_size(run[0].dtype if isinstance(run[0], Load) else run[0].value.dtype)
+        largest = min(PIECE_BYTES // size, most) if size >= 4 else 1
+        pieces += [run[start : start + length] for start, length in powers_of_two(len(run), largest)]
+    return pieces
 
 
 class Vectors(Scalars):
@@ -41,8 +63,11 @@ class Vectors(Scalars):
     def __init__(self, outer: Scalars, lanes: Lanes) -> None:
         super().__init__(outer.writer, outer.fixed_integers, outer.inline)
         self.values, self.pointers, self.lines = dict(outer.values), outer.pointers, dict(outer.lines)
-        self.reciprocals = outer.reciprocals
+        self.reciprocals, self.cells = outer.reciprocals, outer.cells
         self.loop, self.first, self.lanes, self.left, self.mask = lanes
+        self._decided: Mapping[Expr, bool] = {}
+        self._pieces: dict[Load, Sequence[Load]] = {}
+        self._offsets: dict[tuple[Poly, Poly], list[Register]] = {}
 
     def lanes_of(self, expr: Expr) -> int:
         return self.lanes if self.loop in expr.loops else 1
@@ -57,9 +82,19 @@ class Vectors(Scalars):
 
     def _along(self, line: Line, base: Register | int) -> Register:
         total = self.poly(line.indirect) if line.indirect.terms else self.function.constant(0)
-        if line.fixed_stride != 0:
+        if line.step.terms:
             total = total + self.function.vector(range(self.lanes), "int64") * line.stride + self.first * line.stride
         return (total + base).splat(self.lanes)
+
+    def compute_body(self, expressions: Sequence[Expr], decided: Mapping[Expr, bool]) -> None:
+        """`decided` has conditions whose truth is known in all of these lanes."""
+        self._decided = decided
+        self.values.update({x: self.function.constant(truth, "bool") for x, truth in decided.items()})
+        loads = [
+            x for x in expressions if type(x) is Load and x.guard is None and not self.lines[x.offset].is_contiguous
+        ]
+        self._pieces = {x: run for run in _side_by_side(loads, lambda x: x.buffer, self.lanes) for x in run}
+        self.compute([x for x in expressions if x not in decided])
 
     def compute(self, expressions: Iterable[Expr]) -> None:
         for expr in expressions:
@@ -79,66 +114,107 @@ class Vectors(Scalars):
         bad, details = ~self[expr.condition], [self[x] for x in expr.details]
         bad = bad.splat(self.lanes) if self.mask is None else bad & self.mask
         with self.function.when(bad.any(), rare=True):
-            spaces = [self.function.stack(f"<{self.lanes} x i64>") for _ in range(len(details) + 1)]
-            for space, value in zip(spaces, (bad, *details)):
-                space.store(value.to("int64").splat(self.lanes))
-            with self.function.loop(0, self.lanes) as lane:
-                failed, *found = (space.at(lane, "int64").load("int64") for space in spaces)
-                with self.function.when(failed.ne(0)):
-                    self._fail(expr, found)
+            self._fail(expr, [x if x.lanes == 1 else x.lane(bad.first_true()) for x in details])
         return self[expr.value].splat(self.lanes)
 
     def _start(self, place: Place, line: Line, dtype: str) -> Register:
         """The lowest address of a contiguous vector."""
         origin = self.pointer(place).at(line.base, dtype)
-        return origin.at(self.first if line.fixed_stride == 1 else (1 - self.lanes) - self.first, dtype)
+        return origin.at(self.first if line.step.number == 1 else (1 - self.lanes) - self.first, dtype)
 
     def _oriented(self, line: Line, vector: Register) -> Register:
-        return vector if line.fixed_stride == 1 else vector.shuffle(range(self.lanes)[::-1])
+        return vector if line.step.number == 1 else vector.shuffle(range(self.lanes)[::-1])
 
-    def _addresses(self, place: Place, line: Line, dtype: str) -> list[Register]:
-        """An address for each lane. A lane that is masked off takes a valid one: the first lane's, if that runs."""
-        origin = self.pointer(place).at(line.base, dtype)
-        if self.mask is None and not line.indirect.terms:
-            origin = origin.at(self.first * line.stride, dtype)
-            return [origin.at(line.stride * lane, dtype) for lane in range(self.lanes)]
-        offsets = self._along(line, 0)
-        if self.has_diverged and self.mask is not None:
-            spare, mask = self.function.stack("i64"), self.mask
+    def _addresses(self, place: Place, line: Line, dtype: str, guard: Register | None = None) -> list[Register]:
+        """An address for each lane. A lane that is masked off takes a valid one: an earlier lane's, if that runs."""
+        origin, mask = self.pointer(place).at(line.base, dtype), self.mask
+        if guard is not None or (self.has_diverged and mask is not None):
+            mask, spare, offsets = self._and_real(guard), self.function.stack("i64"), self._along(line, 0)
+            assert mask is not None
             return [mask.lane(k).select(origin.at(offsets.lane(k), dtype), spare) for k in range(self.lanes)]
-        offsets = offsets if self.mask is None else self.mask.select(offsets, offsets.lane(0))
-        return [origin.at(offsets.lane(lane), dtype) for lane in range(self.lanes)]
+        if (key := (line.step, line.indirect)) not in self._offsets:
+            self._offsets[key] = self._lane_offsets(line)
+        return [origin.at(offset, dtype) for offset in self._offsets[key]]
+
+    def _and_real(self, guard: Register | None) -> Register | None:
+        return self.mask if guard is None else guard if self.mask is None else guard & self.mask
+
+    def inner_loop(self, expr: InnerLoop) -> Register:
+        outside, self._offsets = self._offsets, dict(self._offsets)  # the body may never run
+        steps_run, self._offsets = super().inner_loop(expr), outside
+        return steps_run
+
+    def _lane_offsets(self, line: Line) -> list[Register]:
+        f, left = self.function, self.left
+        if line.indirect.terms:
+            offsets = self._along(line, 0)
+            offsets = offsets if self.mask is None else self.mask.select(offsets, offsets.lane(0))
+            return [offsets.lane(lane) for lane in range(self.lanes)]
+        start = self.first * line.stride
+        if isinstance(left, Register):
+            return [start + smaller(left - 1, lane) * line.stride if lane else start for lane in range(self.lanes)]
+        steps = [min(lane, (left or self.lanes) - 1) for lane in range(self.lanes)]
+        number = line.step.number
+        return [start + (line.stride * k if number is None else f.constant(number * k)) for k in steps]
 
     def load(self, expr: Load) -> Register:
         if self.loop not in expr.loops:
             return super().load(expr)
-        line, dtype = self.lines[expr.offset], expr.dtype
-        if line.is_contiguous:
-            mask = None if self.mask is None else self._oriented(line, self.mask)
-            return self._oriented(line, self._start(expr.buffer, line, dtype).load(dtype, self.lanes, mask))
-        vector = self.function.undefined(dtype, self.lanes)
-        for lane, address in enumerate(self._addresses(expr.buffer, line, dtype)):
-            vector = vector.with_lane(lane, address.load(dtype))
+        if expr in self._pieces:
+            return self._load_piece(expr)
+        line, dtype, truth = self.lines[expr.offset], expr.dtype, self._decided.get(expr.guard or expr)
+        if truth is False:
+            return self.function.constant(0, dtype, self.lanes)
+        guard = None if expr.guard is None or truth else self[expr.guard].splat(self.lanes)
+        if not line.is_contiguous:
+            return columns_of([at.load(dtype) for at in self._addresses(expr.buffer, line, dtype, guard)])[0]
+        start = self._start(expr.buffer, line, dtype)
+        if guard is None and isinstance(self.left, int) and line.step.number == 1 and not self.has_diverged:
+            return self._load_first(start, dtype, self.left)
+        mask = self._and_real(guard)
+        return self._oriented(line, start.load(dtype, self.lanes, None if mask is None else self._oriented(line, mask)))
+
+    def _load_piece(self, expr: Load) -> Register:
+        if expr not in self.values:
+            run = self._pieces[expr]
+            addresses = self._addresses(expr.buffer, self.lines[run[0].offset], expr.dtype)
+            self.values.update(zip(run, columns_of([at.load(expr.dtype, len(run)) for at in addresses])))
+        return self.values[expr]
+
+    def _load_first(self, start: Register, dtype: str, count: int) -> Register:
+        """In the parts in which it would have been stored, so that a recent store is passed straight on."""
+        vector = self.function.constant(0, dtype, self.lanes)
+        for at, length in powers_of_two(count, self.lanes):
+            part = start.at(at, dtype).load(dtype, length)
+            if length == 1:
+                vector = vector.with_lane(at, part)
+            else:
+                order = [self.lanes + lane - at if at <= lane < at + length else lane for lane in range(self.lanes)]
+                vector = vector.shuffle(order, part.shuffle([lane % length for lane in range(self.lanes)]))
         return vector
 
     def store_all(self, values: Mapping[Sink, Register], may_be_full: bool) -> None:
         regular = {sink: value for sink, value in values.items() if self.lines[sink.offset].is_contiguous}
-        if self.left is None:
-            self._store_vectors(regular)
+        if not isinstance(self.left, Register):
+            self._store_vectors(regular, self.left)
         elif regular and may_be_full:
             with self.function.choose(self.left.eq(self.lanes)) as sides:
                 for is_full in sides:
-                    self._store_vectors(regular) if is_full else self._store_first(regular, self.left)
+                    self._store_vectors(regular, None) if is_full else self._store_first(regular, self.left)
         elif regular:
             self._store_first(regular, self.left)
-        for sink, value in values.items():
-            if sink not in regular:
-                self._store_lanes(sink, value)
+        scattered = [sink for sink in values if sink not in regular]
+        for run in _side_by_side(scattered, lambda x: (x.target, x.combiner, x.start, x.may_repeat), self.lanes):
+            self._store_lanes(run[0], pieces_of([values[sink] for sink in run]))
 
-    def _store_vectors(self, values: Mapping[Sink, Register]) -> None:
+    def _store_vectors(self, values: Mapping[Sink, Register], count: int | None) -> None:
         for sink, value in values.items():
-            line = self.lines[sink.offset]
-            _put(sink, self._start(sink.target, line, value.dtype), self._oriented(line, value))
+            line, dtype = self.lines[sink.offset], value.dtype
+            start, value = self._start(sink.target, line, dtype), self._oriented(line, value)
+            skipped = self.lanes - count if count and line.step.number != 1 else 0
+            for at, length in powers_of_two(count or self.lanes, self.lanes):
+                part = value if count is None else value.shuffle(range(skipped + at, skipped + at + length))
+                _put(sink, start.at(skipped + at, dtype), part)
 
     def _store_first(self, values: Mapping[Sink, Register], count: Register) -> None:
         """One element at a time, since a masked store is far slower than that on many processors."""
@@ -152,14 +228,21 @@ class Vectors(Scalars):
                 address = self.pointer(sink.target).at(line.base, dtype).at(position * line.stride, dtype)
                 _put(sink, address, spaces[sink].at(lane, dtype).load(dtype))
 
-    def _store_lanes(self, sink: Sink, value: Register) -> None:
+    def _store_lanes(self, sink: Sink, pieces: Sequence[Register]) -> None:
         """In order, so that lanes with one address add up, or leave the last value."""
-        addresses = self._addresses(sink.target, self.lines[sink.offset], value.dtype)
-        spare = self.function.stack("i64") if self.left is not None else None
-        for lane, address in enumerate(addresses):
-            if lane and self.left is not None and spare is not None:
-                address = (self.left > lane).select(address, spare)
-            _put(sink, address, value.lane(lane))
+        left, lanes = (
+            self.left,
+            list(enumerate(zip(self._addresses(sink.target, self.lines[sink.offset], sink.value.dtype), pieces))),
+        )
+        if not isinstance(left, Register):
+            lanes = lanes[:left]
+        elif sink.may_repeat or sink.combiner or self.lines[sink.offset].indirect.terms:
+            spare = self.function.stack(f"[{PIECE_BYTES} x i8]")
+            lanes[1:] = [(k, ((left > k).select(address, spare), piece)) for k, (address, piece) in lanes[1:]]
+        else:
+            lanes.reverse()  # the masked lanes share the last real one's address, so that one must come after them
+        for _, (address, piece) in lanes:
+            _put(sink, address, piece)
 
 
 def _put(sink: Sink, address: Register, value: Register) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -72,6 +73,9 @@ def _target_machine(machine: Machine, level: int) -> Any:
 
 def compile_object(text: str, machine: Machine, level: int = 1, assembly: bool = False) -> bytes:
     """Object code (or assembly) for a module. The only middle-end work is moving variables into registers."""
+    if not level:
+        # The quick instruction selector folds a scalar load into a blend, which reads 16 bytes, past an array's end.
+        text = re.sub(r"load (?=(?:float|double), ptr \S+, align)", "load volatile ", text)
     with _LOCK:
         llvm, target = _llvm(), _target_machine(machine, level)
         with llvm.parse_assembly(text) as module:

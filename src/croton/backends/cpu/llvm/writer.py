@@ -216,8 +216,9 @@ class Register:
             return Register(self.function, self.dtype, lanes, f"splat ({self})")
         return self.function.undefined(self.dtype, lanes).with_lane(0, self).shuffle([0] * lanes)
 
-    def lane(self, index: int) -> Register:
-        return self if self.lanes == 1 else self.function.assign(self.dtype, 1, f"extractelement {self}, i32 {index}")
+    def lane(self, index: Register | int) -> Register:
+        at = f"i32 {index}" if isinstance(index, int) else index
+        return self if self.lanes == 1 else self.function.assign(self.dtype, 1, f"extractelement {self}, {at}")
 
     def with_lane(self, index: int, element: Register) -> Register:
         return self.function.assign(self.dtype, self.lanes, f"insertelement {self}, {element}, i32 {index}")
@@ -237,6 +238,13 @@ class Register:
         name = "llvm.vector.reduce.or." + type_suffix("bool", self.lanes)
         return self.function.call(name, "bool", [self])
 
+    def first_true(self) -> Register:
+        """The first lane of this bool vector that is true. One must be."""
+        f = self.function
+        bits = f.assign("int64", 1, f"bitcast {self} to i{self.lanes}")
+        bits = bits if self.lanes == 64 else f.assign("int64", 1, f"zext i{self.lanes} {bits.ref} to i64")
+        return f.call("llvm.cttz.i64", "int64", [bits, f.constant(True, "bool")])
+
     def at(self, index: Register | int, dtype: str = "int8") -> Register:
         """This pointer, moved on by `index` elements."""
         if isinstance(index, int) and index == 0:
@@ -254,6 +262,10 @@ class Register:
             return function.assign(dtype, lanes, f"load {type_text(dtype, lanes)}, {self}, align {align}")
         arguments = [self, function.constant(align, "int32"), mask, function.constant(0, dtype, lanes)]
         return function.call(f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", dtype, arguments, lanes)
+
+    def prefetch(self) -> None:
+        read, every_cache, data = (self.function.constant(flag, "int32") for flag in (0, 3, 1))
+        self.function.call("llvm.prefetch.p0", "void", [self, read, every_cache, data])
 
     def store(self, value: Register) -> None:
         value = value.to("uint8") if value.dtype == "bool" else value
@@ -440,6 +452,14 @@ class Module:
     def define(self, name: str, function: Function) -> str:
         self._definitions[name] = function.text(name)
         return name
+
+    @contextmanager
+    def defining(self, name: str, result: str, parameters: Sequence[str]) -> Iterator[Function]:
+        function = Function(self, result, parameters)
+        yield function
+        if result == "void":
+            function.ret()
+        self.define(name, function)
 
     def define_data(self, name: str, text: str) -> None:
         """A global, such as `constant [2 x double] [...]`."""

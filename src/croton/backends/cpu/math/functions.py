@@ -123,6 +123,7 @@ SHORT: dict[str, Emitter] = {
     "invert": Register.__invert__,
     "position": lambda index, length: (index < 0).select(index + length, index),
     "in_range": lambda index, length: (index >= -length) & (index < length),
+    "within": lambda position, length: (position >= 0) & (position < length),
     "times": _saturating_product,
     "quotient": lambda a, b: a / (b > 0).select(b, 1),
 }

@@ -19,6 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from croton.backends.cpu.llvm.shuffles import columns_of
 from croton.backends.cpu.llvm.writer import Cell, Function, Machine, Module, Register, byte_size, larger, smaller
 from croton.backends.cpu.routines.fortran import fortran
 
@@ -75,11 +76,6 @@ def _product_of(arguments: Sequence[Register]) -> _Product:
 def _bit_length(positive: Register) -> Register:
     f = positive.function
     return 64 - f.call("llvm.ctlz.i64", "int64", [positive, f.constant(True, "bool")])
-
-
-def _prefetch(address: Register) -> None:
-    read, every_cache, data = (address.function.constant(flag, "int32") for flag in (0, 3, 1))
-    address.function.call("llvm.prefetch.p0", "void", [address, read, every_cache, data])
 
 
 def _slice(p: _Product, step: Register, k: Register) -> _Product:
@@ -201,7 +197,7 @@ class _Writer:
             copy = f.stack(f"[{_MAX_DEPTH * full * self.size} x i8], align 64")
             with f.loop(0, p.k) as step:
                 source = strip.at(0, step, dtype)
-                _prefetch(source.at(4 * full, dtype))
+                source.at(4 * full, dtype).prefetch()
                 for first, count in ((0, 4), (4, full - 4)):
                     copy.at(step * full + first, dtype).store(source.at(first, dtype).load(dtype, count))
             start.set(copy)
@@ -246,13 +242,13 @@ class _Writer:
         vector_rows = by_rows.select(k, k & -group)
         with f.when(by_rows), f.loop(0, k) as row, f.loop(0, vector_cols / panel) as index:
             source = b.start.at(row * b.row_stride + index * panel, dtype)
-            _prefetch(source.at(b.row_stride * _PREFETCH_ROWS, dtype))
+            source.at(b.row_stride * _PREFETCH_ROWS, dtype).prefetch()
             packed.at(row, index, dtype).store(source.load(dtype, panel))
         with f.when(by_cols), f.loop(0, vector_cols, lanes) as col:
             sources, first = [b.at(0, col + j, dtype) for j in range(lanes)], target(0, col)
             with f.loop(0, vector_rows, group) as row:
                 pieces = [source.at(row, dtype).load(dtype, group) for source in sources]
-                for j, vector in enumerate(_transposed(pieces)):
+                for j, vector in enumerate(columns_of(pieces)):
                     first.at((row + j) * panel, dtype).store(vector)
         with f.loop(vector_rows.eq(k).select(vector_cols, 0), n) as col:
             first = target(0, col)
@@ -330,25 +326,6 @@ class _Writer:
 
 def _has_adjacent_columns(p: _Product) -> Register:
     return p.b.col_stride.eq(1) | p.n.eq(1)
-
-
-def _transposed(pieces: Sequence[Register]) -> list[Register]:
-    """Vectors whose lane j comes from piece j. Pieces are 16 bytes, within which shuffles are cheap."""
-    group, lanes = pieces[0].lanes, len(pieces)
-    vectors = [_joined(pieces[j::group]) for j in range(group)]
-    for _ in range(group.bit_length() - 1):
-        orders = [
-            [lane // group * group + half + lane % group // 2 + lane % 2 * lanes for lane in range(lanes)]
-            for half in (0, group // 2)
-        ]
-        vectors = [a.shuffle(order, b) for a, b in zip(vectors, vectors[group // 2 :]) for order in orders]
-    return vectors
-
-
-def _joined(pieces: Sequence[Register]) -> Register:
-    while len(pieces) > 1:
-        pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(pieces[::2], pieces[1::2])]
-    return pieces[0]
 
 
 def _blas_layout(matrix: _Matrix, rows: Register, cols: Register) -> tuple[Register, Register, Register]:

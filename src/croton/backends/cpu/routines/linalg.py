@@ -38,7 +38,7 @@ _SIDES = 8  # right-hand sides that are solved together, one in each lane
 
 
 @contextmanager
-def _each_matrix(call: NativeCall) -> Iterator[list[Register]]:
+def each_matrix(call: NativeCall) -> Iterator[list[Register]]:
     """Loop over the stack, with the start of each operand's and each result's entry."""
     f, stack, last = call.function, call.arguments[0].shape[:-2], call.arguments[-1]
     release_gil_for(call, *last.shape, call.arguments[0].shape[-1])
@@ -57,7 +57,7 @@ def _give_up(call: NativeCall, result: Register, message: str, memory: Scratch |
 
 def cholesky(call: NativeCall) -> None:
     f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
-    with _each_matrix(call) as (a, factor):
+    with each_matrix(call) as (a, factor):
         positive = Cell(f.constant(True, "bool"))
         clear(factor, n * n, dtype)
         with f.choose(n <= _SMALL_CHOLESKY) as sides:
@@ -101,7 +101,7 @@ def triangular_solve(call: NativeCall) -> None:
     f, op, (_, shape, dtype) = call.function, call.op(TriangularSolve), call.results[0]
     rows, columns = shape[-2:]
     n, m = (columns, rows) if op.on_right else (rows, columns)
-    with _each_matrix(call) as (a, b, x):
+    with each_matrix(call) as (a, b, x):
         check_fortran_sizes(call, m)
         copy(x, b, n * m, dtype)
         _substitute(op, a, x, n, m, dtype)
@@ -124,7 +124,7 @@ def _substitute(op: TriangularSolve, a: Register, x: Register, n: Register, m: R
                     first, start = a.at(n * n - 1, dtype), x.at((n - 1) * along, dtype)
                     down, across, along = -down, -across, -along
                 arguments = [n, m, first, down, across, start, along, beside, f.constant(op.unit_diagonal, "bool")]
-                call_helper(f"substitute_{dtype}", arguments, functools.partial(_write_substitution, dtype))
+                call_helper(f"substitute_{dtype}", arguments, functools.partial(write_substitution, dtype))
                 continue
             with f.when(m.eq(1)):
                 fortran(f, "blas_trsv", dtype, triangle, "N" if by_columns else "T", diagonal, n, a, n, x, 1)
@@ -134,7 +134,7 @@ def _substitute(op: TriangularSolve, a: Register, x: Register, n: Register, m: R
                 fortran(f, "blas_trsm", dtype, *flags, height, width, f.constant(1, dtype), a, n, x, height)
 
 
-def _write_substitution(dtype: str, *parameters: Register) -> None:
+def write_substitution(dtype: str, *parameters: Register) -> None:
     """Forward substitution at any strides. Spare lanes repeat the last right-hand side."""
     n, m, a, down, across, x, along, beside, unit_diagonal = parameters
     f = n.function
@@ -197,7 +197,7 @@ def _write_elimination(dtype: str, n: Register, lu: Register, pivots: Register) 
 def _each_factored(call: NativeCall) -> Iterator[tuple[Scratch, Register, list[Register]]]:
     """Loop over the stack, with the first operand's factors, their pivots, and the other arrays' entries."""
     n, dtype = call.arguments[0].shape[-1], call.arguments[0].dtype
-    with _each_matrix(call) as (a, *others), scratch(call, dtype, n + 1, n) as lu:
+    with each_matrix(call) as (a, *others), scratch(call, dtype, n + 1, n) as lu:
         pivots = lu.pointer.at(n * n, dtype)
         copy(lu.pointer, a, n * n, dtype)
         call_helper(f"eliminate_{dtype}", [n, lu.pointer, pivots], functools.partial(_write_elimination, dtype))

@@ -1,14 +1,29 @@
-"""A merge sort and a binary search, both on 64-bit keys whose order is that of the numbers."""
+"""A radix sort and a binary search, both on 64-bit keys whose order is that of the numbers."""
 
 from __future__ import annotations
 
+import functools
+
+from croton.backends.cpu.frame import set_word, word
 from croton.backends.cpu.llvm.writer import Cell, Register, larger, smaller
 from croton.backends.cpu.routines.call import NativeArray, NativeCall
-from croton.backends.cpu.routines.support import call_helper, count, release_gil_for, scratch
+from croton.backends.cpu.routines.polling import Poller
+from croton.backends.cpu.routines.support import (
+    call_helper,
+    clear,
+    count,
+    in_parallel,
+    release_gil_for,
+    scratch,
+    share_of,
+)
 from croton.graph.types import FLOATS
 from croton.ops.sorting import SearchSorted
 
 _LARGEST = 2**63 - 1
+_MOST_BY_INSERTION = 20
+_MOST_BITS = 11  # of a digit
+_ELEMENTS_IN_A_CHUNK = 1 << 12
 
 
 def _key(array: NativeArray, index: Register) -> Register:
@@ -19,54 +34,109 @@ def _key(array: NativeArray, index: Register) -> Register:
     return x.ne(x).select(_LARGEST, (bits < 0).select(-(bits & _LARGEST), bits))
 
 
-def _write_merges(
-    source: Register, target: Register, n: Register, run: Register, begin: Register, end: Register, resumed: Register
-) -> None:
-    """Merge neighbouring sorted runs of (key, position) pairs, without a branch that depends on the data.
+def _pair(pairs: Register, index: Register) -> Register:
+    return pairs.at(index * 2, "int64")
 
-    It writes `target` from `begin` to `end`. Where that splits a merge, `resumed` keeps the place in the left run.
-    """
-    f, base = n.function, begin & -(run * 2)
-    left, right = Cell(base), Cell(base)
-    with f.loop(0, (end - base + run * 2 - 1) / (run * 2)) as pair:
-        start = base + pair * run * 2
-        middle, stop = smaller(start + run, n), smaller(start + run * 2, n)
-        left.set(start)
-        right.set(middle)
-        with f.when(start < begin, rare=True):
-            left.set(resumed.load("int64"))
-            right.set(middle + begin - left.get())
-        with f.loop(larger(start, begin), smaller(stop, end)) as k:
-            i, j = left.get(), right.get()
-            first, second = (source.at(index * 2, "int64").load("int64") for index in (i, j))
-            takes_right = ((i >= middle) | ((j < stop) & (second < first))).to("int64")
-            target.at(k * 2, "int64").store(source.at((i + (j - i) * takes_right) * 2, "int64").load("int64", 2))
-            left.set(i + 1 - takes_right)
-            right.set(j + takes_right)
-    resumed.store(left.get())
+
+def _write_insertion(pairs: Register, n: Register) -> None:
+    f = n.function
+    with f.loop(1, n) as k:
+        moving, hole = _pair(pairs, k).load("int64", 2), Cell(k)
+        with f.forever() as placed:
+            with f.when(hole.get().eq(0)):
+                f.jump(placed)
+            before = _pair(pairs, hole.get() - 1).load("int64", 2)
+            with f.when(before.lane(0) <= moving.lane(0)):
+                f.jump(placed)
+            _pair(pairs, hole.get()).store(before)
+            hole.set(hole.get() - 1)
+        _pair(pairs, hole.get()).store(moving)
+
+
+def _bit_length(x: Register) -> Register:
+    return 64 - x.function.call("llvm.ctlz.i64", "int64", [x, x.function.constant(False, "bool")])
+
+
+def _write_sort(frame: Register, pairs: Register, spare: Register, n: Register) -> None:
+    """A stable sort of (key, position) pairs: by the leading three digits of their range, and then each run of ties."""
+    f = n.function
+    with f.when(n <= _MOST_BY_INSERTION):
+        _write_insertion(pairs, n)
+        f.ret()
+    poller, low, high = Poller(frame, f.ret), Cell(word(pairs, 0)), Cell(word(pairs, 0))
+    with poller.loop(n) as k:
+        low.set(smaller(low.get(), word(pairs, k * 2)))
+        high.set(larger(high.get(), word(pairs, k * 2)))
+    least, spread = low.get(), _bit_length(high.get() - low.get())
+    with f.when(spread.eq(0)):
+        f.ret()
+    bits = smaller(smaller(_bit_length(n) + 1, _MOST_BITS), (spread + 2) / 3)
+    dropped, size = larger(spread - bits * 3, 0), f.constant(1) << bits
+    counts = [f.stack(f"[{1 << _MOST_BITS} x i64]") for _ in range(3)]
+
+    def leading(key: Register) -> Register:
+        return ((key - least).to("uint64") >> dropped).to("int64")
+
+    def bucket(digits: Register, place: int) -> Register:
+        return counts[place].at((digits >> bits * place) & (size - 1), "int64")
+
+    for table in counts:
+        clear(table, size, "int64")
+    with poller.loop(n) as k:
+        for count_ in [bucket(digits, place) for digits in [leading(word(pairs, k * 2))] for place in range(3)]:
+            count_.store(count_.load("int64") + 1)
+    totals = [Cell(f.constant(0)) for _ in counts]
+    with f.loop(0, size) as k:
+        for table, total in zip(counts, totals):
+            own = word(table, k)
+            set_word(table, k, total.get())
+            total.set(total.get() + own)
+    for place, (source, target) in enumerate([(pairs, spare), (spare, pairs), (pairs, spare)]):
+        with poller.loop(n) as k:
+            following = bucket(leading(word(source, k * 2)), place)
+            position = following.load("int64")
+            _pair(target, position).store(_pair(source, k).load("int64", 2))
+            following.store(position + 1)
+    start, tied = Cell(f.constant(0)), Cell(leading(word(spare, 0)))
+
+    def sort_ties(stop: Register) -> None:
+        with f.when((stop - start.get() > 1) & (dropped > 0), rare=True):
+            f.call(
+                "sort_pairs", "void", [frame, _pair(pairs, start.get()), _pair(spare, start.get()), stop - start.get()]
+            )
+
+    with poller.loop(n) as k:
+        digits = leading(word(spare, k * 2))
+        _pair(pairs, k).store(_pair(spare, k).load("int64", 2))
+        with f.when(digits.ne(tied.get())):
+            sort_ties(k)
+            start.set(k)
+            tied.set(digits)
+    sort_ties(n)
+
+
+def _write_rows(dtype: str, chunk: Register, frame: Register, *shared: Register) -> None:
+    chunks, values, order, memory, rows, n = shared
+    f, pairs = chunk.function, memory.at(chunk * n * 4, "int64")
+    poller, x = Poller(frame, f.ret), NativeArray(values, (), dtype)
+    with f.loop(*share_of(rows, chunk, chunks)) as row:
+        with poller.loop(n) as k:
+            set_word(pairs, k * 2, _key(x, row * n + k))
+            set_word(pairs, k * 2 + 1, k)
+        call_helper("sort_pairs", [frame, pairs, _pair(pairs, n), n], _write_sort)
+        with poller.loop(n, cost=8) as k:
+            set_word(order, row * n + k, word(pairs, k * 2 + 1))
 
 
 def argsort(call: NativeCall) -> None:
     f, (x,), (order,) = call.function, call.arguments, call.results
-    rows, n = count(f, x.shape[:-1]), x.shape[-1]
-    release_gil_for(call, *x.shape, f.constant(32))
-    # A merge reads one pair past a run that has ended.
-    with f.when(count(f, x.shape) > 0), scratch(call, "int64", n * 4 + 4) as memory, f.loop(0, rows) as row:
-        pairs, spare, run = Cell(memory.pointer), Cell(memory.pointer.at(n * 2 + 2, "int64")), Cell(f.constant(1))
-        with call.poller.loop(n) as k:
-            memory.pointer.at(k * 2, "int64").store(_key(x, row * n + k))
-            memory.pointer.at(k * 2 + 1, "int64").store(k)
-        with f.forever() as done:
-            with f.when(run.get() >= n):
-                f.jump(done)
-            source, target = pairs.get(), spare.get()
-            with call.poller.blocks(n) as block:
-                call_helper("merge_runs", [source, target, n, run.get(), *block, f.stack("i64")], _write_merges)
-            pairs.set(target)
-            spare.set(source)
-            run.set(run.get() * 2)
-        with call.poller.loop(n) as k:
-            order.pointer.at(row * n + k, "int64").store(pairs.get().at(k * 2 + 1, "int64").load("int64"))
+    rows, n, total = count(f, x.shape[:-1]), x.shape[-1], count(f, x.shape)
+    release_gil_for(call, total, f.constant(32))
+    threads = f.external("croton_threads").load("int64")
+    chunks = larger(smaller(smaller(rows, threads), total / _ELEMENTS_IN_A_CHUNK), 1)
+    with f.when(total > 0), scratch(call, "int64", chunks, n, f.constant(4)) as memory:
+        shared = [chunks, x.pointer, order.pointer, memory.pointer, rows, n]
+        in_parallel(call, f"argsort_{x.dtype}", chunks, shared, functools.partial(_write_rows, x.dtype))
 
 
 def searchsorted(call: NativeCall) -> None:

@@ -7,7 +7,7 @@ from croton.backends.cpu.frame import null, set_word, word
 from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register
 from croton.backends.cpu.runtime import layout as L
 from croton.backends.cpu.runtime.layout import Entry
-from croton.backends.cpu.runtime.records import copy_bytes, defining
+from croton.backends.cpu.runtime.records import copy_bytes
 from croton.graph.limits import MOST_AXES_BETWEEN
 
 # A result of this size takes its buffer's memory with it. A smaller one is copied, which is quicker than allocating.
@@ -42,7 +42,7 @@ def define_arrays(module: Module) -> None:
         ("realloc", "ptr", ["ptr", "int64"]),
         ("free", "void", ["ptr"]),
     ):
-        with defining(module, "handler_" + name, result, ["ptr", *parameters]) as f:
+        with module.defining("handler_" + name, result, ["ptr", *parameters]) as f:
             returned = f.call(name, result, f.parameters[1:])
             f.ret(None if result == "void" else returned)
 
@@ -56,7 +56,7 @@ def _copy_item(target: Register, source: Register, item_bytes: Register) -> None
 
 def _define_bind(module: Module) -> None:
     """(frame, entry, object) -> whether the object can be used as it is."""
-    with defining(module, "bind_input", "bool", ["ptr", "ptr", "ptr"]) as f:
+    with module.defining("bind_input", "bool", ["ptr", "ptr", "ptr"]) as f:
         frame, entry, item = f.parameters
         no, yes = f.constant(False, "bool"), f.constant(True, "bool")
         kind, descr, ndim = field(item, L.OB_TYPE), word(entry, Entry.DESCR, "ptr"), word(entry, Entry.NDIM)
@@ -111,7 +111,7 @@ def _bind_number(f: Function, entry: Register, item: Register, place: Register) 
 
 def _define_result(module: Module) -> None:
     """(frame, entry) -> a new array, or null with an exception set."""
-    with defining(module, "make_result", "ptr", ["ptr", "ptr"]) as f:
+    with module.defining("make_result", "ptr", ["ptr", "ptr"]) as f:
         frame, entry = f.parameters
         ndim, descr, shape = (
             word(entry, Entry.NDIM),

@@ -10,17 +10,19 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from croton.backends.cpu import frame as F
+from croton.backends.cpu.codegen.versions import define_versions
 from croton.backends.cpu.frame import null, set_word, word
 from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register
 from croton.backends.cpu.runtime import layout as L
 from croton.backends.cpu.runtime.arrays import decref, field, incref, memory_handler
 from croton.backends.cpu.runtime.layout import Descriptor, Entry
-from croton.backends.cpu.runtime.records import defining, ticks
+from croton.backends.cpu.runtime.records import ticks
 
 
 def define_entry(module: Module) -> None:
     _define_finish(module)
-    with defining(module, "croton_entry", "ptr", ["ptr", "ptr", "int64", "ptr"]) as f:
+    define_versions(module)
+    with module.defining("croton_entry", "ptr", ["ptr", "ptr", "int64", "ptr"]) as f:
         _write_entry(f)
 
 
@@ -69,6 +71,7 @@ def _write_entry(f: Function) -> None:
                 f.jump(give_up)
         with f.when(~f.call("bind_input", "bool", [frame, entry, given.get().load("ptr")]), rare=True):
             f.jump(give_up)
+    _hand_to_version(f, descriptor, frame)
     with _updates(descriptor) as (_, entry):
         set_word(_turn(entry), L.TURN_HOLDER, f.call("pthread_self", "int64", []))
         set_word(_turn(entry), L.TURN_MAY_WRITE, 1)
@@ -103,6 +106,23 @@ def _write_entry(f: Function) -> None:
     f.ret(f.call("PyObject_Vectorcall", "ptr", [word(items, L.FALLBACK, "ptr"), arguments, count, keywords]))
 
 
+def _hand_to_version(f: Function, descriptor: Register, frame: Register) -> None:
+    """Return from `f` what the call's version gives, if it has one. See Note [Versions]."""
+    own, arguments, count, keywords = f.parameters
+    table = word(descriptor, Descriptor.VERSION_TABLE, "ptr")
+    with f.when(table.ne(null(f))):
+        key = f.call("version_key", "ptr", [frame, table])
+        with f.when(key.ne(null(f))):
+            f.call("croton_give_frame", "void", [descriptor, frame])
+            version = f.call("PyObject_GetItem", "ptr", [word(own.at(L.TUPLE_ITEMS), L.VERSIONS, "ptr"), key])
+            decref(key)
+            with f.when(version.eq(null(f)), rare=True):
+                f.ret(version)
+            result = f.call("PyObject_Vectorcall", "ptr", [version, arguments, count, keywords])
+            decref(version)
+            f.ret(result)
+
+
 def _turn(update: Register) -> Register:
     """See Note [Turns]."""
     return word(word(update, Entry.VARIABLE, "ptr"), Entry.TURN, "ptr")
@@ -125,7 +145,7 @@ def _is_ours_alone(array: Register, variable: Register) -> Register:
 
 def _define_finish(module: Module) -> None:
     """(descriptor, frame) -> the result. All that can fail comes first; then, under the GIL, every update happens."""
-    with defining(module, "finish_call", "ptr", ["ptr", "ptr"]) as f:
+    with module.defining("finish_call", "ptr", ["ptr", "ptr"]) as f:
         descriptor, frame = f.parameters
         count, output_count = word(descriptor, Descriptor.RESULT_COUNT), word(descriptor, Descriptor.OUTPUT_COUNT)
         is_single = word(descriptor, Descriptor.SINGLE).ne(0)

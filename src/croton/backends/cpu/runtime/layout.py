@@ -6,7 +6,7 @@ Descriptor = IntEnum(
     "Descriptor",
     "TEMPLATE FRAME_WORDS IDLE LOCK SETUP MAIN COMMIT ARGUMENT_COUNT INPUT_COUNT INPUTS OUTPUT_COUNT "
     "RESULT_COUNT RESULTS SINGLE CALLBACK COUNTERS CALLS TICKS "
-    "OWNED OWNED_COUNT CLOCK LAST_LARGE PATIENCE WORDS",
+    "OWNED OWNED_COUNT CLOCK LAST_LARGE PATIENCE VERSION_TABLE WORDS",
     start=0,
 )
 # One input or result. The results are the outputs, then the updates; an update's VARIABLE is its input's entry.
@@ -20,7 +20,7 @@ Entry = IntEnum(
 TURN_HOLDER, TURN_IS_WANTED, TURN_MAY_WRITE = range(3)  # the words of a `graph.turns.Turn`
 POOL_JOBS = 8  # the word of the thread pool that counts its jobs
 # The items of the tuple that is the entry point's `self`.
-DESCRIPTOR_ARRAY, FALLBACK, ON_FAILURE = range(3)
+DESCRIPTOR_ARRAY, FALLBACK, ON_FAILURE, VERSIONS = range(4)
 
 # Byte offsets in CPython's and NumPy's public structures. `abi.py` checks each against a live object.
 OB_REFERENCES, OB_TYPE, OB_VALUE, LIST_ITEMS = 0, 8, 16, 24

@@ -15,7 +15,8 @@ import numpy as np
 from croton.backends import store
 from croton.backends.cpu.llvm import jit
 from croton.backends.cpu.llvm.writer import Module
-from croton.backends.cpu.runtime import arrays, entry, pool, records, workspace
+from croton.backends.cpu.routines import transpose
+from croton.backends.cpu.runtime import arrays, blocks, entry, pool, records, workspace
 from croton.backends.cpu.runtime.abi import capsule_name, capsule_pointer, check_abi, numpy_api, python_api
 from croton.backends.cpu.runtime.layout import HANDLER_NAME_BYTES, NUMPY_API
 from croton.config import config
@@ -24,7 +25,8 @@ _CORE_NAMES = (
     "entry", "run", "take_frame", "give_frame", "empty_frame", "allocate", "ticks", "poll", "handler", "fail",
     "release_gil", "must_stop", "parallel", "parallel_in", "in_chunks", "pool", "threads", "blas_threads", "epoch",
 )  # fmt: skip
-_EXPORTS = [*records.RECORD_NAMES, *arrays.HANDLER_FUNCTIONS, *(f"croton_{name}" for name in _CORE_NAMES)]
+_EXPORTS = [*records.RECORD_NAMES, *blocks.RECORD_NAMES, *transpose.NAMES.values(), *arrays.HANDLER_FUNCTIONS]
+_EXPORTS += [f"croton_{name}" for name in _CORE_NAMES]
 T = TypeVar("T")
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _loaded: dict[str, jit.Library] = {}
@@ -60,7 +62,8 @@ def _shared_library(name: str, define: Callable[[Module], object], exports: Sequ
 def _define_core(module: Module) -> None:
     for define in (records.define_records, pool.define_pool, workspace.define_workspace, arrays.define_arrays):
         define(module)
-    entry.define_entry(module)
+    for define in (blocks.define_blocks, transpose.define_transposes, entry.define_entry):
+        define(module)
 
 
 def core() -> dict[str, int]:
@@ -128,14 +131,19 @@ def builtin(own: tuple[object, ...]) -> Callable[..., object]:
     return function
 
 
-def _gemm(dtype: str) -> int:
+def _product(name: str) -> int:
+    """A matrix product, such as `croton_gemm_float32`. Each is compiled when it is first needed."""
     from croton.backends.cpu.routines.gemm import define_gemm
+    from croton.backends.cpu.routines.tiles import define_tiles
 
-    name = f"croton_gemm_{dtype}"
+    _, kind, dtype = name.split("_")
 
     def define(module: Module) -> None:
+        if kind == "tiles":
+            define_tiles(module, dtype)
+            return
         types = ["int64"] * 3 + [dtype] + ["ptr", "int64", "int64"] * 2 + [dtype, "ptr", "int64"]
-        with records.defining(module, name, "void", types) as f:
+        with module.defining(name, "void", types) as f:
             f.call(define_gemm(module, dtype), "void", f.parameters)
 
     with _loading:
@@ -166,8 +174,8 @@ def address_of(name: str) -> int | None:
         return numpy_api(name)
     if name.lstrip("_").startswith("Py"):
         return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-    if name.startswith("croton_gemm_"):
-        return _gemm(name.rpartition("_")[2])
+    if name.startswith(("croton_gemm_", "croton_tiles_")):
+        return _product(name)
     if family == "croton":
         return core()[name]
     if family in ("blas", "lapack"):

@@ -10,7 +10,7 @@ from croton.backends.cpu.codegen import chunks
 from croton.backends.cpu.frame import null, set_word, word
 from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register
 from croton.backends.cpu.runtime.layout import POOL_JOBS
-from croton.backends.cpu.runtime.records import copy_bytes, defining, nanoseconds
+from croton.backends.cpu.runtime.records import copy_bytes, nanoseconds
 
 # The pool's words. `croton_threads` is the number of threads that a job may use.
 BUSY, STARTED, GENERATION, JOB, INSIDE, SLEEPERS, MUTEX, CONDITION, POOL_WORDS = 0, 1, POOL_JOBS, 9, 16, 17, 24, 40, 56
@@ -20,7 +20,7 @@ _TASK, _CONTEXT, _CHUNKS, _NEXT, _THREADS, _JOB_WORDS = range(6)
 _FRAME, _RECORD, _ARGUMENT_COUNT, _ROWS, _PRIVATE, _PRIVATE_BYTES, _CONTEXT_WORDS = range(7)
 # A kernel is cut into up to 2^6 chunks, and into more only to keep each short enough for Ctrl-C to be noticed.
 _USUAL_SHIFT, _MOST_SHIFT, _LONG_CHUNK = 6, 20, 1 << 10
-_MOST_PRIVATE_BYTES = 1 << 26
+MOST_PRIVATE_BYTES = 1 << 26
 _LAST_ROW = F.WHOLE - 1
 _STACK_BYTES = 1 << 14
 _SPIN_NANOSECONDS = 200_000
@@ -41,7 +41,7 @@ def define_pool(module: Module) -> None:
     module.define_data("croton_threads", "global i64 1")
     # If set, a function that gives BLAS's limit on threads, which threadpoolctl may lower at any time.
     module.define_data("croton_blas_threads", "global ptr null")
-    with defining(module, "take_chunks", "void", ["ptr"]) as f, f.forever() as done:
+    with module.defining("take_chunks", "void", ["ptr"]) as f, f.forever() as done:
         (job,) = f.parameters
         chunk = atomic("add", job, _NEXT, 1)
         with f.when(chunk >= word(job, _CHUNKS)):
@@ -58,7 +58,7 @@ def _pthread(f: Function, name: str, *fields: int) -> None:
 
 
 def _define_worker(module: Module) -> None:
-    with defining(module, "worker", "ptr", ["ptr"]) as f:
+    with module.defining("worker", "ptr", ["ptr"]) as f:
         pool, rank, seen = f.symbol("croton_pool"), f.parameters[0].to("int64"), Cell(f.constant(-1))
         with f.forever():
             # Jobs tend to come in quick succession, so wait a moment before sleeping.
@@ -83,7 +83,7 @@ def _define_worker(module: Module) -> None:
 
 def _define_must_stop(module: Module) -> None:
     """(frame) -> whether the call has failed or been interrupted. Any thread may ask; the caller's looks for Ctrl-C."""
-    with defining(module, "croton_must_stop", "int64", ["ptr"]) as f:
+    with module.defining("croton_must_stop", "int64", ["ptr"]) as f:
         (frame,) = f.parameters
         with f.when(atomic_load(frame, F.FAILED_RECORD).ne(0)):
             f.ret(f.constant(1))
@@ -98,14 +98,14 @@ def _define_must_stop(module: Module) -> None:
 
 def _define_parallel(module: Module) -> None:
     """(task, context, chunks). While the pool is busy with another caller's job, this one does all of its own."""
-    with defining(module, "croton_parallel", "void", ["ptr", "ptr", "int64"]) as f:
+    with module.defining("croton_parallel", "void", ["ptr", "ptr", "int64"]) as f:
         f.call("share_out", "void", [*f.parameters, null(f)])
     # With a frame too, for tasks that call `croton_must_stop`.
-    with defining(module, "croton_parallel_in", "void", ["ptr", "ptr", "int64", "ptr"]) as f:
+    with module.defining("croton_parallel_in", "void", ["ptr", "ptr", "int64", "ptr"]) as f:
         set_word(f.parameters[3], F.THREAD, f.call("pthread_self", "int64", []))
         f.call("share_out", "void", f.parameters)
         set_word(f.parameters[3], F.THREAD, 0)
-    with defining(module, "share_out", "void", ["ptr", "ptr", "int64", "ptr"]) as f:
+    with module.defining("share_out", "void", ["ptr", "ptr", "int64", "ptr"]) as f:
         pool, job, frame = f.symbol("croton_pool"), f.stack(f"[{_JOB_WORDS} x i64]"), f.parameters[3]
         for field, value in enumerate((*f.parameters[:3], f.constant(0))):
             set_word(job, field, value)
@@ -156,16 +156,25 @@ def _sums(
         is_slot = word(entry, chunks.IS_SLOT).ne(0)
         size = is_slot.select(word(entry, chunks.ITEM_BYTES), word(place, F.BYTES))
         yield entry, is_slot.select(place, word(place, F.POINTER, "ptr")), size, offset.get()
-        offset.set(offset.get() + _padded(size))
+        offset.set(offset.get() + padded(size))
 
 
-def _padded(size: Register) -> Register:
+def padded(size: Register) -> Register:
     return (size + 63) & -64
+
+
+def report_failure(frame: Register, own_frame: Register, record: Register) -> None:
+    """From a thread's copy of the frame, unless the call has failed already."""
+    exchange = f"cmpxchg {frame.at(F.FAILED_RECORD, 'int64')}, i64 0, {record} seq_cst seq_cst"
+    outcome = frame.function.assign("int64", 1, exchange)
+    with frame.function.when(frame.function.assign("bool", 1, f"extractvalue {{i64, i1}} {outcome.ref}, 1")):
+        for field in (F.FAILED_SITE, F.DETAIL, F.DETAIL + 1):
+            set_word(frame, field, word(own_frame, field))
 
 
 def _define_chunk(module: Module) -> None:
     """A chunk runs on a small copy of the frame, in which the kernel's sums point at private memory."""
-    with defining(module, "run_kernel_chunk", "void", ["ptr", "int64"]) as f:
+    with module.defining("run_kernel_chunk", "void", ["ptr", "int64"]) as f:
         context, chunk = f.parameters
         frame, record, count = (
             word(context, _FRAME, "ptr"),
@@ -191,9 +200,8 @@ def _define_chunk(module: Module) -> None:
             )
         first, stop = (word(context, _ROWS) * k for k in (chunk, chunk + 1))
         failed = f.call(word(record, 0, "ptr"), "ptr", [own_frame, own_record, first, stop]).eq(null(f))
-        with f.when(failed), f.when(atomic("xchg", frame, F.FAILED_RECORD, record.to("int64")).eq(0)):
-            for field in (F.FAILED_SITE, F.DETAIL, F.DETAIL + 1):
-                set_word(frame, field, word(own_frame, field))
+        with f.when(failed):
+            report_failure(frame, own_frame, record.to("int64"))
         with _sums(frame, record, count) as (entry, _, _, offset), f.when(word(entry, chunks.IS_SLOT).ne(0)):
             private.at(offset).store(word(own_place(word(entry, chunks.ARGUMENT)), 0))
 
@@ -201,18 +209,18 @@ def _define_chunk(module: Module) -> None:
 def _define_in_chunks(module: Module) -> None:
     """(frame, record, the count of its arguments, elements, rows) -> the next record."""
     _define_chunk(module)
-    with defining(module, "croton_in_chunks", "ptr", ["ptr", "ptr", "int64", "int64", "int64"]) as f:
+    with module.defining("croton_in_chunks", "ptr", ["ptr", "ptr", "int64", "int64", "int64"]) as f:
         frame, record, argument_count, elements, rows = f.parameters
         plan = record.at(argument_count + F.RECORD_HEAD, "int64")
         f.call("croton_release_gil", "void", [frame])
         total, chosen, grain = Cell(f.constant(0)), Cell(f.constant(0)), word(plan, chunks.GRAIN)
         with _sums(frame, record, argument_count) as (_, _, length, offset):
-            total.set(offset + _padded(length))
+            total.set(offset + padded(length))
         size, fewest = total.get(), word(plan, chunks.FEWEST)
         with f.when(grain > 0), f.loop(1, _MOST_SHIFT + 1) as shift:
             share, least = elements >> shift, fewest * (shift > _USUAL_SHIFT).select(f.constant(_LONG_CHUNK), 1)
             # Private sums must stay small beside the work that fills them.
-            is_lean = (size * 16 <= share) & ((size << shift) <= _MOST_PRIVATE_BYTES)
+            is_lean = (size * 16 <= share) & ((size << shift) <= MOST_PRIVATE_BYTES)
             with f.when((share * 2 >= least) & ((rows >> shift) >= grain) & is_lean):
                 chosen.set(shift)
         chunk_rows = (((rows - 1) >> chosen.get()) + grain) & -grain
@@ -230,14 +238,14 @@ def _define_in_chunks(module: Module) -> None:
             set_word(context, field, value)
         f.call("croton_parallel_in", "void", [f.symbol("run_kernel_chunk"), context, count, frame])
         with _sums(frame, record, argument_count) as (entry, target, length, offset):
-            _add_parts(entry, target, length, private.get().at(offset), size, count)
+            add_parts(entry, target, length, private.get().at(offset), size, count)
         with f.when(on_heap):
             f.call("free", "void", [private.get()])
         following = plan.at(word(plan, chunks.SUM_COUNT) * chunks.SUM_WORDS + chunks.PLAN_WORDS, "int64")
         f.ret(word(frame, F.FAILED_RECORD).eq(0).select(following, null(f)))
 
 
-def _add_parts(
+def add_parts(
     entry: Register, target: Register, length: Register, parts: Register, stride: Register, count: Register
 ) -> None:
     f, overwrites = entry.function, word(entry, chunks.OVERWRITES).ne(0)

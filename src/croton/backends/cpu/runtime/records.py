@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.frame import RecordWriter, null, set_word, word
@@ -14,15 +13,6 @@ from croton.backends.cpu.runtime.layout import POOL_JOBS, Descriptor
 _MONOTONIC_CLOCK = 6 if sys.platform == "darwin" else 1
 _HUGE_PAGE_BYTES = 1 << 22
 _LARGEST_BYTES = 1 << 60
-
-
-@contextmanager
-def defining(module: Module, name: str, result: str, parameters: Sequence[str]) -> Iterator[Function]:
-    function = Function(module, result, parameters)
-    yield function
-    if result == "void":
-        function.ret()
-    module.define(name, function)
 
 
 def nanoseconds(f: Function) -> Register:
@@ -48,17 +38,17 @@ def define_records(module: Module) -> None:
         writer.function.ret(write(writer))
         module.define("record" + write.__name__, writer.function)
     # (frame, record, site, two details) -> null. Out of line, a check costs a kernel less time to compile.
-    with defining(module, "croton_fail", "ptr", ["ptr", "ptr", "int64", "int64", "int64"]) as f:
+    with module.defining("croton_fail", "ptr", ["ptr", "ptr", "int64", "int64", "int64"]) as f:
         for field, value in zip((F.FAILED_RECORD, F.FAILED_SITE, F.DETAIL, F.DETAIL + 1), f.parameters[1:]):
             set_word(f.parameters[0], field, value)
         f.ret(null(f))
-    with defining(module, "croton_ticks", "int64", []) as f:
+    with module.defining("croton_ticks", "int64", []) as f:
         f.ret(ticks(f))
 
 
 def _define_allocate(module: Module) -> None:
     """(buffer, bytes, keep) -> whether it failed."""
-    with defining(module, "croton_allocate", "int64", ["ptr", "int64", "int64"]) as f:
+    with module.defining("croton_allocate", "int64", ["ptr", "int64", "int64"]) as f:
         buffer, size, keep = f.parameters
         with f.when(size > word(buffer, F.CAPACITY)):
             old, kept, out = word(buffer, F.POINTER, "ptr"), keep.ne(0), f.stack("ptr")
@@ -85,15 +75,15 @@ def _define_allocate(module: Module) -> None:
 
 def _define_gil(module: Module) -> None:
     """The GIL is released only once the work turns out to be long, so a short call never pays for it."""
-    with defining(module, "croton_release_gil", "void", ["ptr"]) as f, f.when(word(f.parameters[0], F.GIL).eq(1)):
+    with module.defining("croton_release_gil", "void", ["ptr"]) as f, f.when(word(f.parameters[0], F.GIL).eq(1)):
         set_word(f.parameters[0], F.GIL, f.call("PyEval_SaveThread", "ptr", []))
         with f.when(word(f.parameters[0], F.LAST_POLL).eq(0)):
             set_word(f.parameters[0], F.LAST_POLL, nanoseconds(f))
-    with defining(module, "croton_take_gil", "void", ["ptr"]) as f, f.when(word(f.parameters[0], F.GIL) > 1):
+    with module.defining("croton_take_gil", "void", ["ptr"]) as f, f.when(word(f.parameters[0], F.GIL) > 1):
         f.call("PyEval_RestoreThread", "void", [word(f.parameters[0], F.GIL, "ptr")])
         set_word(f.parameters[0], F.GIL, 1)
     # (frame) -> whether a signal's handler, such as Ctrl-C's, raised.
-    with defining(module, "croton_poll", "int64", ["ptr"]) as f:
+    with module.defining("croton_poll", "int64", ["ptr"]) as f:
         (frame,), now = f.parameters, nanoseconds(f)
         state, last = word(frame, F.GIL), word(frame, F.LAST_POLL)
         with f.when(last.eq(0)):
@@ -109,7 +99,7 @@ def _define_gil(module: Module) -> None:
 
 def _define_run(module: Module) -> None:
     """(frame, record, counters). With counters, each record adds up its ticks, runs and jobs for the pool."""
-    with defining(module, "croton_run", "void", ["ptr", "ptr", "ptr"]) as f:
+    with module.defining("croton_run", "void", ["ptr", "ptr", "ptr"]) as f:
         frame, first, counters = f.parameters
         record = Cell(first)
         with f.choose(counters.eq(null(f))) as sides:

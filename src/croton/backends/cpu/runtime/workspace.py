@@ -14,7 +14,7 @@ from croton.backends.cpu.frame import null, set_word, word
 from croton.backends.cpu.llvm.writer import Cell, Module, Register, larger
 from croton.backends.cpu.runtime.layout import Descriptor
 from croton.backends.cpu.runtime.pool import atomic
-from croton.backends.cpu.runtime.records import copy_bytes, defining
+from croton.backends.cpu.runtime.records import copy_bytes
 from croton.backends.retention import LARGE_WORKSPACE_BYTES, LEAST_PATIENCE, LONGEST_GAP, NEEDED_SHARE
 
 _LEAST_BYTES_TO_UNMAP = 1 << 17
@@ -25,7 +25,7 @@ def define_workspace(module: Module) -> None:
     module.define_data("croton_epoch", "global i64 1")
     _define_take(module)
     _define_empty(module)
-    with defining(module, "croton_give_frame", "void", ["ptr", "ptr"]) as f:
+    with module.defining("croton_give_frame", "void", ["ptr", "ptr"]) as f:
         descriptor, frame = f.parameters
         with _locked(descriptor):
             set_word(frame, F.NEXT_IDLE, word(descriptor, Descriptor.IDLE))
@@ -50,7 +50,7 @@ def _locked(descriptor: Register) -> Iterator[None]:
 
 
 def _define_take(module: Module) -> None:
-    with defining(module, "croton_take_frame", "ptr", ["ptr"]) as f:
+    with module.defining("croton_take_frame", "ptr", ["ptr"]) as f:
         (descriptor,) = f.parameters
         with _locked(descriptor):
             idle = word(descriptor, Descriptor.IDLE, "ptr")
@@ -99,7 +99,7 @@ def _empty_frames_last_needed_by(descriptor: Register, time: Register) -> None:
 
 
 def _define_empty(module: Module) -> None:
-    with defining(module, "croton_empty_frame", "void", ["ptr", "ptr"]) as f:
+    with module.defining("croton_empty_frame", "void", ["ptr", "ptr"]) as f:
         descriptor, frame = f.parameters
         # The words change before the memory goes, so that a child forked meanwhile finds a frame that it can use.
         set_word(frame, F.FAILED_RECORD, 1)

@@ -9,16 +9,20 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import by_hand, report
 from benchmarks.measure import Settings, exported, machine, measure, usable_cores
+from benchmarks.wide import PROGRAMS
 from benchmarks.workloads import WORKLOADS
+
+EVERYTHING = [*WORKLOADS, *PROGRAMS]
+PEERS = ("pytensor", "jax", "hand", "reference")
 
 
 def parse(words):
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     option = parser.add_argument
-    option("workloads", nargs="*", help=f"all by default: {', '.join(WORKLOADS)}")
-    option("--peers", default="pytensor,jax", help="any of pytensor, jax and reference (NumPy), or none")
+    option("workloads", nargs="*", help=f"all by default: {', '.join(WORKLOADS)}, and wide: {', '.join(PROGRAMS)}")
+    option("--peers", default="pytensor,jax,hand", help="any of pytensor, jax, hand and reference (NumPy), or none")
     option("--theano", metavar="PYTHON", help="run Theano too, in this interpreter")
     option("--baseline", metavar="COMMIT", help="run that commit of Croton too")
     option("--slow", action="store_true", help="let PyTensor compile branch_tree, which takes minutes")
@@ -31,12 +35,13 @@ def parse(words):
     option("--plot", type=Path, metavar="SVG")
     options = parser.parse_args(words)
     options.peers = [] if options.peers == "none" else options.peers.split(",")
-    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+    options.workloads = [name for word in options.workloads for name in (PROGRAMS if word == "wide" else [word])]
+    if unknown := [name for name in options.workloads if name not in EVERYTHING]:
         parser.error(f"there is no workload {unknown[0]}")
-    if unknown := [name for name in options.peers if name not in ("pytensor", "jax", "reference")]:
+    if unknown := [name for name in options.peers if name not in PEERS]:
         parser.error(f"there is no peer {unknown[0]}")
-    options.workloads = options.workloads or ([] if options.load else list(WORKLOADS))
-    needed = [name for name in options.peers if name != "reference" and options.workloads]
+    options.workloads = options.workloads or ([] if options.load else EVERYTHING)
+    needed = [name for each in options.workloads for name in libraries(each, options) if name in ("pytensor", "jax")]
     if missing := [name for name in needed + ["matplotlib"] * bool(options.plot) if not find_spec(name)]:
         parser.error(f'{missing[0]} is not installed: pip install ".[bench]"')
     if options.theano and not shutil.which(options.theano):
@@ -48,6 +53,17 @@ def parse(words):
     if options.workloads and (changed := [key for key in conditions if run[key] != conditions[key]]):
         parser.error(f"the saved run had {changed[0]} {run[changed[0]]}")
     return options, run
+
+
+def libraries(workload, options):
+    asked = ["croton", *["baseline"] * bool(options.baseline), *options.peers, *["theano"] * bool(options.theano)]
+    left_out = set() if by_hand.available(workload) else {"hand"}
+    if workload in PROGRAMS:
+        left_out |= {"pytensor", "theano"}
+    # PyTensor 3 has no pool_2d.
+    if workload == "lenet_train" or (workload == "branch_tree" and not options.slow):
+        left_out.add("pytensor")
+    return [library for library in asked if library not in left_out]
 
 
 def main(words=None):
@@ -66,13 +82,9 @@ def main(words=None):
 
 def measure_all(options, run, settings):
     for workload in options.workloads:
-        libraries = ["croton", *["baseline"] * bool(options.baseline), *options.peers] + ["theano"] * bool(
-            options.theano
-        )
-        # PyTensor 3 has no pool_2d.
-        if workload == "lenet_train" or (workload == "branch_tree" and not options.slow):
-            libraries = [library for library in libraries if library != "pytensor"]
-        row = run["workloads"][workload] = measure(workload, libraries, settings)
+        row = run["workloads"][workload] = measure(workload, libraries(workload, options), settings)
+        if workload in by_hand.IN_C and "hand" in options.peers:
+            run["no_compiler"] = not by_hand.has_compiler()
         run["date"] = datetime.date.today().isoformat()
         calls = [
             f"{name} {report.number(got['call_seconds'] * 1e6)} us" for name, got in row.items() if "batches" in got

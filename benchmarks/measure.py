@@ -73,6 +73,8 @@ def _variables(library, cache, settings):
             return {**_variables("croton", cache, settings), "PYTHONPATH": str(settings.baseline)}
         case "reference":
             return flags("CROTON_FLAGS", ",mode=REFERENCE")
+        case "hand":  # glibc would give NumPy's temporaries back after each call, and fault them in again
+            return {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
         case "jax":
             platforms = {"JAX_PLATFORMS": "cpu"} if settings.device == "cpu" else {}
             return {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", **platforms}
@@ -106,7 +108,8 @@ class Worker:
         if self.settings.cores > 1:
             time.sleep(0.12)  # the last library's threads may still be spinning
         print(file=self.process.stdin, flush=True)
-        self.batches.append(self._reply())
+        seconds, self.figures["growth_bytes"] = self._reply()
+        self.batches.append(seconds)
 
     def close(self):
         self.process.kill()

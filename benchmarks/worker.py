@@ -11,6 +11,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from benchmarks import wide
+
 BATCH_SECONDS = 0.04
 
 
@@ -30,7 +32,11 @@ class Symbolic:
         self.th.function([x], self.T.dot(x, x) + 1)(np.ones((2, 2), np.float32))
 
     def build(self, workload, scale):
-        self.inputs, self.outputs, self.updates, self.args = self.builders[workload](self.th, self.T, scale)
+        if workload in wide.PROGRAMS:
+            built = wide.for_croton(workload, scale)
+        else:
+            built = self.builders[workload](self.th, self.T, scale)
+        self.inputs, self.outputs, self.updates, self.args = built
 
     def compile_and_call(self):
         self.function = self.th.function(self.inputs, self.outputs, updates=self.updates)
@@ -71,7 +77,8 @@ class Jax:
         self.jax.jit(lambda x: x @ x + 1)(np.ones((2, 2), np.float32)).block_until_ready()
 
     def build(self, workload, scale):
-        self.python, params, args = self.builders[workload](scale)
+        built = wide.for_jax(workload, scale) if workload in wide.PROGRAMS else self.builders[workload](scale)
+        self.python, params, args = built
         self.params, self.args = self.jax.block_until_ready(self.jax.device_put((params, args)))
 
     def compile_and_call(self):
@@ -90,6 +97,37 @@ class Jax:
                 result = function(*args)
             (result[0] if type(result) is tuple else result).block_until_ready()
         return result
+
+    def nodes(self):
+        return None
+
+
+class ByHand:
+    """A hand-written form of a wide program. Only its calls and its memory are compared."""
+
+    version = None
+
+    def __init__(self, name):
+        from benchmarks import by_hand
+
+        self.builder = by_hand.build
+
+    def warm_up(self):
+        pass
+
+    def build(self, workload, scale):
+        self.function = self.builder(workload, scale)
+
+    def compile_and_call(self):
+        return self.function()
+
+    def parameters(self):
+        return []
+
+    def run(self, calls):
+        function = self.function
+        for _ in range(calls):
+            function()
 
     def nodes(self):
         return None
@@ -121,16 +159,20 @@ def named_values(outputs, before, after):
 
 def prepare(library, workload, scale, values_path):
     figures = {}
-    figures["import_seconds"], runner = timed(Jax if library == "jax" else Symbolic, library)
+    figures["import_seconds"], runner = timed({"jax": Jax, "hand": ByHand}.get(library, Symbolic), library)
     figures["warm_up_seconds"], _ = timed(runner.warm_up)
     baseline = memory("VmRSS")
     figures["build_seconds"], _ = timed(runner.build, workload, scale)
     before, peak_while_building = runner.parameters(), memory("VmHWM")
     forget_peak()
+    figures["resting_bytes"] = memory("VmRSS")
     figures["compile_seconds"], outputs = timed(runner.compile_and_call)
     figures["peak_bytes"] = max(memory("VmHWM"), peak_while_building)
     figures["model_bytes"] = max(memory("VmHWM") - baseline, 0)
+    figures["growth_bytes"] = memory("VmHWM") - figures["resting_bytes"]
+    before_saving = memory("VmRSS")
     np.savez(values_path, **named_values(outputs, before, runner.parameters()))
+    figures["resting_bytes"] += memory("VmRSS") - before_saving  # which is not the library's doing
     return runner, dict(figures, version=runner.version, nodes=runner.nodes())
 
 
@@ -140,6 +182,7 @@ def main(library, workload, scale, values_path):
     sys.setrecursionlimit(50_000 if library in ("pytensor", "theano") else sys.getrecursionlimit())
     runner, figures = prepare(library, workload, int(scale), values_path)
     print(json.dumps(figures), file=replies)
+    forget_peak()  # that of saving the values
     calls = 1
     while sys.stdin.readline():
         runner.run(1)  # the other libraries have had the processor's caches since our last turn
@@ -147,7 +190,8 @@ def main(library, workload, scale, values_path):
         while seconds < BATCH_SECONDS / 2:
             calls = max(calls + 1, int(calls * BATCH_SECONDS / max(seconds, 1e-7)))
             seconds, _ = timed(runner.run, calls)
-        print(json.dumps(seconds / calls), file=replies)
+        growth = max(figures["growth_bytes"], memory("VmHWM") - figures["resting_bytes"])
+        print(json.dumps([seconds / calls, growth]), file=replies)
 
 
 if __name__ == "__main__":

@@ -9,20 +9,20 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from benchmarks import measure, report, scaling, worker
+from benchmarks import by_hand, measure, report, scaling, wide, worker
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS
 
 COMPARE_WITH_JAX = """
 import jax
-from benchmarks import measure, worker, workloads
+from benchmarks import measure, wide, worker, workloads
 
 def values(runner, workload):
-    runner.build(workload, 1)
+    runner.build(workload, 0.071 if workload in wide.PROGRAMS else 1)
     before = runner.parameters()
     return worker.named_values(runner.compile_and_call(), before, runner.parameters())
 
-for name in workloads.WORKLOADS:
+for name in [*workloads.WORKLOADS, *wide.PROGRAMS]:
     with jax.disable_jit(name == "branch_tree"):  # which JAX takes many seconds to compile
         print(name, measure.disagreement(values(worker.Symbolic("croton"), name), values(worker.Jax("jax"), name)))
 """
@@ -34,7 +34,57 @@ def test_each_workload_agrees_with_its_jax_twin(tmp_path):
     variables = {"CROTON_FLAGS": f"base_compiledir={tmp_path}", "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-c", COMPARE_WITH_JAX]
     done = subprocess.run(command, cwd=measure.ROOT, env=os.environ | variables, capture_output=True, text=True)
-    assert done.stdout.splitlines() == [f"{name} None" for name in WORKLOADS], done.stderr
+    assert done.stdout.splitlines() == [f"{name} None" for name in [*WORKLOADS, *wide.PROGRAMS]], done.stderr
+
+
+def small_run(runner, program):
+    runner.build(program, 0.071)  # sizes that leave part of a block or a tile over in the C
+    return worker.named_values(runner.compile_and_call(), [], [])
+
+
+@pytest.mark.parametrize("program", wide.PROGRAMS)
+def test_a_wide_program_runs_and_has_a_gradient_for_each_parameter(program):
+    value, *gradients = small_run(worker.Symbolic("croton"), program).values()
+    _, args, parameters = wide.PROGRAMS[program](None, 0.071)
+    assert [gradient.shape for gradient in gradients] == [arg.shape for arg in args[:parameters]]
+    assert all(x.dtype == args[0].dtype and np.isfinite(x).all() and x.any() for x in (value, *gradients))
+
+
+@pytest.mark.parametrize("program", [*by_hand.IN_C, "gaussian_process"])
+def test_a_hand_written_program_agrees_with_croton_on_every_call(program):
+    if not by_hand.available(program):
+        pytest.skip("there is no C compiler")
+    ours, hand = small_run(worker.Symbolic("croton"), program), worker.ByHand("hand")
+    assert measure.disagreement(ours, small_run(hand, program)) is None
+    assert measure.disagreement(ours, worker.named_values(hand.function(), [], [])) is None
+
+
+@pytest.mark.parametrize("compiler", [True, False])
+def test_the_c_is_timed_only_where_there_is_a_compiler(compiler, monkeypatch, capsys):
+    if not compiler:
+        monkeypatch.setenv("PATH", "")
+    elif not by_hand.has_compiler():
+        pytest.skip("there is no C compiler")
+    assert main(["nbody", "--peers", "hand,pytensor"]) == 0
+    printed = capsys.readouterr().out
+    assert ("| By hand |" in printed) == ("| yes |" in printed) == ("no C compiler" not in printed) == compiler
+    assert "PyTensor" not in printed
+
+
+def test_the_wide_set_is_summed_up_by_its_geometric_mean_and_its_worst_case():
+    def row(**times):
+        return {name: {"call_seconds": call, "compile_seconds": cold} for name, (call, cold) in times.items()}
+
+    rows = {
+        "garch": row(croton=(1, 1), jax=(100, 100)),
+        "nbody": row(croton=(4, 1), jax=(2, 9), hand=(2, 1)),
+        "symmetrise": row(croton=(8, 1), jax=(64, 1), hand=(1, 1)),
+        "small_gru": row(jax=(1, 1)) | {"croton": {"error": "refused"}},
+    }
+    printed = report.markdown({"machine": "", "cores": 1, "device": "cpu", "scale": 1, "date": "", "workloads": rows})
+    assert "| **Geometric mean** |  |  |  | 2.00x | 4.00x | 3.00x |" in printed
+    assert "| **Worst** |  |  |  | 0.500x (nbody) | 8.00x (symmetrise) | 1.00x (symmetrise) |" in printed
+    assert "| small_gru | failed |" in printed
 
 
 @pytest.mark.parametrize(

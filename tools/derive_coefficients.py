@@ -1,4 +1,4 @@
-"""Derive the coefficients of the CPU's vector maths, and write them to `vecmath/coefficients.py`.
+"""Derive the coefficients of the CPU's vector maths, and write them to `math/coefficients.py`.
 
 Run `python tools/derive_coefficients.py`. It needs mpmath and takes about a minute.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 
-TARGET = Path(__file__).parent.parent / "src/croton/backends/cpu/vecmath/coefficients.py"
+TARGET = Path(__file__).parent.parent / "src/croton/backends/cpu/math/coefficients.py"
 PRECISION = {"float32": 24, "float64": 53}
 mp.mp.dps = 80
 

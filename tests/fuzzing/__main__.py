@@ -12,6 +12,7 @@ from functools import partial
 
 from fuzzing.kernels import OPENINGS
 from fuzzing.runner import Runner, generate_code_for
+from fuzzing.tables import over_data
 
 
 def parse_options():
@@ -21,6 +22,7 @@ def parse_options():
     parser.add_argument("--seconds", type=float, help="stop after this long; 60 unless there is a count")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes share the seeds")
     parser.add_argument("--small", action="store_true", help="only small graphs, about twice as many in the same time")
+    parser.add_argument("--data", action="store_true", help="only graphs on repeated, sparse and changing data")
     parser.add_argument("--kernels", action="store_true", help="only graphs of short axes, blocks and stencils")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--machine", help="generate code for this kind of processor, such as sse2")
@@ -52,7 +54,9 @@ class Campaign:
         with Runner(options.device, prepare=partial(generate_code_for, options.machine, options.level)) as runner:
             for seed in iter(self.next_seed, None):
                 source, finding = runner.run_seed(
-                    seed, options.small, OPENINGS[seed % len(OPENINGS)] if options.kernels else None
+                    seed,
+                    options.small,
+                    OPENINGS[seed % len(OPENINGS)] if options.kernels else over_data if options.data else None,
                 )
                 if finding:
                     self.kinds[finding.kind] += 1

@@ -23,6 +23,8 @@ _FLOAT_FILLS = {
     "wide": lambda rng, shape, limits: rng.uniform(-1, 1, shape) * np.log(limits.max) * rng.choice(_REACHES, shape),
     "far below": lambda rng, shape, limits: np.log(limits.tiny) - rng.uniform(-2, 12, shape),
     "some zeros": lambda rng, shape, _: np.where(rng.random(shape) < 0.4, 0, rng.uniform(0.5, 2, shape)),
+    "few nonzeros": lambda rng, shape, _: np.where(rng.random(shape) < 0.8, 0, rng.normal(size=shape)),
+    "far from zero": lambda rng, shape, _: rng.normal(100, 1, shape),
     "some infinities": lambda rng, shape, _: np.where(rng.random(shape) < 0.4, np.inf, rng.uniform(0.5, 2, shape)),
 }
 _REACHES = (0.005, 0.06, 0.3, 1.3, 1.3)

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from fuzzing import control, copies, forms, kernels, library, selection, tails
+from fuzzing import control, copies, forms, kernels, library, selection, structured, tables, tails
 from fuzzing.draft import NAME, Draft, Refused, Unfit, leaf_source
 
 _THEMES = [
@@ -14,7 +14,8 @@ _THEMES = [
 # A case that starts with one of these adds little more, so that its results show what the form did.
 _OPENINGS = [
     *[selection.selecting_loop, selection.quotient, copies.substitution_against_its_twin] * 4,
-    *[copies.copied_loop, selection.selection] * 2, copies.stretching, selection.integer_statistic, selection.long_sum,
+    *[copies.copied_loop, selection.selection] * 2, tables.over_data, tables.over_data, copies.stretching,
+    selection.integer_statistic, selection.long_sum, *[structured.structured_matrix] * 3,
 ]  # fmt: skip
 HEADER = "from fuzzing import *\n"
 
@@ -84,6 +85,7 @@ def _general_case(d, opening):
     options += ["mode='FAST_COMPILE'"] * d.chance(0.2)
     odds = {"threads": 0.05 + d.is_large, "cached": 0.05, "pickled": 0.05, "plan": 0.3, "rules": 0.3, "tight": 0.35}
     odds |= {"tight": 0.8, "threads": 0.3} if opening in kernels.OPENINGS else {}
+    odds |= {"data": 0.95, "tight": 0.95} if opening is tables.over_data else {"data": 0.4}
     extras = [name for name, probability in odds.items() if d.chance(probability)]
     options += [f"extras={extras}"] * bool(extras)
     if d.chance(0.4):

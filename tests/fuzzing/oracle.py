@@ -48,8 +48,19 @@ LIMITS = {
     "schedule.grouping._MOST_DOMAINS_TRACKED": 2,
     "ops.agreement._MOST_ATOMS": 3,
     "passes.rules.constants._SMALL": 4,
-    "passes.rules.indexing._SPARSE": 2,
-    "passes.rules.indexing._VERY_SPARSE": 3,
+    "passes.data.sparse._SPARSE": 2,
+    "passes.data.sparse._VERY_SPARSE": 3,
+    "passes.data.sparse._FEWEST_SHARED_ELEMENTS": 1,
+    "passes.data.rows._MOST_LEFT": 9,
+    "passes.data.sparse._CACHED_BYTES": 0,
+    "ops.summaries._TILE": 2,
+    "ir.costs.FEWEST_ROWS": 2,
+    "ir.costs.LEAST_WORK_FOR_A_SUMMARY": 1,
+    "ir.costs.LONG_INDEX": 2,
+    "passes.data.indices._MUCH_LONGER": 1,
+    "passes.data.repeats._FEWEST_SAVED": 0,
+    "ir.costs.TABLE": 0,
+    "ir.costs.TABLE_ELEMENT": 1,
     "passes.rules.indexing._MUCH_SHORTER": 1,
 }
 
@@ -68,7 +79,7 @@ def check(outputs, updates=(), slopes=(), mode="FAST_RUN", extras=()):
     `slopes` has (cost, leaf, gradient) triples to try against finite differences. `extras` may name "threads" (one
     thread and two give the same bits), "cached", "pickled", "plan" (verify the buffer plan), "rules" (check each
     rewrite alone), "tight" (see `LIMITS`), "true" (mpmath judges the results and the slopes) and "finite" (no gradient
-    may be NaN).
+    may be NaN). With "data", no shared variable is borrowed, and each call is repeated, to earn summaries.
     """
     with contextlib.ExitStack() as stack:
         for name, limit in LIMITS.items() if "tight" in extras else ():
@@ -137,13 +148,14 @@ def _check(outputs, updates, slopes, mode, extras):
     if "pickled" in extras and not updates:
         f, inputs, leaves, slopes, twins = pickle.loads(pickle.dumps((f, inputs, leaves, slopes, twins)))
     earlier, first_wrong_rule = [], rule_checker(f._runner.build) if "rules" in extras else lambda _: None
+    borrow = "data" not in extras
     for call in range(max((len(x.recipe.shapes) for x in leaves), default=1)):
         values = {x: x.recipe.value(call) for x in leaves}
         for x in leaves:
             if x not in inputs:
-                x.set_value(laid_out(values[x], x.recipe.layout), borrow=True)
-        for turn in range(2 if updates else 1):
-            arrays = {x: laid_out(values[x], x.recipe.layout) if x in inputs else x.get_value(True) for x in leaves}
+                x.set_value(laid_out(values[x], x.recipe.layout), borrow=borrow)
+        for turn in range(2 if updates else 1 if borrow else 3 + call):
+            arrays = {x: laid_out(values[x], x.recipe.layout) if x in inputs else x.get_value(borrow) for x in leaves}
             for x in inputs:
                 if x.recipe.alias in arrays and arrays[x.recipe.alias].shape == arrays[x].shape:
                     arrays[x] = arrays[x.recipe.alias]
@@ -200,12 +212,15 @@ def _identical(a, b):
     return a.shape == b.shape and not differs(a, b).any()
 
 
+def _versions(f):
+    return f._runner.executable.with_versions() if isinstance(f._runner.executable, CpuExecutable) else []
+
+
 def _poison_workspace(f):
-    """Between calls all of a function's own buffers are dead, so nothing may depend on what they hold."""
-    general = f._runner.executable
-    for version in [general, *general.versions.values()] if isinstance(general, CpuExecutable) else ():
+    """Between calls a function's own buffers are dead, unless it has tables, so nothing may depend on them."""
+    for version in _versions(f):
         frame = version.last_frame()
-        for position in version.image.owned:
+        for position in () if version.image.is_prepared else version.image.owned:
             ctypes.memset(int(frame[position + POINTER]), 0xAB, int(frame[position + CAPACITY]))
 
 
@@ -227,10 +242,8 @@ def _checked_call(f, inputs, arrays, values, name, both_thread_counts):
     got = _call(f, [arrays[x] for x in inputs], 2)
     given = [values[x] for x in signature.inputs]
     assumed = f._runner.executable.assumptions(given)
-    if assumed is not None and assumed not in map(
-        f._runner.executable.image.versions.assumptions, f._runner.executable.versions
-    ):
-        raise Fault("version not taken", name)
+    if assumed is not None and assumed not in [x.assumed for x in _versions(f)]:
+        raise Fault("version not taken", f"{name} gave {got!r}")
     if found := first_disagreement(f._runner.build, f._runner.target, given, got, assumed):
         result, text = found.difference
         kind = "values" if result is not None else "new error" if text.startswith("raises") else "hidden error"
@@ -247,7 +260,7 @@ def _checked_call(f, inputs, arrays, values, name, both_thread_counts):
     for k, result in enumerate(got):
         if any(np.may_share_memory(result, other) for other in [*held, *got[:k]]):
             raise Fault("result not fresh", name)
-    if both_thread_counts:
+    if both_thread_counts and not any(x.image.deferred_sources is not None for x in _versions(f)):
         for x in changing:
             x.set_value(values[x])
         again = _call(f, [values[x] for x in inputs], 1)

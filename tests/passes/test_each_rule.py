@@ -55,6 +55,8 @@ CASES = {
     "map_before_gather": "T.exp(T.specify_shape(u, [3])[[2, 0, 1, 1] * 4])",
     "map_before_views": "T.exp(T.alloc(x, k, n)); x + T.ones_like(y); T.sin(x[:, None]); T.exp(T.repeat(x, k))",
     "merge_loops": "loop(lambda a, h: h * a, x, s) + loop(lambda a, h: h - a, x, s)",
+    "observed_category": "T.exp(x[:, None] - u)[T.arange(n), i]; "
+    "T.sin(T.join(1, x[:, None], y[:, None] * u))[:, 1:][T.arange(n), i]",
     "odds_times_complement": "T.nnet.sigmoid(-x) * T.exp(x); T.exp(-x) * T.nnet.sigmoid(x)",
     "one_softplus_for_both_sides": "T.switch(y > 0, T.log(T.nnet.sigmoid(x)), T.log1p(-T.nnet.sigmoid(x)))",
     "prune_loops": "loop(lambda a, h: h, x, s); loop(lambda a, h: h * a, x, s)[-1]",
@@ -75,7 +77,6 @@ CASES = {
     "slice_of_concatenation": "T.stack([x, y])[1]; T.stack([x, y, x * u[0]])[:2]; T.join(0, u[None], B)[0]",
     "slice_once": "A[1:][:, ::2]; x[::-1][::-1]; A[0][1:]",
     "small_power": "x**0; x**0.5; x**-0.5; x**5; x**-2; i**3",
-    "sparse_product": "T.dot(np.eye(9)[::-1], T.tile(u, 3)); T.dot(T.tile(A, [1, 3]), np.eye(9)[[0, 0, 5] * 4].T)",
     "split_loops": "loop(lambda a, h: T.tanh(h + T.dot(a, C).sum()), A, s); loop(lambda a, h: h + T.exp(a), x, s)[-1]",
     "steps_run": "LoopParts.of(loop(lambda a, h: h * a, x, s)).apply().steps_run",
     "sum_of_broadcast": "T.alloc(s, n).sum(); T.alloc(x, k, n).sum(0); T.alloc(x, k, k).sum(1)",

@@ -62,8 +62,8 @@ class Host(Protocol):
     ) -> list[Array]:
         """With no callee, the Op at the first origin is called. The arguments are its to keep."""
 
-    def compile_version(self, assumed: Assumptions, binding: Binding) -> Executable:
-        """See Note [Versions]."""
+    def compile_version(self, assumed: Assumptions | None, summarises: bool, binding: Binding) -> Executable | None:
+        """See Note [Versions]. None if it was to summarise the data, but no summary would pay."""
 
     def report(self, error: BaseException, inputs: Sequence[Array]) -> NoReturn:
         """Raise what the user should see of a call's failure. Of the inputs, only shapes need be right."""

@@ -6,18 +6,31 @@ import dataclasses
 import hashlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from croton.compile.signature import Signature
 from croton.graph.leaves import array_key
 from croton.graph.op import PRIMITIVES, Op
+from croton.graph.types import Array
 from croton.graph.value import op_of
 from croton.graph.variables import SharedVariable, Variable
 from croton.ops.external import External
+
+_SAMPLE = 1000
 
 
 def shape_hint(variable: Variable) -> tuple[int, ...] | None:
     """A shared variable's shape, each size rounded up to a power of two so that like models share a cache entry."""
     shape = variable.storage.shape if isinstance(variable, SharedVariable) else None
     return None if shape is None else tuple(1 << max(size - 1, 0).bit_length() for size in shape)
+
+
+def data_hint(value: Array) -> tuple[int, ...]:
+    """Roughly how varied, sparse and sorted some data are, since that decides which summaries pay."""
+    sample, following = (value.reshape(-1)[first :: value.size // _SAMPLE | 1] for first in (0, 1))
+    changes = np.count_nonzero(sample[: len(following)] != following)
+    counts = len(np.unique(sample)), np.count_nonzero(sample), changes
+    return tuple(int(count * 3 // 2).bit_length() for count in counts)
 
 
 def cache_key(signature: Signature, order: Sequence[Variable], settings: Sequence[object]) -> str | None:

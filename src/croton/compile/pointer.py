@@ -27,7 +27,7 @@ def c_function(compiled: Function, c_signature: CSignature) -> CFunction:
         if variable.dtype != "float64":
             raise TypeError(f"A C pointer takes and gives float64, but {label(variable)} is {variable.dtype}.")
     shared = [native_layout(x.type.filter(x.storage.get(), strict=True)).copy() for x, *_ in signature.shared]
-    return CFunction(executable, shared, c_signature)
+    return CFunction(executable.for_fixed_data(), shared, c_signature)
 
 
 def for_scipy(compiled: Function) -> LowLevelCallable:

@@ -13,7 +13,7 @@ import numpy as np
 from croton.backends.base import Backend, Binding, Executable, Promise, Refusal
 from croton.backends.choice import backend_for
 from croton.compile.arguments import Arguments
-from croton.compile.build import Build, StoredCode
+from croton.compile.build import Build, NothingToSummarise, StoredCode
 from croton.compile.failures import user_error
 from croton.graph.errors import explain, label
 from croton.graph.evaluate import evaluate
@@ -102,8 +102,12 @@ class _Host:
     def __init__(self, build: Build, backend: Backend[object]) -> None:
         self._build, self._backend = build, backend
 
-    def compile_version(self, assumed: Assumptions, binding: Binding) -> Executable:
-        return self._backend.load(self._build.code(self._backend, None, assumed), binding, self._build)
+    def compile_version(self, assumed: Assumptions | None, summarises: bool, binding: Binding) -> Executable | None:
+        try:
+            code = self._build.code(self._backend, None, assumed, summarises)
+        except NothingToSummarise:
+            return None
+        return self._backend.load(code, binding, self._build)
 
     def call_python(
         self, callee: Callee | None, origins: Sequence[int], arguments: Sequence[Array], results: Sequence[Promise]

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from croton.graph.leaves import Input
 from croton.graph.op import Op
 from croton.graph.traverse import toposort
 from croton.graph.types import Array
 from croton.graph.value import Computed, Value, op_of
-from croton.graph.variables import Variable
+from croton.graph.variables import SharedVariable, Variable
 from croton.ops import scalar
 from croton.ops.elementwise import CAST, ScalarFunction, function_of
 from croton.ops.external import External
@@ -97,6 +98,8 @@ class Disturber:
         """Where the order of operations, or a stabler form, decides whether a number fits."""
         largest, size = np.finfo(result.dtype).max, abs(result)
         edge: Array = (size > largest / _HEADROOM) & np.isfinite(size)
+        if self.rewritten and function_of(value) is scalar.mul and value.ndim == 2:  # it may skip a mask's zeros
+            edge = edge | _any((x == 0) & np.isnan(result) for x, y in zip(operands, value.inputs) if _is_data(y))
         if function_of(value):
             return np.asarray(edge | _any(np.isinf(x) for x in (result, *operands)) if self.rewritten else edge)
         if _applied(value) is scalar.mul:
@@ -107,8 +110,8 @@ class Disturber:
             edge = edge | (scale > largest / _HEADROOM)
         elif self.rewritten:
             return np.asarray(edge | ~np.isfinite(size))
-        if self.rewritten and isinstance(value.op, Dot) and any(map(_is_constant, value.inputs)):
-            return np.asarray(edge | ~np.isfinite(size))  # it may skip the constant's zeros
+        if self.rewritten and isinstance(value.op, Dot) and any(map(_is_data, value.inputs)):
+            return np.asarray(edge | ~np.isfinite(size))  # it may skip the data's zeros
         return edge
 
     def _anything_where(self, mask: Array, result: Array, key: int) -> Array:
@@ -148,8 +151,11 @@ def _applied(value: Value) -> ScalarFunction | None:
     return value.op.function if type(value.op) is Reduce else function_of(value)
 
 
-def _is_constant(value: Value) -> bool:
-    return all(x.known is not None for x in toposort([value]) if not x.inputs)
+def _is_data(value: Value) -> bool:
+    def is_shared(x: Value) -> bool:
+        return isinstance(x, SharedVariable) or (type(x.op) is Input and x.op.hint is not None)
+
+    return value.ndim > 1 and all(x.known is not None or is_shared(x) for x in toposort([value]) if not x.inputs)
 
 
 def _underflows(value: Value, result: Array, operands: Sequence[Array]) -> Array:

@@ -16,14 +16,20 @@ dependencies = attrgetter("deps")
 
 @dataclass(frozen=True)
 class Graph:
-    """Results computed from Input nodes. The last `len(updated)` outputs are new values for the inputs at `updated`."""
+    """Results computed from Input nodes. The last `len(updated)` outputs are new values for the inputs at `updated`.
+
+    `tables` are the nodes that are kept from call to call, until an input at `table_sources` changes. See Note [Data].
+    """
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     updated: tuple[int, ...] = ()
+    tables: tuple[Node, ...] = ()
+    table_sources: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         lines = [node_text(node) for node in toposort(self.outputs, dependencies) if node.ndim or node.known is None]
+        lines += [f"prepare {', '.join(map(repr, self.tables))}"] * bool(self.tables)
         return "\n".join([*lines, "return " + ", ".join(map(repr, self.outputs))])
 
 

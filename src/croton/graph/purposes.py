@@ -11,3 +11,4 @@ class Purpose(Enum):
     SHAPE = "shape"  # any other reduction, a join or a write: it gives the result its form
     MOVE = "move"  # a copy or a cast
     CHECK = "check"
+    PREPARE = "prepare"  # a summary of data

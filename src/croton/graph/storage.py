@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from itertools import compress, starmap
+from itertools import chain, compress, starmap
 from operator import attrgetter, itemgetter, setitem
 from typing import Any, Protocol
 
@@ -63,9 +63,24 @@ class Storage:
         value: Array = host
         return value
 
-    def set(self, value: Array) -> None:
-        """This overrules a call that is updating the value. Python cannot switch threads between the two writes."""
-        self.turn.may_write, self.copies[:] = False, (native_layout(value), None)
+    def borrow(self) -> Array:
+        """The array itself, for a user who may change it."""
+        while True:
+            value = self.get()
+            is_current = value is self.copies[0]
+            if is_current:  # Python cannot switch threads between the test and the mark
+                self.turn.is_borrowed = True
+                return value
+
+    def set(self, value: Array, is_borrowed: bool = False) -> None:
+        """This overrules a call that is updating the value. Python cannot switch threads between the writes."""
+        turn, value = self.turn, native_layout(value)
+        turn.may_write, turn.changes, turn.is_borrowed, self.copies[:] = (
+            False,
+            turn.changes + 1,
+            is_borrowed,
+            (value, None),
+        )
 
     def replace(self, host: Array, equal: Array) -> None:
         """Keep another array of the same numbers, unless the value has changed since."""
@@ -78,7 +93,7 @@ class Storage:
             self.copies[1] = copy
 
     def __reduce__(self) -> Reduced:
-        return record("storage", value=self.get())
+        return record("storage", value=self.get().view())  # so that no other object in the pickle shares it
 
 
 # These two do their work inside one builtin call, where neither another thread nor a signal's handler can run.
@@ -98,6 +113,10 @@ def write_together(storages: Sequence[Storage], values: Sequence[Array | DeviceC
     """A call's updates, made in its turn."""
     pairs = [(native_layout(x), None) if isinstance(x, np.ndarray) else (None, x) for x in values]
     writes = [(storage.copies, slice(None), pair) for storage, pair in zip(storages, pairs, strict=True)]
+    counts = [(storage.turn, "changes", storage.turn.changes + 1) for storage in storages]
     old = [tuple(storage.copies) for storage in storages]  # freeing one could run a finaliser half way through
-    deque(starmap(setitem, compress(writes, map(attrgetter("turn.may_write"), storages))), maxlen=0)
+    allowed = [map(attrgetter("turn.may_write"), storages) for _ in range(2)]
+    deque(
+        chain(starmap(setitem, compress(writes, allowed[0])), starmap(setattr, compress(counts, allowed[1]))), maxlen=0
+    )
     del old

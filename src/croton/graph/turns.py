@@ -37,10 +37,12 @@ NOT_READY: Final = NotReady.NOT_READY
 class Turn(ctypes.Structure):
     """Native code reads and writes these words too, always under the GIL."""
 
-    _fields_ = (("holder", ctypes.c_uint64), ("is_wanted", ctypes.c_uint64), ("may_write", ctypes.c_uint64))
+    _fields_ = tuple((name, ctypes.c_uint64) for name in ("holder", "is_wanted", "may_write", "changes", "is_borrowed"))
     holder: int  # a thread's identity, or 0
     is_wanted: int  # sends a newcomer to wait as well, so that a thread which calls in a loop cannot starve another
     may_write: int  # cleared by `set_value`
+    changes: int  # of the value, so far: see Note [Data]
+    is_borrowed: int  # whether a user may hold the array itself
 
     def __init__(self) -> None:
         super().__init__()

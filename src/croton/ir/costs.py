@@ -23,3 +23,14 @@ MOST_PARTS = 256  # of one array, or terms of one product
 MOST_UNROLLED_NODES, MOST_UNROLLED_MATRIX_NODES = 400, 1600
 # The work from which a call has a version compiled for it: some 30 microseconds.
 LEAST_WORK_FOR_A_VERSION = 1 << 17
+
+# Data. Reading a table costs this for each element, and this in all.
+TABLE_ELEMENT, TABLE = 3, 256
+LARGEST_OUTER_TABLE = 1 << 22  # elements, of one that is larger than what it is made from
+LARGEST_LOOK = 1 << 25  # elements, of any array that NumPy makes while compiling
+FEWEST_ROWS = 64
+LONG_INDEX = 1 << 12  # from which checking it once is worth a version
+LEAST_WORK_FOR_A_SUMMARY = 1 << 12  # of constants
+WIDEST_CHEAP_QR, LARGEST_QR = 32, 1 << 31  # columns, and beyond that rows times columns squared
+CHEAP_DATA, CHEAP_DATA_FOR_A_NODE = 60_000, 1200  # elements whose summary adds a fifth to the time of a compile
+CALLS_FOR_A_SUMMARY = 256  # that repay it

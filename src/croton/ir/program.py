@@ -371,6 +371,9 @@ class Program:
 
     `updates` gives inputs their new values, or None where `commit` changes the input in place. `thunks`, by their
     flags, are work that is needed under unrelated conditions. `memory` lets a buffer use that of an idle one.
+
+    `is_prepared` is the flag of the thunk that fills the tables. A caller clears it if an input at `table_sources` has
+    changed. See Note [Data].
     """
 
     inputs: Sequence[Placed]
@@ -382,6 +385,10 @@ class Program:
     setup: Block = ()
     memory: Mapping[Buffer, Buffer] = field(default_factory=dict)
     versions: Versions = field(default_factory=Versions)
+    is_prepared: Slot | None = None
+    table_sources: Sequence[int] = ()
+    deferred_sources: Sequence[int] | None = None  # what a version with summaries would read, if there may be one
+    remarks: Sequence[str] = ()  # on what was made of constant data
 
     @property
     def results(self) -> list[Placed]:

@@ -16,6 +16,7 @@ class Target:
     functions: Mapping[str, Container[str]] | None = None
     has_window_routines: bool = False  # otherwise kernels read windows in place
     has_versions: bool = False  # see Note [Versions]
+    keeps_tables: bool = False  # see Note [Data]
     vector_bytes: int = 32
     block_bytes: int = 0  # that a block of rows should hold: see Note [Blocks]. With 0 there are no blocks.
     cache_bytes: int = 1 << 20  # a core's own
@@ -27,4 +28,11 @@ class Target:
         return self.functions is None or name in self.functions[dtype]
 
 
-CPU = Target("cpu", reduces_along_any_loop=False, has_cumulative_sum=False, has_versions=True, block_bytes=48 << 10)
+CPU = Target(
+    "cpu",
+    reduces_along_any_loop=False,
+    has_cumulative_sum=False,
+    has_versions=True,
+    keeps_tables=True,
+    block_bytes=48 << 10,
+)

@@ -24,6 +24,7 @@ class External(Op):
     """
 
     routine: ClassVar[str | None] = None
+    prepares: ClassVar[bool] = False  # whether it only summarises data, in NumPy: see Note [Data]
     can_fail = True
     foldable = False
     is_opaque = True

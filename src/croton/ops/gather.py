@@ -27,7 +27,7 @@ from croton.ops.agreement import (
     fitting_checks,
     joint_pattern,
 )
-from croton.ops.checks import After
+from croton.ops.checks import After, Identity
 from croton.ops.elementwise import cast
 from croton.ops.lowering import Elementwise, Indexer, Mode, Position, Update
 from croton.ops.sizes import integer
@@ -35,8 +35,18 @@ from croton.ops.transpose import pad_left, transpose, with_batch_axis
 from croton.ops.views import Iota, as_index, element_count, full_like, iota, reshape, stacked
 
 
+@dataclass(frozen=True)
+class InRange(Identity):
+    """An index that a pass has seen to: it is not negative, and the array that it indexes is long enough."""
+
+    def __str__(self) -> str:
+        return "in range"
+
+
 def _checked(index: Node, n: Node) -> Node:
     """An index as positions that are in range. Where the index's own range is known, one scalar check does."""
+    if type(index.op) is InRange:
+        return index
     if index.known is not None and index.known.size and index.known.min() >= 0:
         return After()(index, scalar.position(integer(int(index.known.max())), n))
     if type(index.op) is Iota:

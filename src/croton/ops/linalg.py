@@ -76,10 +76,18 @@ def check_square(a: Array) -> None:
     _SQUARE.evaluate(np.asarray(a.shape[-2] == a.shape[-1]), *map(np.asarray, a.shape[-2:]))
 
 
-def _failed(on_error: OnError, message: str) -> float:
+def failed(on_error: OnError, message: str) -> float:
     if on_error == "raise":
         raise np.linalg.LinAlgError(message)
     return np.nan
+
+
+def eliminated(a: Array) -> tuple[Array, Array]:
+    """One matrix's factors as `Eliminate` gives them, with the exchanges counted from 0."""
+    from scipy.linalg import get_lapack_funcs
+
+    lu, exchanges, _ = get_lapack_funcs("getrf", [a])(a.T)
+    return lu.T, exchanges
 
 
 class MatrixRoutine(External):
@@ -141,7 +149,7 @@ class Cholesky(_OfSquare, name="cholesky"):
             except np.linalg.LinAlgError:
                 factors[k] = np.nan
             if not np.all(np.diagonal(factors[k]) > 0):
-                factors[k] = _failed(self.on_error, NOT_POSITIVE_DEFINITE)
+                factors[k] = failed(self.on_error, NOT_POSITIVE_DEFINITE)
         return [factors]
 
     def pull_back(self, g: V, y: V) -> Sequence[V]:
@@ -240,7 +248,7 @@ class _System(MatrixRoutine):
             check_same(*pair)
         for k in np.ndindex(a.shape[:-2]) if x.size else ():
             solution = self._solve_one(a[k], columns[k], self.transposed != self.on_right)
-            columns[k] = _failed(self.on_error, SINGULAR) if solution is None else solution
+            columns[k] = failed(self.on_error, SINGULAR) if solution is None else solution
         return [x]
 
     def _solve_one(self, a: Array, b: Array, transposed: bool) -> Array | None:
@@ -410,14 +418,13 @@ class Adjugate(_OfSquare, name="adjugate"):
         check_square(a)
         result = np.empty_like(a)
         for k in np.ndindex(a.shape[:-2]) if a.size else ():
-            result[k] = self._of_one(a[k])
+            result[k] = self.from_factors(*eliminated(a[k]))
         return [result]
 
-    def _of_one(self, a: Array) -> Array:
-        from scipy.linalg import get_lapack_funcs, solve_triangular
+    def from_factors(self, lu: Array, exchanges: Array) -> Array:
+        from scipy.linalg import solve_triangular
 
-        lu, exchanges, _ = get_lapack_funcs("getrf", [a])(a.T)
-        lu, x, fraction, power = lu.T, np.eye(len(a), dtype=a.dtype), 1.0, 0
+        x, fraction, power = np.eye(len(lu), dtype=lu.dtype), 1.0, 0
         for i, pivot in enumerate(np.diagonal(lu).tolist()):
             row = x[i] - lu[i, :i] @ x[:i]
             if pivot == 0:

@@ -345,7 +345,8 @@ def _empty_histories(parts: LoopParts[Value], state: Sequence[Array], known: dic
         with watched_by(None):
             shapes = [out.shape for out in _step(parts, 0, state, known)[len(state) :]]
     except Exception:
-        shapes = _smallest_shapes(parts)
+        carried = {following: value.shape for following, value in zip(parts.nexts, state)}
+        shapes = [carried.get(out, smallest) for out, smallest in zip(parts.outs, _smallest_shapes(parts))]
     return [np.zeros((0, *shape)) for shape in shapes[: len(parts.outs)]]
 
 

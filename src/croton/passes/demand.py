@@ -63,3 +63,8 @@ def _edges(node: Node, demand: Demand) -> Iterator[tuple[Node, Demand]]:
         yield from ((x, in_step) for x in node.deps)
     else:
         yield from ((x, demand) for x in node.deps)
+
+
+def always_computed(graph: Graph) -> set[Node]:
+    """In every call, outside any branch or loop."""
+    return {y for x in toposort(graph.outputs, certain_dependencies) for y in x.outputs}

@@ -20,6 +20,7 @@ from croton.ops.linalg import MatrixRoutine
 from croton.ops.loop import Loop, LoopParts
 from croton.ops.reductions import Dot
 from croton.ops.stretch import unstretched_size
+from croton.ops.summaries import SummariseRows
 from croton.passes.domains import domain_of, is_flat_map, longest_row
 
 _MOST_OPENINGS = 32
@@ -45,6 +46,8 @@ class _Sizes:
         elif type(op) is Size and type(source := inputs[0].op) is Input:
             self._exact[size] = axis = Axis(source.position, op.axis)
             self._sources[size] = frozenset([axis])
+        elif type(op) is Size and type(inputs[0].op) is SummariseRows:
+            self._estimates[size] = self.estimate(inputs[0].inputs[0].shape[0])
         elif type(op) is Input and size.dtype != "bool":
             self._estimates[size] = (Axis(op.position, None),)
         elif type(op) in (Same, Map) or isinstance(op, Identity):

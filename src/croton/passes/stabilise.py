@@ -17,12 +17,14 @@ from croton.graph.value import Value, is_float
 from croton.ops import scalar
 from croton.ops.checks import AsWritten
 from croton.ops.elementwise import ScalarFunction, function_of
+from croton.ops.gather import Gather
 from croton.ops.scalar import add, div, exp, log, log1mexp, log1p, mul, neg, sigmoid, softplus, sub, where
 from croton.passes.affine import affine, cancels, number_in
 from croton.passes.driver import Rules, first_match
 from croton.passes.logarithms.complements import log_complement, log_share_between
 from croton.passes.logarithms.forms import call, like
 from croton.passes.logarithms.reading import Reader
+from croton.passes.picks import picked_before_computed
 from croton.passes.walk import transform
 
 # The rules whose unstable side also has an unstable derivative.
@@ -139,6 +141,11 @@ def odds_times_complement(x: Value) -> Value | None:
             if y not in opaque and affine(y, opaque) == affine(call(neg, z), opaque):
                 return call(sigmoid, y)
     return None
+
+
+@GRADIENT_RULES(Gather)
+def observed_category(x: Value) -> Value | None:
+    return picked_before_computed(x, _READER.get().opaque)
 
 
 @_VALUE_RULES(add, sub)

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+PREPARES_DATA = "it prepares the data, once for each change of them"  # a step's reason for running in Python
+
 
 class Where(StrEnum):
     """What did the work."""

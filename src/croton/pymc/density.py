@@ -16,12 +16,15 @@ from pymc.model import Model
 from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
 from pytensor.graph.basic import Variable
 
+from croton.compile import Function, function
+from croton.config import config
 from croton.gradient import grad
 from croton.graph.origins import Origin, attributed_to
 from croton.graph.types import Array, TensorType
 from croton.ops import scalar
 from croton.ops.elementwise import cast, function_of
 from croton.ops.reductions import reduce
+from croton.profiling.stats import ProfileStats
 from croton.pymc.adjoints import behind_nodes
 from croton.pymc.foreign import Translation, tensors, type_for
 from croton.pymc.linker import compile_graph
@@ -128,6 +131,19 @@ class Density:
     def value_and_gradient(self) -> list[Tensor]:
         """The log-density, then its gradient."""
         return [self._total(list(self.terms)), *self.gradient(list(self.terms))]
+
+    def compiled(self, outputs: Sequence[Tensor], name: str, profile: ProfileStats | bool = False) -> Function:
+        """A function of the inputs. Every size is known and every summary of the data will pay, so nothing waits."""
+        with config.change_flags(specialise=False):
+            return function(
+                self.inputs,
+                list(outputs),
+                "FAST_RUN",
+                name=name,
+                profile=profile,
+                on_unused_input="ignore",
+                device="cpu",
+            )
 
     def recorded(self, names: Sequence[str]) -> dict[str, Tensor]:
         """Some of the value variables, and of the variables and deterministics that are computed from them."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 import math
 import warnings
@@ -19,7 +18,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.tensor.random.op import RandomVariable
 
 from croton.backends.cpu.adapters import nutpie_density, nutpie_expansion
-from croton.compile import Function, function
+from croton.compile import Function
 from croton.compile.pointer import c_function
 from croton.graph.types import Array
 from croton.ops.elementwise import cast
@@ -62,9 +61,7 @@ class NutpieModel:
             raise Unsuitable("the model draws random numbers as it is evaluated")
         self._shapes, self._size = density.shapes, sum(map(math.prod, density.shapes))
         self._carries_objects = any(op.carries_objects for op in in_python)
-        on_cpu = functools.partial(function, mode="FAST_RUN", profile=False, on_unused_input="ignore", device="cpu")
-        self.logp = on_cpu(density.inputs, outputs, name="logp")
-        self._expand = on_cpu(density.inputs, list(columns.values()), name="draw")
+        self.logp, self._expand = density.compiled(outputs, "logp"), density.compiled(list(columns.values()), "draw")
         # First calls from Python raise the errors that nutpie would only count as divergences.
         point = first_usable(start, seed, self._is_usable)
         if point is None:

@@ -12,7 +12,6 @@ from typing import IO
 import numpy as np
 import pymc as pm
 
-from croton.compile import function
 from croton.profiling import Profile, ProfileStats, analysis
 from croton.profiling.words import duration, printable, share
 from croton.pymc.density import Density, starting_points
@@ -74,7 +73,7 @@ def profile(model: pm.Model | None = None, *, seconds: float = 0.5, summary: boo
     model, stats = pm.modelcontext(model), ModelProfile(atexit_print=False)
     point = [np.asarray(x, "float64", order="C") for x in starting_points(model, None, jitter=True)(0)]
     density, name = Density(model, point), "log-density and gradient"
-    logp = function(density.inputs, density.value_and_gradient(), name=name, on_unused_input="ignore", profile=stats)
+    logp = density.compiled(density.value_and_gradient(), name, stats)
     for length in (0, seconds):  # the first call allocates, and is not counted
         stats.reset()
         end, calls = time.perf_counter() + length, 0

@@ -31,13 +31,17 @@ def emit(fused: FusedGraph) -> Program:
         environment.places.bind_all({size: environment.new_slot("int64") for size in node.shape if size.known is None})
     inputs = [environment.placed(environment.place(node), node) for node in placed.inputs]
     targets = [environment.new_place(node, "result") for node in placed.whole.results]
+    setup: list[Instruction] = []
+    if placed.preparation:
+        descend(emitter.thunk(placed.preparation, setup))
+    is_prepared = next(reversed(emitter.thunks), None)
     descend(emitter.region(placed.whole, targets, main))
     for plan in placed.in_place.values():
         commit.append(_in_place(environment, plan, main))
     results = list(map(environment.placed, targets, placed.whole.results))
     kept = len(results) - len(placed.replaced)
     updates = dict.fromkeys(placed.in_place) | dict(zip(placed.replaced, results[kept:]))
-    return Program(inputs, results[:kept], updates, main, commit, emitter.thunks)
+    return Program(inputs, results[:kept], updates, main, commit, emitter.thunks, setup, is_prepared=is_prepared)
 
 
 def _in_place(environment: Environment, plan: InPlace, main: list[Instruction]) -> Instruction:
@@ -148,7 +152,7 @@ class _Emitter:
 
     def _control(self, control: Control, targets: _Targets, block: list[Instruction]) -> Descent:
         if isinstance(control, Thunk):
-            return self._thunk(control, block)
+            return self.thunk(control, block)
         return (
             self._branch(control, targets, block)
             if isinstance(control, Choice)
@@ -165,7 +169,8 @@ class _Emitter:
         for node in choice.nodes:
             targets.bind(node)
 
-    def _thunk(self, thunk: Thunk, block: list[Instruction]) -> Descent:
+    def thunk(self, thunk: Thunk, block: list[Instruction]) -> Descent:
+        """Its flag is cleared in `block`."""
         environment, (region,), body = self.environment, thunk.regions, list[Instruction]()
         done, forced = environment.new_slot("bool"), [self._exports[other] for other in region.forced]
         with environment.region():

@@ -83,7 +83,7 @@ class FusedGraph:
 
     def __str__(self) -> str:
         lines: list[str] = []
-        descend(self._print(self.placed.whole, "", lines))
+        descend(self._print(region, "", lines) for region in self.placed.regions)
         return "\n".join(lines)
 
     def _print(self, region: Region, indent: str, lines: list[str]) -> Descent:
@@ -132,7 +132,7 @@ def fuse(placed: PlacedGraph, target: Target) -> FusedGraph:
                 if isinstance(control, Control):
                     yield from (visit(inner, scope_of(control)) for inner in control.regions)
 
-    descend(visit(placed.whole, None))
+    descend(visit(region, None) for region in placed.regions)
     return FusedGraph(placed, plans)
 
 

@@ -75,10 +75,15 @@ class PlacedGraph:
     whole: Region
     replaced: Sequence[int]
     in_place: dict[int, InPlace]
+    preparation: Thunk | None = None  # it makes the tables, and `whole` forces it
+
+    @property
+    def regions(self) -> list[Region]:
+        return [*(self.preparation.regions if self.preparation else ()), self.whole]
 
     def __str__(self) -> str:
         lines = [f"update input {position} in place with {plan.update!r}" for position, plan in self.in_place.items()]
-        descend(_print_region(self.whole, "", lines))
+        descend(_print_region(region, "", lines) for region in self.regions)
         return "\n".join(lines)
 
 
@@ -104,8 +109,14 @@ def place(graph: Graph) -> PlacedGraph:
     in_place, kept = in_place_updates(graph), len(graph.outputs) - len(graph.updated)
     replaced = {k: node for k, node in zip(graph.updated, graph.outputs[kept:]) if k not in in_place}
     whole = Region([*graph.outputs[:kept], *replaced.values()], [x for plan in in_place.values() for x in plan.needs])
-    descend(_Placer().unit(whole, graph.inputs))
-    return PlacedGraph(graph.inputs, whole, list(replaced), in_place)
+    given, thunk = list(graph.inputs), None
+    if graph.tables:
+        body = Region((), graph.tables)
+        descend(_Placer().unit(body, given))
+        whole.forced.append(thunk := Thunk(graph.tables, [body]))
+        given += [*map(producer, graph.tables), *filter(_is_scalar, body.early)]
+    descend(_Placer().unit(whole, given))
+    return PlacedGraph(graph.inputs, whole, list(replaced), in_place, thunk)
 
 
 @dataclass(eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from croton.graph.function_graph import Graph
@@ -26,7 +27,7 @@ def schedule(graph: Graph, target: Target, show: Callable[[str, Callable[[], str
     show("place", placed.__str__)
     fused = fuse(placed, target)
     show("fuse", fused.__str__)
-    program = emit(fused)
+    program = replace(emit(fused), table_sources=graph.table_sources)
     show("emit", partial(program_text, program))
     for name, stage in program_stages(target).items():
         program = stage(program)

@@ -33,8 +33,7 @@ class TensorSharedVariable(TensorMethods, SharedVariable):
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Array:
         """A copy of the value. With `borrow`, the array itself, which a later update may overwrite."""
-        value = self.storage.get()
-        return value if borrow else value.copy()
+        return self.storage.borrow() if borrow else self.storage.get().copy()
 
     def set_value(self, new_value: TensorLike, borrow: bool = False) -> None:
         """Store a copy of a value. With `borrow`, keep the array itself where its layout allows."""
@@ -42,13 +41,13 @@ class TensorSharedVariable(TensorMethods, SharedVariable):
             array = self.type.filter(new_value, self.strict, self.allow_downcast)
         except TypeError as error:
             raise TypeError(f"The shared variable {label(self)} cannot take this value: {error}.") from None
-        self.storage.set(_kept(array, borrow))
+        self.storage.set(_kept(array, borrow), borrow)
 
     def zero(self, borrow: bool = False) -> None:
         """Set every element to zero. With `borrow`, in the present array, unless a running call is updating that."""
         value = self.get_value(borrow and not self.storage.turn.holder)
         value[...] = 0
-        self.storage.set(value)
+        self.storage.set(value, borrow)
 
 
 @stored_object("shared_object", "name _value")

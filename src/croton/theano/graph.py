@@ -111,7 +111,7 @@ class FunctionGraph:
 def get_test_value(v: TensorLike) -> Array:
     x = as_tensor_variable(v)
     if isinstance(x, SharedVariable):
-        return x.storage.get()
+        return x.storage.borrow()
     if x.known is None and not hasattr(x.tag, "test_value"):
         raise TestValueError(f"There is no test value for {label(x)}.")
     return np.asarray(x.tag.test_value if x.known is None else x.known)

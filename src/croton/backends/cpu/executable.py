@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -21,11 +22,13 @@ from croton.graph.storage import DeviceCopy
 from croton.graph.turns import NOT_READY
 from croton.graph.types import Array
 from croton.ir.versions import Assumptions, Axis, Key
+from croton.ops.summaries import Summary
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _EMPTY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+_serials = itertools.count()
 _OUT_OF_MEMORY = Fault(MemoryError, "There is not enough memory for an array of {:,} bytes.")
 
 
@@ -58,7 +61,8 @@ class _EntryPoints(dict[bytes, Callable[..., object]]):
         self._general, self._fallback = general, fallback
 
     def __missing__(self, key: bytes) -> Callable[..., object]:
-        self[key] = self._general.version(tuple(key)).shortcut(self._fallback)
+        if (version := self._general.version(tuple(key))).image is not self._general.image:
+            self[key] = version.shortcut(self._fallback)
         # Other threads may have changed shared variables' shapes meanwhile, so this call starts again.
         return self._fallback
 
@@ -67,8 +71,10 @@ class CpuExecutable(Executable):
     """Nothing that its entry points hold refers to what holds them, so dropping a function frees its memory at once."""
 
     def __init__(self, image: Image, binding: Binding) -> None:
+        self.assumed: Assumptions | None = None  # None in the general version
+        self._summarises = False
         self.image, self._storages, self._host = image, binding.storages, binding.host
-        self._binding = binding
+        self._binding, self._serial = binding, next(_serials)
         self.versions: dict[Key, CpuExecutable] = {}  # those that calls have needed so far
         self._kept: list[object] = []
         self._raised: dict[int, BaseException] = {}  # by the frame's address
@@ -86,6 +92,7 @@ class CpuExecutable(Executable):
         if image.version_table:
             descriptor[Descriptor.VERSION_TABLE] = self._address(np.array(image.version_table, "int64"))
         self._describe_arrays(binding.exact_only)
+        self._describe_data()
         if image.python_calls:
             own = weakref.proxy(self)
             self._callback = _CALLBACK(lambda frame, number: own._call_python(frame, number))
@@ -145,6 +152,19 @@ class CpuExecutable(Executable):
             self._address(np.array(results, "int64")),
         )
 
+    def _describe_data(self) -> None:
+        """See Note [Data]."""
+        image, descriptor, first = self.image, self.descriptor, len(self.image.inputs) - len(self._storages)
+
+        def turns(positions: Sequence[int]) -> int:
+            addresses = [ctypes.addressof(self._storages[position - first].turn) for position in positions]
+            return self._address(np.array([len(addresses), *addresses], "int64"))
+
+        descriptor[[Descriptor.IS_PREPARED, Descriptor.TABLE_SOURCES]] = image.is_prepared, turns(image.table_sources)
+        if image.deferred_sources is not None:
+            descriptor[Descriptor.DEFERRED_SOURCES] = turns(image.deferred_sources)
+            descriptor[[Descriptor.STAMP, Descriptor.WAIT]] = -1, 1
+
     def try_call(self, arguments: Sequence[Array | DeviceCopy]) -> object:
         return self._if_ready(*arguments)
 
@@ -166,13 +186,40 @@ class CpuExecutable(Executable):
         return None if (key := self.key(inputs)) is None else self.image.versions.assumptions(key)
 
     def version(self, key: Key) -> CpuExecutable:
-        """See Note [Versions]. If two threads compile one at once, both get the same."""
+        """See Note [Versions]. The empty key asks for summaries of the data. Two threads at once get the same."""
         if key not in self.versions:
-            new = self._host.compile_version(self.image.versions.assumptions(key), self._binding)
+            assumed = self.image.versions.assumptions(key) if key else self.assumed
+            summarises = self._summarises or not key
+            new = self._host.compile_version(assumed, summarises, self._binding)
+            if new is None and key:
+                new = self._host.compile_version(assumed, False, self._binding)
+            if new is None:  # the data have nothing to offer
+                self.descriptor[Descriptor.WAIT] = 0
+                return self
             assert isinstance(new, CpuExecutable)
+            new.assumed, new._summarises = assumed, summarises
             new.set_counting(bool(self.descriptor[Descriptor.COUNTERS]))
             self.versions.setdefault(key, new)
         return self.versions[key]
+
+    def for_fixed_data(self) -> CpuExecutable:
+        return self.version(()) if self.descriptor[Descriptor.WAIT] else self
+
+    def with_versions(self) -> list[CpuExecutable]:
+        """In the order in which they were loaded."""
+        found = [self]
+        for each in found:
+            found += list(each.versions.values())
+        return sorted(found, key=lambda each: each._serial)
+
+    def remarks(self) -> list[str]:
+        """What was made of the data of the last call."""
+        frame, found = self.last_frame(), list(self.image.remarks)
+        for call in self.image.python_calls.values():
+            if isinstance(call.callee, Summary):
+                given, made = (frame[list(x[0].shape)].tolist() for x in (call.arguments, call.results))
+                found.append(call.callee.remark(given, made))
+        return found
 
     def _report(self, address: int) -> NoReturn:
         frame = _memory(address, len(self.image.frame))
@@ -211,7 +258,9 @@ class CpuExecutable(Executable):
                 Promise(x.type, [None if k in call.open_sizes else int(frame[k]) for k in x.shape])
                 for x in call.results
             ]
-            for tensor, result in zip(call.results, self._host.call_python(None, call.origins, arguments, promises)):
+            for tensor, result in zip(
+                call.results, self._host.call_python(call.callee, call.origins, arguments, promises)
+            ):
                 _deliver(frame, tensor, result)
         except BaseException as error:
             self._raised[address] = error

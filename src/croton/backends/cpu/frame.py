@@ -24,7 +24,8 @@ from croton.ir.places import Buffer, Place, Slot
 # The header. GIL is 0 if the call must leave the GIL as it is, 1 if it holds it, and the thread's state once released.
 # THREAD is the caller's while the pool helps it, else 0. For the words from ASKED on, see `runtime/workspace.py`.
 FAILED_RECORD, FAILED_SITE, DETAIL, _, GIL, LAST_POLL, NEXT_IDLE, DESCRIPTOR, THREAD = range(9)
-ASKED, ASKED_IN_SETUP, MOST_ASKED, LAST_NEEDED, HEADER_WORDS = range(9, 14)
+ASKED, ASKED_IN_SETUP, ASKED_FOR_TABLES, MOST_ASKED, LAST_NEEDED = range(9, 14)
+STAMP, HEADER_WORDS = range(14, 16)  # of the data that the tables were made from
 # A buffer. An input owns no memory, and keeps the array that does in place of a capacity.
 POINTER, CAPACITY, BYTES, BUFFER_WORDS = range(4)
 OWNER = CAPACITY

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -15,11 +16,13 @@ from croton.backends.cpu.llvm.writer import Function, Module, Register
 from croton.backends.cpu.runtime import link
 from croton.backends.cpu.runtime.layout import Descriptor
 from croton.backends.cpu.runtime.records import copy_bytes
+from croton.backends.cpu.runtime.workspace import use_tables_of
 from croton.graph.types import Array
 
 Shape: TypeAlias = Sequence[Register | int]
 # Where an output goes, and how many elements it must have.
 Destination: TypeAlias = tuple[Register, int]
+_stamps = itertools.count(-1, -1)  # unlike those of shared variables, since a pointer has its own copies
 
 
 class CSignature(NamedTuple):
@@ -63,6 +66,7 @@ class CFunction:
             values = values.at(math.prod(shape), "float64")
         for tensor, array in zip(image.inputs[len(shapes) :], self._shared, strict=True):
             _bind(frame, tensor, self._pointer(array), array.shape, array.nbytes)
+        use_tables_of(next(_stamps), descriptor, frame)
         # An idle frame's GIL word is 0, so no record takes or releases the GIL.
         with f.when(word(frame, F.FAILED_RECORD).eq(0)):
             f.call("croton_run", "void", [frame, word(descriptor, Descriptor.MAIN, "ptr"), null(f)])

@@ -1,4 +1,4 @@
-"""Products with constant sparse matrices are indexing, and indexing on a regular grid is a view."""
+"""Indexing on a regular grid is a view."""
 
 from __future__ import annotations
 
@@ -7,81 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from croton.graph.leaves import constant_node
 from croton.graph.nodes import Node
 from croton.graph.types import Array
 from croton.graph.value import op_of
 from croton.ops import scalar
 from croton.ops.checks import After
 from croton.ops.elementwise import Map, function_of
-from croton.ops.gather import Gather, Scatter, gather, scatter
-from croton.ops.reductions import Dot, reduce
+from croton.ops.gather import Gather, Scatter
+from croton.ops.reductions import reduce
 from croton.ops.sizes import integer
 from croton.ops.slices import sliced, update_slice
-from croton.ops.transpose import insert_axes, transpose
+from croton.ops.transpose import insert_axes
 from croton.ops.views import Iota, broadcast, iota, reshape
 from croton.passes.driver import Rules
 from croton.passes.matching import EXPENSIVE, keeping, likely_size, sizes_agree
-from croton.passes.rules.constants import known_value
 
 RULES = Rules()
-_SPARSE = 8  # one-hot rows this long are quicker to index than to multiply
-_VERY_SPARSE = 32  # elements for each nonzero, from which a gather and a scatter together are quicker
 _MUCH_SHORTER = 4
 _LONG_RANGE = 16
-
-
-@RULES(Dot)
-def sparse_product(node: Node) -> Node | None:
-    if node.ndim != 2 or node.dtype == "bool":
-        return None
-    a, b = node.inputs
-    if (matrix := known_value(a)) is not None:
-        return _sparse_times(matrix, b, node.needs[0])
-    if (matrix := known_value(b)) is not None:
-        result = _sparse_times(matrix.T, transpose(a, [1, 0]), node.needs[0])
-        return result and transpose(result, [1, 0])
-    return None
-
-
-def _sparse_times(matrix: Array, x: Node, length: Node) -> Node | None:
-    height, width = matrix.shape
-    count = np.count_nonzero(matrix)
-    if not count or count * _SPARSE > matrix.size or x.broadcastable[0]:
-        return None
-    rows, columns = np.nonzero(matrix)
-    x = broadcast(x, [length, x.shape[1]], x.broadcastable)
-    is_vector = x.broadcastable[1]
-    x = transpose(x, [0]) if is_vector else x
-
-    def table(values: Array) -> Node:
-        return constant_node(np.ascontiguousarray(values), None, (False,))
-
-    def weighted(terms: Node, weights: Array) -> Node:
-        return scalar.mul(terms, table(weights) if is_vector else insert_axes(table(weights), [1]))
-
-    def added_to_rows(terms: Node, places: Array) -> Node:
-        zeros = broadcast(constant_node(0, x.dtype), [height, *x.shape[1:]], (False, *x.broadcastable[1:]))
-        return scatter(zeros, [table(places)], terms, "add")
-
-    # A row or a column with no nonzero is padded with one zero of the matrix.
-    if np.bincount(rows).max() == 1 and width >= _SPARSE:
-        places, weights = _padded(height, rows, columns, matrix[rows, columns])
-        result = weighted(gather(x, [table(places)]), weights)
-    elif np.bincount(columns).max() == 1 and height >= _SPARSE:
-        places, weights = _padded(width, columns, rows, matrix[rows, columns])
-        result = added_to_rows(weighted(x, weights), places)
-    elif count * _VERY_SPARSE <= matrix.size:
-        result = added_to_rows(weighted(gather(x, [table(columns)]), matrix[rows, columns]), rows)
-    else:
-        return None
-    return insert_axes(result, [1]) if is_vector else result
-
-
-def _padded(length: int, at: Array, places: Array, weights: Array) -> tuple[Array, Array]:
-    all_places, all_weights = np.zeros(length, "int64"), np.zeros(length, weights.dtype)
-    all_places[at], all_weights[at] = places, weights
-    return all_places, all_weights
 
 
 def _grid(indices: Sequence[Node]) -> tuple[int, int, int] | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from croton.profiling.analysis import least_seconds, main_line, seconds_of
 from croton.profiling.findings.finding import Case, Finding, named
 from croton.profiling.foreign import names
-from croton.profiling.record import Kind, Step, Where
+from croton.profiling.record import PREPARES_DATA, Kind, Step, Where
 from croton.profiling.words import counted, duration, size
 
 # Kernels shorter than this are mostly launch. Theano's figures also hold an allocation and a wait for each kernel.
@@ -17,7 +17,9 @@ _SMALL_COPY = 1 << 18  # bytes, up to which a copy's time is mostly the time to 
 
 
 def _python_ops(case: Case) -> list[Step]:
-    return [step for step in case.work if step.kind is Kind.PYTHON and step.seconds > 0]
+    return [
+        step for step in case.work if step.kind is Kind.PYTHON and step.seconds > 0 and step.reason != PREPARES_DATA
+    ]
 
 
 def python_op(case: Case) -> Finding | None:

@@ -45,7 +45,7 @@ class NativeProbe:
 
     @property
     def versions(self) -> list[CpuExecutable]:
-        return [self._executable, *self._executable.versions.values()]
+        return self._executable.with_versions()
 
     def table(self, version: CpuExecutable) -> StepTable:
         if version not in self._tables:
@@ -162,8 +162,8 @@ class NativeProbe:
         buffers = held_buffers(version.image, self._build, largest, counts.runs.tolist())
         if (held := sum(buffer.bytes for buffer in buffers)) >= (profile.peak_bytes or 0):
             profile.peak_bytes, profile.buffers = held, buffers[:_MOST_BUFFERS]
-        for key in (key for key, own in self._executable.versions.items() if own is version):
-            profile.notes.append(_version_note(self._executable.image.versions.assumptions(key), self._build))
+        notes = [_version_note(version.assumed, self._build)] if version.assumed else []
+        profile.notes += [note for note in dict.fromkeys([*notes, *version.remarks()]) if note not in profile.notes]
 
     def _weighted_frames(self, version: CpuExecutable, calls: int) -> list[tuple[float, Array]]:
         """Each sampled frame stands for the calls since the one before, and the last frame for the rest."""

@@ -24,7 +24,7 @@ from croton.ops.views import Broadcast
 from croton.profiling.analysis import own_seconds, step_seconds
 from croton.profiling.measure import switches
 from croton.profiling.measure.samples import Samples
-from croton.profiling.record import Line, Observation, Profile, walk
+from croton.profiling.record import PREPARES_DATA, Line, Observation, Profile, walk
 from croton.profiling.words import place
 
 _MOST_FORWARD_PARTS = 64
@@ -68,6 +68,8 @@ class _TimedGraph:
         for step in walk(profile.steps):
             each = own_seconds(step) / max(sum(operation.cost for operation in step.operations), 1)
             self.parts += [(x.name, x.origins, x.cost * each) for x in step.operations if x.origins]
+        preparing = [x for step in walk(profile.steps) if step.reason == PREPARES_DATA for x in step.operations]
+        self.summarised = {position for x in preparing for position in x.origins}
         self.seconds: dict[int, float] = defaultdict(float)
         for _, origins, seconds in self.parts:
             for position in origins:
@@ -90,6 +92,8 @@ class _TimedGraph:
                 if operand in self.leaves and operand.ndim == 2:
                     products[operand].append(position)
         for matrix, positions in products.items():
+            if not self.summarised.isdisjoint(positions):
+                continue
             shared = isinstance(matrix, SharedVariable)
             value = (
                 matrix.storage.get()

@@ -11,11 +11,12 @@ import numpy as np
 from croton.backends.cpu.runtime.link import thread_count
 from croton.backends.description import Amount, Description, amount_value
 from croton.backends.listing import Kind as Listed
+from croton.graph.purposes import Purpose
 from croton.graph.types import FLOATS, Array
 from croton.graph.variables import Variable
 from croton.ops.branch import IfElse
 from croton.profiling.measure.names import as_written, step_name
-from croton.profiling.record import Body, Kind, Line, Operation, Step, Where
+from croton.profiling.record import PREPARES_DATA, Body, Kind, Line, Operation, Step, Where
 
 _DEEPEST = 30  # reports recurse over bodies, so steps that are nested more deeply are listed at this depth
 _UNNAMED = (
@@ -181,7 +182,8 @@ class StepTable:
             is_in_blas = info.blas_above is not None and math.prod(shape) > info.blas_above
             step.shapes, step.where = [shape[:2], shape[1:]], Where.BLAS if is_in_blas else Where.CPU
         elif info.kind is Listed.PYTHON:
-            step.where, step.reason = Where.PYTHON, "this Op has no native code"
+            prepares = any(x.purpose is Purpose.PREPARE for x in info.operations)
+            step.where, step.reason = Where.PYTHON, PREPARES_DATA if prepares else "this Op has no native code"
         if shape and not step.shapes and not step.bodies:
             step.shapes = [shape]
         return step

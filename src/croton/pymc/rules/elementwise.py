@@ -22,7 +22,7 @@ from croton.ops.elementwise import CAST, Map, ScalarFunction, cast, function_of
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.reductions import reduce
 from croton.ops.transpose import Transpose, pad_left
-from croton.passes.affine import constant_of
+from croton.passes.affine import affine, constant_of
 from croton.pymc import classes
 from croton.pymc.translate import Translator, Unsupported, core_of, rule
 from croton.tensor import elementwise as front
@@ -114,11 +114,19 @@ def log_add_exp(*terms: Tensor) -> Tensor:
     return scalar.log(functools.reduce(scalar.add, map(scalar.exp, terms)))
 
 
+_RANGES = {scalar.sigmoid: (0, 1), scalar.erfc: (0, 2), scalar.erf: (-1, 1), scalar.tanh: (-1, 1)}
+
+
 def _at_most(low: Tensor, high: Tensor) -> Tensor:
-    """A sigmoid is between 0 and 1 unless it is NaN, so checking a probability need not compute it."""
+    """A distribution function is between 0 and 1 unless it is NaN, so checking a probability need not compute it."""
     for x, bound, number in ((high, low, 0), (low, high, 1)):
-        if function_of(x) is scalar.sigmoid and bound.ndim == 0 and is_number(bound, number):
-            return scalar.eq(x.inputs[0], x.inputs[0])
+        offset, terms = affine(x) if bound.ndim == 0 and is_number(bound, number) and is_float(x) else (0, [])
+        if len(terms) == 1 and terms[0].value.broadcastable == x.broadcastable:
+            (scale, term), function = terms[0], function_of(terms[0].value)
+            if function in _RANGES and all(0 <= offset + scale * end <= 1 for end in _RANGES[function]):
+                assert isinstance(term, Tensor)
+                operand: Tensor = term.inputs[0]
+                return scalar.eq(operand, operand)
     return front.le(low, high)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from croton.backends.cpu import frame
-from croton.backends.cpu.codegen.library import write_gemm, write_routine
+from croton.backends.cpu.codegen.library import has_routine, write_gemm, write_routine
 from croton.backends.cpu.codegen.recurrence import fits_one_function, known_sizes, write_recurrence
 from croton.backends.cpu.codegen.templates import Templates
 from croton.backends.cpu.codegen.versions import version_table
@@ -34,8 +34,9 @@ class FrameTensor(NamedTuple):
 
 
 class PythonCall(NamedTuple):
-    """The Op is not kept here, but found again by its position in the user's graph."""
+    """A user's Op is not kept here, but found again by its position in the user's graph."""
 
+    callee: P.Callee | None
     origins: tuple[int, ...]
     arguments: list[FrameTensor]
     results: list[FrameTensor]
@@ -61,6 +62,10 @@ class Image:
     python_calls: dict[int, PythonCall] = field(default_factory=dict)
     versions: Versions = field(default_factory=Versions)
     version_table: list[int] = field(default_factory=list)
+    is_prepared: int = 0  # that flag's position, if there are tables
+    table_sources: Sequence[int] = ()
+    deferred_sources: Sequence[int] | None = None
+    remarks: Sequence[str] = ()
     imports: list[str] = field(default_factory=list)
     code: bytes = b""
 
@@ -69,11 +74,14 @@ def assemble(program: P.Program, machine: Machine) -> tuple[Image, str]:
     """The image, still without object code, and the LLVM text of that code."""
     sizes = known_sizes(program)
     assembler = _Assembler(Module(machine), program.memory, sizes)
-    listing = flatten(program, lambda loop: fits_one_function(loop, sizes), lambda _: True)
+    listing = flatten(program, lambda loop: fits_one_function(loop, sizes), has_routine)
     image = assembler.image
     image.inputs, image.outputs = ([assembler.tensor(x) for x in part] for part in (program.inputs, program.outputs))
     image.updates = {position: new and assembler.tensor(new) for position, new in program.updates.items()}
     image.versions, image.version_table = program.versions, version_table(program.versions, assembler.length)
+    image.is_prepared = assembler.position(program.is_prepared) if program.is_prepared else 0
+    image.table_sources, image.remarks = program.table_sources, program.remarks
+    image.deferred_sources = program.deferred_sources
     assembler.write(listing.entries)
     image.phases = [image.records[start] for start in (listing.setup, listing.main, listing.commit)]
     image.used_in_commit = {assembler.position(place) for x in program.commit for place in x.places()}
@@ -162,11 +170,14 @@ class _Assembler:
                 return "record_blocks", [*slots, self._spare, *counts, *x.scratch, *sums, 0]
             case P.Force():
                 back = self._return_words.setdefault(x.done, Slot(-1, "int64"))
-                return ("record_force", [x.done, back, 0]) if kind is Kind.FORCE else ("record_return", [back])
+                ending = "record_prepared" if self.position(x.done) == self.image.is_prepared else "record_return"
+                return ("record_force", [x.done, back, 0]) if kind is Kind.FORCE else (ending, [back])
             case P.Call() if kind is Kind.PYTHON:
                 arguments, results = ([self.tensor(y) for y in part] for part in (x.arguments, x.results))
                 sizes = list(map(self.position, x.open_sizes))
-                self.image.python_calls[number] = PythonCall(x.origins, arguments, results, sizes)
+                self.image.python_calls[number] = PythonCall(
+                    x.callee if x.callee.routine else None, x.origins, arguments, results, sizes
+                )
                 return "record_python", []
             case P.Gemm() | P.Repeat() | P.Call():
                 return self._code(x, description)

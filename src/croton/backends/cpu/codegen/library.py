@@ -65,3 +65,7 @@ def write_routine(writer: RecordWriter, call: Call) -> None:
     """The routine "family.name" is the function `name` of the module `routines.family`."""
     family, name = str(call.callee.routine).split(".")
     getattr(import_module(f"croton.backends.cpu.routines.{family}"), name)(NativeCall(writer, call))
+
+
+def has_routine(routine: str) -> bool:
+    return not routine.startswith("data.")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from croton.backends.cpu.llvm.writer import Machine, byte_size
 from croton.graph.types import FLOATS
+from croton.ir import costs
 from croton.ir.expr import (
     Apply,
     Expr,
@@ -17,7 +18,7 @@ from croton.ir.expr import (
 from croton.ir.program import Kernel, Sink
 
 _HEAVY = 40  # instructions: beside this much work a mask costs little, and one body compiles twice as fast as two
-_MOST_DOUBLED = 400
+_MOST_DOUBLED = 1200
 _LONG = 1024  # iterations, from which even a heavy loop repays a second body
 _REGISTERS_FOR_SUMS = 8
 _MOST_WRITTEN_OUT, _LONGEST_ROW = 8, 80  # in vectors, and in instructions
@@ -65,9 +66,16 @@ def choose_tile(
     if decided:
         return Tile(lanes, unroll, rows, element_bytes, cost)
     if not is_regular or cost > _HEAVY:
-        if is_regular and cost <= _MOST_DOUBLED and (count is None or count >= 8 * lanes):
+        has_long_chain = sum(x.cost for x in body if x.cost >= costs.LONG_FUNCTION) * 2 > cost
+        if (
+            (is_regular or has_long_chain)
+            and cost <= _MOST_DOUBLED
+            and (count is None or count >= 8 * lanes or not count % (2 * lanes))
+        ):
             lanes *= 2  # a long function is one chain of dependent steps, and two such chains overlap
         masks_are_cheap = machine.has_masked_memory and all(byte_size(load.dtype) >= 4 for load in loads)
+        # Each lane of a masked scatter must choose between its address and a spare one.
+        masks_are_cheap &= count is not None or cost > _HEAVY or not any(sink.may_repeat for sink in kernel.sinks)
         unroll = int(not masks_are_cheap or (count is not None and (count % lanes == 0 or count > _LONG)))
     elif _gains_from_rows(kernel):
         rows = 4 if cost <= 8 and len(held) * 4 <= _REGISTERS_FOR_SUMS else 2 if cost <= 12 else 1

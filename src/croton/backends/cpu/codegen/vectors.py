@@ -6,6 +6,7 @@ address of its own. Accesses that lie side by side at that address then move tog
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +19,9 @@ from croton.ir.places import Place
 from croton.ir.program import Sink
 
 _Access = TypeVar("_Access", Load, Sink)
+_LOGIC: dict[str, Callable[..., Register]] = {
+    "and": operator.and_, "mul": operator.and_, "or": operator.or_, "add": operator.or_, "invert": operator.invert,
+}  # fmt: skip
 
 
 class Lanes(NamedTuple):
@@ -67,6 +71,8 @@ class Vectors(Scalars):
         self.loop, self.first, self.lanes, self.left, self.mask = lanes
         self._decided: Mapping[Expr, bool] = {}
         self._pieces: dict[Load, Sequence[Load]] = {}
+        self._masks: dict[Expr, Register] = {}
+        self._mask_dtype: str | None = None
         self._offsets: dict[tuple[Poly, Poly], list[Register]] = {}
 
     def lanes_of(self, expr: Expr) -> int:
@@ -89,6 +95,8 @@ class Vectors(Scalars):
     def compute_body(self, expressions: Sequence[Expr], decided: Mapping[Expr, bool]) -> None:
         """`decided` has conditions whose truth is known in all of these lanes."""
         self._decided = decided
+        if self.function.machine.vector_bytes < 64:  # AVX-512 has registers for masks
+            self._mask_dtype = "int64" if any(x.dtype == "float64" for x in expressions) else "int32"
         self.values.update({x: self.function.constant(truth, "bool") for x, truth in decided.items()})
         loads = [
             x for x in expressions if type(x) is Load and x.guard is None and not self.lines[x.offset].is_contiguous
@@ -106,7 +114,20 @@ class Vectors(Scalars):
     def apply(self, expr: Apply) -> Register:
         if expr.args[-1] in self.reciprocals and expr.function == DIV:
             return self.reciprocals[expr.args[1]].times(self[expr.args[0]].splat(self.lanes_of(expr)))
+        is_logic = expr.function.name in _LOGIC and expr.args[0].dtype == "bool" and self.lanes_of(expr) > 1
+        if is_logic and self._mask_dtype:
+            self._masks[expr] = _LOGIC[expr.function.name](*[self._mask(x, self._mask_dtype) for x in expr.args])
+            return self._masks[expr] < 0
         return super().apply(expr).splat(self.lanes_of(expr))
+
+    def _mask(self, expr: Expr, dtype: str) -> Register:
+        """Bools as wide as the numbers, as comparisons give them. Unless frozen, LLVM narrows and widens them again."""
+        if expr not in self._masks:
+            wide = self.function.assign(
+                dtype, self.lanes, f"sext {self[expr].splat(self.lanes)} to <{self.lanes} x i{dtype[3:]}>"
+            )
+            self._masks[expr] = self.function.assign(dtype, self.lanes, f"freeze {wide}")
+        return self._masks[expr]
 
     def check(self, expr: Check) -> Register:
         if self.loop not in expr.loops:
@@ -140,8 +161,9 @@ class Vectors(Scalars):
         return self.mask if guard is None else guard if self.mask is None else guard & self.mask
 
     def inner_loop(self, expr: InnerLoop) -> Register:
-        outside, self._offsets = self._offsets, dict(self._offsets)  # the body may never run
-        steps_run, self._offsets = super().inner_loop(expr), outside
+        outside = dict(self._offsets), dict(self._masks)  # the body may never run
+        steps_run = super().inner_loop(expr)
+        self._offsets, self._masks = outside
         return steps_run
 
     def _lane_offsets(self, line: Line) -> list[Register]:

@@ -9,11 +9,12 @@ import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from numpy.linalg import LinAlgError
 
 from croton.backends.cpu.llvm.writer import Cell, Register, byte_size, smaller
-from croton.backends.cpu.routines.call import NativeCall
+from croton.backends.cpu.routines.call import AnOp, NativeCall
 from croton.backends.cpu.routines.fortran import fortran, lapack
 from croton.backends.cpu.routines.support import (
     Scratch,
@@ -27,7 +28,18 @@ from croton.backends.cpu.routines.support import (
     release_gil_for,
     scratch,
 )
-from croton.ops.linalg import NOT_POSITIVE_DEFINITE, SINGULAR, Determinant, MatrixRoutine, Solve, TriangularSolve
+from croton.ops.external import External
+from croton.ops.factored import Factored
+from croton.ops.linalg import (
+    NOT_POSITIVE_DEFINITE,
+    SINGULAR,
+    Adjugate,
+    Determinant,
+    Inverse,
+    MatrixRoutine,
+    Solve,
+    TriangularSolve,
+)
 
 # The largest orders at which our loops beat OpenBLAS on AVX2.
 _SMALL_CHOLESKY = 16
@@ -48,8 +60,16 @@ def each_matrix(call: NativeCall) -> Iterator[list[Register]]:
         call.poller.after(count(f, last.shape[-2:]) * call.arguments[0].shape[-1])
 
 
+def _op(call: NativeCall, kind: type[AnOp]) -> AnOp:
+    """The routine, whether it is given a matrix or its factors."""
+    op = call.op(External)
+    inner = op.inner if isinstance(op, Factored) else op
+    assert isinstance(inner, kind)
+    return inner
+
+
 def _give_up(call: NativeCall, result: Register, message: str, memory: Scratch | None = None) -> None:
-    if call.op(MatrixRoutine).on_error == "raise":
+    if _op(call, MatrixRoutine).on_error == "raise":
         (memory or call).fail(LinAlgError, message)
     else:
         fill(result, count(call.function, call.results[0].shape[-2:]), math.nan, call.results[0].dtype)
@@ -193,15 +213,43 @@ def _write_elimination(dtype: str, n: Register, lu: Register, pivots: Register) 
                 place.store(f.fmuladd(-ratio, lu.at(i * n + j, dtype).load(dtype), place.load(dtype)))
 
 
-@contextmanager
-def _each_factored(call: NativeCall) -> Iterator[tuple[Scratch, Register, list[Register]]]:
-    """Loop over the stack, with the first operand's factors, their pivots, and the other arrays' entries."""
+def _eliminate(call: NativeCall, a: Register, lu: Register, pivots: Register) -> None:
     n, dtype = call.arguments[0].shape[-1], call.arguments[0].dtype
-    with each_matrix(call) as (a, *others), scratch(call, dtype, n + 1, n) as lu:
-        pivots = lu.pointer.at(n * n, dtype)
-        copy(lu.pointer, a, n * n, dtype)
-        call_helper(f"eliminate_{dtype}", [n, lu.pointer, pivots], functools.partial(_write_elimination, dtype))
-        yield lu, pivots, others
+    copy(lu, a, n * n, dtype)
+    call_helper(f"eliminate_{dtype}", [n, lu, pivots], functools.partial(_write_elimination, dtype))
+
+
+def eliminate(call: NativeCall) -> None:
+    with each_matrix(call) as (a, lu, pivots):
+        _eliminate(call, a, lu, pivots)
+
+
+def factored(call: NativeCall) -> None:
+    {Solve: solve, Inverse: inverse, Determinant: determinant, Adjugate: adjugate}[type(call.op(Factored).inner)](call)
+
+
+class _Factors(NamedTuple):
+    lu: Register
+    pivots: Register
+    memory: Scratch | None  # that holds them, unless they were given
+
+
+@contextmanager
+def _each_factored(call: NativeCall, writes: bool = False) -> Iterator[tuple[_Factors, list[Register]]]:
+    """Loop over the stack, with the matrix's factors and the other arrays' entries. `writes` asks for a copy."""
+    n, dtype = call.arguments[0].shape[-1], call.arguments[0].dtype
+    are_given = isinstance(call.op(External), Factored)
+    with each_matrix(call) as (a, *others):
+        if are_given and not writes:
+            yield _Factors(a, others[0], None), others[1:]
+            return
+        with scratch(call, dtype, n + 1, n) as memory:
+            factors = _Factors(memory.pointer, others.pop(0) if are_given else memory.pointer.at(n * n, dtype), memory)
+            if are_given:
+                copy(factors.lu, a, n * n, dtype)
+            else:
+                _eliminate(call, a, factors.lu, factors.pivots)
+            yield factors, others
 
 
 def _exchange_rows(x: Register, pivots: Register, n: Register, m: Register, dtype: str, forwards: bool) -> None:
@@ -211,24 +259,25 @@ def _exchange_rows(x: Register, pivots: Register, n: Register, m: Register, dtyp
         _exchange(x.at(j * m, dtype), x.at(other * m, dtype), m, 1, dtype)
 
 
-def _solve_factored(call: NativeCall, lu: Scratch, pivots: Register, x: Register, transposed: bool) -> None:
+def _solve_factored(call: NativeCall, factors: _Factors, x: Register, transposed: bool) -> None:
+    lu, pivots, memory = factors
     f, (n, m), dtype = call.function, call.results[0].shape[-2:], call.results[0].dtype
     if transposed:
         _exchange_rows(x, pivots, n, m, dtype, forwards=True)
     for lower in (not transposed, transposed):
-        _substitute(TriangularSolve(lower, transposed, unit_diagonal=not lower), lu.pointer, x, n, m, dtype)
+        _substitute(TriangularSolve(lower, transposed, unit_diagonal=not lower), lu, x, n, m, dtype)
     if not transposed:
         _exchange_rows(x, pivots, n, m, dtype, forwards=False)
-    with f.when(_has_zero_on_diagonal(lu.pointer, n, dtype), rare=True):
-        _give_up(call, x, SINGULAR, lu)
+    with f.when(_has_zero_on_diagonal(lu, n, dtype), rare=True):
+        _give_up(call, x, SINGULAR, memory)
 
 
 def solve(call: NativeCall) -> None:
     (n, m), dtype = call.results[0].shape[-2:], call.results[0].dtype
     check_fortran_sizes(call, m)
-    with _each_factored(call) as (lu, pivots, (b, x)):
+    with _each_factored(call) as (factors, (b, x)):
         copy(x, b, n * m, dtype)
-        _solve_factored(call, lu, pivots, x, call.op(Solve).transposed)
+        _solve_factored(call, factors, x, _op(call, Solve).transposed)
 
 
 def _set_to_identity(x: Register, n: Register, dtype: str) -> None:
@@ -239,9 +288,9 @@ def _set_to_identity(x: Register, n: Register, dtype: str) -> None:
 
 def inverse(call: NativeCall) -> None:
     n, dtype = call.results[0].shape[-1], call.results[0].dtype
-    with _each_factored(call) as (lu, pivots, (x,)):
+    with _each_factored(call) as (factors, (x,)):
         _set_to_identity(x, n, dtype)
-        _solve_factored(call, lu, pivots, x, transposed=False)
+        _solve_factored(call, factors, x, transposed=False)
 
 
 def _product_of_pivots(lu: Register, pivots: Register, n: Register, dtype: str) -> tuple[Register, Register]:
@@ -258,9 +307,9 @@ def _product_of_pivots(lu: Register, pivots: Register, n: Register, dtype: str) 
 
 def determinant(call: NativeCall) -> None:
     f, n, dtype = call.function, call.arguments[0].shape[-1], call.arguments[0].dtype
-    with _each_factored(call) as (lu, pivots, results):
-        value, power = _product_of_pivots(lu.pointer, pivots, n, dtype)
-        if call.op(Determinant).logarithm:
+    with _each_factored(call) as ((lu, pivots, _), results):
+        value, power = _product_of_pivots(lu, pivots, n, dtype)
+        if _op(call, Determinant).logarithm:
             size = f.call("log", "float64", [f.intrinsic("fabs", value * 2)])
             results[0].store((value > 0).select(1.0, (value < 0).select(-1.0, value)).to(dtype))
             results[1].store((size + (power - 1).to("float64") * math.log(2)).to(dtype))
@@ -270,17 +319,17 @@ def determinant(call: NativeCall) -> None:
 
 def adjugate(call: NativeCall) -> None:
     f, n, dtype = call.function, call.results[0].shape[-1], call.results[0].dtype
-    with _each_factored(call) as (lu, pivots, (x,)):
+    with _each_factored(call, writes=True) as ((lu, pivots, _), (x,)):
         _set_to_identity(x, n, dtype)
-        with f.choose(_has_zero_on_diagonal(lu.pointer, n, dtype)) as sides:
+        with f.choose(_has_zero_on_diagonal(lu, n, dtype)) as sides:
             for is_singular in sides:
                 if is_singular:
-                    _substitute_past_zeros(lu.pointer, x, n, dtype)
+                    _substitute_past_zeros(lu, x, n, dtype)
                 else:
-                    _substitute(TriangularSolve(lower=True), lu.pointer, x, n, n, dtype)
-        _substitute(TriangularSolve(lower=False, unit_diagonal=True), lu.pointer, x, n, n, dtype)
+                    _substitute(TriangularSolve(lower=True), lu, x, n, n, dtype)
+        _substitute(TriangularSolve(lower=False, unit_diagonal=True), lu, x, n, n, dtype)
         _exchange_rows(x, pivots, n, n, dtype, forwards=False)
-        fraction, power = _product_of_pivots(lu.pointer, pivots, n, dtype)
+        fraction, power = _product_of_pivots(lu, pivots, n, dtype)
         # In two factors, because the determinant may leave the range where the adjugate does not.
         power = (power > 2046).select(2046, power)
         first = f.call("ldexp", "float64", [fraction, power / 2])

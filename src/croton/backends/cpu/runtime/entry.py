@@ -12,11 +12,15 @@ from contextlib import AbstractContextManager, contextmanager
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.codegen.versions import define_versions
 from croton.backends.cpu.frame import null, set_word, word
-from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register
+from croton.backends.cpu.llvm.writer import Cell, Function, Module, Register, smaller
 from croton.backends.cpu.runtime import layout as L
 from croton.backends.cpu.runtime.arrays import decref, field, incref, memory_handler
 from croton.backends.cpu.runtime.layout import Descriptor, Entry
 from croton.backends.cpu.runtime.records import ticks
+from croton.backends.cpu.runtime.workspace import use_tables_of
+from croton.ir import costs
+
+_BORROWED = -(1 << 62)  # the stamp of data that may change unseen
 
 
 def define_entry(module: Module) -> None:
@@ -71,7 +75,16 @@ def _write_entry(f: Function) -> None:
                 f.jump(give_up)
         with f.when(~f.call("bind_input", "bool", [frame, entry, given.get().load("ptr")]), rare=True):
             f.jump(give_up)
-    _hand_to_version(f, descriptor, frame)
+    table = word(descriptor, Descriptor.VERSION_TABLE, "ptr")
+    with f.when(table.ne(null(f))), f.when((key := f.call("version_key", "ptr", [frame, table])).ne(null(f))):
+        _hand_to_version(f, descriptor, frame, key)
+    with f.when(word(descriptor, Descriptor.WAIT) > 0), f.when(_has_earned_summaries(descriptor)):
+        _hand_to_version(f, descriptor, frame, f.call("PyBytes_FromStringAndSize", "ptr", [frame, f.constant(0)]))
+    with f.when(word(descriptor, Descriptor.IS_PREPARED).ne(0)):
+        stamp = _stamp(word(descriptor, Descriptor.TABLE_SOURCES, "ptr"))
+        with f.when(stamp.eq(_BORROWED), rare=True):
+            set_word(frame, F.STAMP, 0)
+        use_tables_of(stamp, descriptor, frame)
     with _updates(descriptor) as (_, entry):
         set_word(_turn(entry), L.TURN_HOLDER, f.call("pthread_self", "int64", []))
         set_word(_turn(entry), L.TURN_MAY_WRITE, 1)
@@ -106,21 +119,41 @@ def _write_entry(f: Function) -> None:
     f.ret(f.call("PyObject_Vectorcall", "ptr", [word(items, L.FALLBACK, "ptr"), arguments, count, keywords]))
 
 
-def _hand_to_version(f: Function, descriptor: Register, frame: Register) -> None:
-    """Return from `f` what the call's version gives, if it has one. See Note [Versions]."""
+def _hand_to_version(f: Function, descriptor: Register, frame: Register, key: Register) -> None:
+    """Return from `f` what that version gives. See Note [Versions]."""
     own, arguments, count, keywords = f.parameters
-    table = word(descriptor, Descriptor.VERSION_TABLE, "ptr")
-    with f.when(table.ne(null(f))):
-        key = f.call("version_key", "ptr", [frame, table])
-        with f.when(key.ne(null(f))):
-            f.call("croton_give_frame", "void", [descriptor, frame])
-            version = f.call("PyObject_GetItem", "ptr", [word(own.at(L.TUPLE_ITEMS), L.VERSIONS, "ptr"), key])
-            decref(key)
-            with f.when(version.eq(null(f)), rare=True):
-                f.ret(version)
-            result = f.call("PyObject_Vectorcall", "ptr", [version, arguments, count, keywords])
-            decref(version)
-            f.ret(result)
+    f.call("croton_give_frame", "void", [descriptor, frame])
+    version = f.call("PyObject_GetItem", "ptr", [word(own.at(L.TUPLE_ITEMS), L.VERSIONS, "ptr"), key])
+    decref(key)
+    with f.when(version.eq(null(f)), rare=True):
+        f.ret(version)
+    result = f.call("PyObject_Vectorcall", "ptr", [version, arguments, count, keywords])
+    decref(version)
+    f.ret(result)
+
+
+def _stamp(sources: Register) -> Register:
+    """Of some shared variables: their count, then their turns. The counters only rise, so their sum will do."""
+    f = sources.function
+    total, borrowed = Cell(f.constant(0)), Cell(f.constant(0))
+    with f.loop(0, word(sources, 0)) as k:
+        turn = word(sources, k + 1, "ptr")
+        total.set(total.get() + word(turn, L.TURN_CHANGES))
+        borrowed.set(borrowed.get() | word(turn, L.TURN_IS_BORROWED))
+    return borrowed.get().eq(0).select(total.get(), _BORROWED)
+
+
+def _has_earned_summaries(descriptor: Register) -> Register:
+    """STREAK counts the earlier calls on the same data, and must reach WAIT. See Note [Data]."""
+    f, stamp = descriptor.function, _stamp(word(descriptor, Descriptor.DEFERRED_SOURCES, "ptr"))
+    streak, wait = word(descriptor, Descriptor.STREAK), word(descriptor, Descriptor.WAIT)
+    set_word(descriptor, Descriptor.STREAK, streak + 1)
+    with f.when(stamp.ne(word(descriptor, Descriptor.STAMP)) | stamp.eq(_BORROWED)):
+        longer = (streak >= wait).select(smaller(wait * 2, costs.CALLS_FOR_A_SUMMARY), wait)
+        set_word(descriptor, Descriptor.WAIT, (streak >= wait + costs.CALLS_FOR_A_SUMMARY).select(1, longer))
+        set_word(descriptor, Descriptor.STAMP, stamp)
+        set_word(descriptor, Descriptor.STREAK, 0)
+    return word(descriptor, Descriptor.STREAK) >= word(descriptor, Descriptor.WAIT)
 
 
 def _turn(update: Register) -> Register:
@@ -224,6 +257,7 @@ def _replace_value(frame: Register, entry: Register, new: Register) -> None:
             old.at(L.ARRAY_FLAGS).store(field(old, L.ARRAY_FLAGS, "int32") & ~L.OWNS_DATA)
             set_word(buffer, F.POINTER, field(old, L.ARRAY_DATA))
             set_word(buffer, F.CAPACITY, word(held, F.BYTES))
+    set_word(_turn(entry), L.TURN_CHANGES, word(_turn(entry), L.TURN_CHANGES) + 1)
     for index, value in enumerate((new, f.external("_Py_NoneStruct"))):
         incref(value)
         f.call("PyList_SetItem", "int32", [word(variable, Entry.COPIES, "ptr"), f.constant(index), value])

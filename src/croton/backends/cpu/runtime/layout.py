@@ -6,7 +6,8 @@ Descriptor = IntEnum(
     "Descriptor",
     "TEMPLATE FRAME_WORDS IDLE LOCK SETUP MAIN COMMIT ARGUMENT_COUNT INPUT_COUNT INPUTS OUTPUT_COUNT "
     "RESULT_COUNT RESULTS SINGLE CALLBACK COUNTERS CALLS TICKS "
-    "OWNED OWNED_COUNT CLOCK LAST_LARGE PATIENCE VERSION_TABLE WORDS",
+    "OWNED OWNED_COUNT CLOCK LAST_LARGE PATIENCE VERSION_TABLE "
+    "IS_PREPARED TABLE_SOURCES DEFERRED_SOURCES STAMP STREAK WAIT WORDS",
     start=0,
 )
 # One input or result. The results are the outputs, then the updates; an update's VARIABLE is its input's entry.
@@ -17,7 +18,9 @@ Entry = IntEnum(
     "COPIES TURN VARIABLE IN_PLACE STAYS WORDS",
     start=0,
 )
-TURN_HOLDER, TURN_IS_WANTED, TURN_MAY_WRITE = range(3)  # the words of a `graph.turns.Turn`
+TURN_HOLDER, TURN_IS_WANTED, TURN_MAY_WRITE, TURN_CHANGES, TURN_IS_BORROWED = range(
+    5
+)  # the words of a `graph.turns.Turn`
 POOL_JOBS = 8  # the word of the thread pool that counts its jobs
 # The items of the tuple that is the entry point's `self`.
 DESCRIPTOR_ARRAY, FALLBACK, ON_FAILURE, VERSIONS = range(4)

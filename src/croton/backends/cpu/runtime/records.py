@@ -237,6 +237,12 @@ def _return(record: RecordWriter) -> Register:
     return record.cell(0).load("ptr")
 
 
+def _prepared(record: RecordWriter) -> Register:
+    """The return from the thunk that fills the tables. Later calls need its memory too."""
+    set_word(record.frame, F.ASKED_FOR_TABLES, word(record.frame, F.ASKED) - word(record.frame, F.ASKED_IN_SETUP))
+    return _return(record)
+
+
 def _python(record: RecordWriter) -> Register:
     f, callback = record.function, word(word(record.frame, F.DESCRIPTOR, "ptr"), Descriptor.CALLBACK, "ptr")
     # The callback gives 1 only when it has finished, since ctypes gives 0 for one that was cut short.
@@ -250,6 +256,6 @@ def _end(record: RecordWriter) -> Register:
 
 
 _RECORDS: Sequence[Callable[[RecordWriter], Register]] = (
-    _reserve, _fill, _copy, _move, _set, _unless, _jump, _begin, _iterate, _force, _return, _python, _end,
+    _reserve, _fill, _copy, _move, _set, _unless, _jump, _begin, _iterate, _force, _return, _prepared, _python, _end,
 )  # fmt: skip
 RECORD_NAMES = ["record" + write.__name__ for write in _RECORDS]

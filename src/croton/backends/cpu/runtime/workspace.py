@@ -70,8 +70,17 @@ def _define_take(module: Module) -> None:
             set_word(frame, F.ASKED, 0)
             f.call("croton_run", "void", [frame, word(descriptor, Descriptor.SETUP, "ptr"), null(f)])
             set_word(frame, F.ASKED_IN_SETUP, word(frame, F.ASKED))
-        set_word(frame, F.ASKED, word(frame, F.ASKED_IN_SETUP))
+            set_word(frame, F.ASKED_FOR_TABLES, 0)
+        set_word(frame, F.ASKED, word(frame, F.ASKED_IN_SETUP) + word(frame, F.ASKED_FOR_TABLES))
         f.ret(frame)
+
+
+def use_tables_of(stamp: Register | int, descriptor: Register, frame: Register) -> None:
+    """Have the tables made again unless they are of the data with this stamp. See Note [Data]."""
+    with frame.function.when(word(descriptor, Descriptor.IS_PREPARED).ne(0) & word(frame, F.STAMP).ne(stamp)):
+        set_word(frame, word(descriptor, Descriptor.IS_PREPARED), 0)
+        set_word(frame, F.STAMP, stamp)
+        set_word(frame, F.ASKED, word(frame, F.ASKED_IN_SETUP))
 
 
 def _note_large_call(descriptor: Register, frame: Register, now: Register) -> None:

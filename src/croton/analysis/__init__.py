@@ -1,0 +1,1 @@
+"""What is known of a node, for the passes to read."""

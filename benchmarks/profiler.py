@@ -105,8 +105,8 @@ def one_hot_dot():
         cost = ((seen - mean) ** 2).sum()
         return croton.function([effects], [cost, croton.grad(cost, effects)])
 
-    before = compiled(T.dot(croton.shared(np.eye(100)[groups]), effects))
-    after, values = compiled(effects[croton.shared(groups)]), rng.normal(size=100)
+    before = compiled(T.dot(croton.shared(np.eye(100)[groups], borrow=True), effects))
+    after, values = compiled(effects[croton.shared(groups, borrow=True)]), rng.normal(size=100)
     return lambda: before(values), lambda: after(values)
 
 

@@ -7,7 +7,8 @@ from croton.graph.op import Op
 from croton.graph.variables import Variable
 from croton.ops.checks import GradientMark, GradientScale
 from croton.tensor.conversion import Tensor, TensorLike
-from croton.tensor.derivatives import DisconnectedInputError, DisconnectedType, Lop, Rop, grad, hessian, jacobian
+from croton.tensor.derivatives import DisconnectedInputError, DisconnectedType, Lop, Rop, grad
+from croton.tensor.jacobians import hessian, jacobian
 from croton.transforms.reverse.verify import GradientError, verify_grad
 
 __all__ = [

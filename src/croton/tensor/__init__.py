@@ -20,7 +20,8 @@ from croton.tensor.conversion import AsTensorError, Tensor, TensorLike, as_tenso
 from croton.tensor.creation import (
     alloc, arange, eye, fill, identity_like, mgrid, ogrid, ones, ones_like, tri, zeros, zeros_like,
 )
-from croton.tensor.derivatives import Lop, Rop, grad, hessian, jacobian
+from croton.tensor.derivatives import Lop, Rop, grad
+from croton.tensor.jacobians import hessian, jacobian
 from croton.tensor.diagonals import diag, diagonal, fill_diagonal, fill_diagonal_offset, trace, tril, triu
 from croton.tensor.elementwise import (
     abs_, add, allclose, and_, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and, bitwise_not,

@@ -70,3 +70,13 @@ def test_a_check_stays_before_the_loads_that_rely_on_it():
     run(normal(5), 1.0, 2.0, 3.0)
     with pytest.raises(IndexError):
         run.native(normal(5), 35.0, 2.0, 3.0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [3, 5, 6, 7, 9, 11, 14])
+def test_the_padding_of_a_short_row_stays_out_of_its_reductions(length, dtype):
+    a, b = T.vector(dtype=dtype), T.vector(dtype=dtype)
+    ratio = T.specify_shape(a, (length,)) / T.specify_shape(b, (length,))
+    values = np.arange(1, length + 1, dtype=dtype)
+    got = croton.function([a, b], [ratio.sum(), T.sqr(ratio).sum(), ratio.prod(), ratio.max()])(values, values)
+    assert_allclose(got, [length, length, 1, 1])

@@ -18,6 +18,7 @@ from croton.backends.cpu.codegen.vectors import Lanes, Vectors
 from croton.backends.cpu.frame import RecordWriter
 from croton.backends.cpu.llvm.writer import Cell, Register, byte_size, larger
 from croton.backends.cpu.routines.transpose import NAMES
+from croton.graph.types import FLOATS
 from croton.ir import costs
 from croton.ir.expr import (
     Affine,
@@ -277,6 +278,9 @@ class _Nest:
 
         for (sink, row), cell in sums.items():
             value = term(sink, row)
+            if isinstance(lanes.left, int) and value.dtype in FLOATS:
+                # LLVM takes 0 / 0 in the padding for a known zero, and would drop the mask.
+                value = self.function.intrinsic("arithmetic.fence", value)
             value = value if lanes.mask is None else lanes.mask.select(value, self._identity(sink, None, 1))
             cell.set(combine(sink, cell.get(), value))
         for sink in self.tile.columns:

@@ -18,12 +18,13 @@ from croton.profiling.measure import attach_profile as _attach_profile
 from croton.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
 from croton.tensor.sharedvar import shared
 from croton.tensor.variable import TensorMethods as _TensorMethods
+from croton.vectorising import vmap
 from croton.version import __version__
 
 __all__ = [
     "Apply", "In", "Lop", "Op", "OpFromGraph", "OrderedUpdates", "Out", "Rop", "__version__", "as_op", "clone",
     "config", "debugprint", "extending", "foldl", "foldr", "function", "grad", "gradient", "ifelse", "map", "pp",
-    "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until",
+    "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until", "vmap",
 ]  # fmt: skip
 
 # A lower layer imports no higher one, so what it needs of one is handed down here.
@@ -32,10 +33,12 @@ _Hooks.modes, _Hooks.attach_profile = _MODES, _attach_profile
 _forward_old_names()
 
 if TYPE_CHECKING:  # a type checker that saw `__getattr__` would take any misspelt name for a module
+    from croton import integrate as integrate
+    from croton import optimize as optimize
     from croton import profiling as profiling
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        if name == "profiling":
-            return import_module("croton.profiling")
+        if name in ("integrate", "optimize", "profiling"):
+            return import_module(f"croton.{name}")
         raise AttributeError(f"module 'croton' has no attribute {name!r}")

@@ -154,6 +154,8 @@ MOVED = {
     "croton.autodiff.verify.verify_grad": "croton.gradient.verify_grad",
     "croton.compile.checking.debug.DebugModeError": "croton.debug.debug_mode.DebugModeError",
     "croton.compile.checking.nan_guard.NotFiniteError": "croton.debug.nan_guard.NotFiniteError",
+    "croton.extending.subgraph._OwnGradient": "croton.extending.custom.OwnDerivatives",
+    "croton.extending.subgraph._Routed": "croton.extending.custom.Routed",
     "croton.gradient._Disconnected": "croton.tensor.derivatives._Disconnected",
     "croton.graph.types.unpickled_type": "croton.format1.tensor_type",
     "croton.ops.elementwise._row": "croton.ops.elementwise.function_named",

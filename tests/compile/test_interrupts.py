@@ -120,3 +120,21 @@ def test_a_product_in_slabs(monkeypatch):
         total.set_value(np.ones((m, n)))
         for got, wanted in zip([*f(x, y), total.get_value()], [x @ y, (x @ y)[0].T, 1 + 2 * (x @ y)[0]]):
             assert_allclose(got, wanted)
+
+
+@pytest.mark.parametrize("rows", [3, 100_000])
+def test_a_real_signal_stops_rows_whose_loops_never_end(rows):
+    script = f"""
+        import signal
+        croton.config.threads = 2
+        x = T.dvector()
+        halve = lambda a: croton.scan(lambda s: (s / 2, croton.until(s < 1)), None, a, n_steps=2**60)[0][-1]
+        f = croton.function([x], croton.vmap(halve)(x))
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+            f(np.full({rows}, np.nan))
+        except KeyboardInterrupt:
+            print(f([3]).item())
+    """
+    assert run(script, patience=30) == "0.375"

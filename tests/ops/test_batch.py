@@ -23,10 +23,10 @@ CASES = {
     "nothing of it": (lambda x, n: T.arange(3), 0),
     "an index": (lambda x, n: T.set_subtensor(x[n % 4], x[n % 3]), 0),
     "ragged sizes": (lambda x, n: x * T.exp(x[:n] * x[0]).sum(), 1),
-    "a side that would fail": (lambda x, n: ifelse(n < 4, x[n], x.sum()) * x, 1),
+    "a side that would fail": (lambda x, n: ifelse(n < 4, x[n], x.sum()) * x, 0),
     "a shared condition": (lambda x, n: ifelse(x.shape[0] > 5, x[7], x[n % 4]), 0),
     "a Python Op": (lambda x, n: doubled(T.sin(x)) + 1, 1),
-    "a loop": (lambda x, n: croton.scan(lambda s: T.sin(s + x), None, x, n_steps=3)[0][-1] * n, 1),
+    "a loop": (lambda x, n: croton.scan(lambda s: T.sin(s + x), None, x, n_steps=3)[0][-1] * n, 0),
     "until": (lambda x, n: croton.scan(lambda s: (s * 2, croton.until(s > n)), None, abs(x[0]), n_steps=30)[0][-1], 1),
 }
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from croton.compile.signature import Signature
+from croton.extending.custom import OwnDerivatives, Routed
 from croton.graph.leaves import array_key
 from croton.graph.op import PRIMITIVES, Op
 from croton.graph.types import Array
@@ -54,6 +55,9 @@ def _described(ops: Sequence[Op]) -> list[object] | None:
     """With loops' scopes numbered in order of appearance."""
     names, scopes, described = {kind: name for name, kind in PRIMITIVES.items()}, dict[int, int](), list[object]()
     for op in ops:
+        if isinstance(op, OwnDerivatives | Routed):  # they compile to nothing, whatever their rule
+            described.append(isinstance(op, Routed))
+            continue
         runs_in_python = isinstance(op, External) and op.routine is None
         if runs_in_python or not dataclasses.is_dataclass(op) or type(op) not in names:
             return None

@@ -31,6 +31,8 @@ from croton.tensor.conversion import Tensor, integer_scalar
 class Callback(External):
     """A user's Op, for inputs and results of given types."""
 
+    modes_agree = False
+
     def __init__(self, op: Any, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         self._op = op
         self._input_types, self._output_types = tuple(x.type for x in inputs), tuple(y.type for y in outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,14 +10,17 @@ _CAUSE = "croton_failure"
 
 
 class Fault(NamedTuple):
-    """Up to two integers fill the `{}` of the message."""
+    """Up to two integers fill the `{}` of the message. Its `{number}` is the first times two to the second."""
 
     error: type[BaseException]
     message: str
 
+    def text(self, details: Sequence[int]) -> str:
+        return self.message.format(*details, number=math.ldexp(*details) if "{number" in self.message else None)
+
     def exception(self, *details: int) -> BaseException:
         """The built-in exception that users catch. `failure_of` gives its cause back."""
-        error = self.error(self.message.format(*details))
+        error = self.error(self.text(details))
         setattr(error, _CAUSE, (self, details))
         return error
 
@@ -36,7 +40,7 @@ class Failure(Exception):
     """Compiled code stopped at a site. `function` turns this into the error that the user sees."""
 
     def __init__(self, site: Site, details: Sequence[int]) -> None:
-        super().__init__(site.fault.message.format(*details))
+        super().__init__(site.fault.text(details))
         self.site, self.details = site, details
 
 

@@ -217,6 +217,11 @@ class Op:
         return False
 
     @property
+    def modes_agree(self) -> bool:
+        """Whether forward and reverse mode are sure to give one Jacobian. A user's rule need not be linear."""
+        return True
+
+    @property
     def is_wrapper(self) -> bool:
         """Whether it only dresses its first input, in a way that the front end may add unasked."""
         return False

@@ -24,6 +24,8 @@ MOST_UNROLLED_NODES, MOST_UNROLLED_MATRIX_NODES = 400, 1600
 # The work from which a call has a version compiled for it: some 30 microseconds.
 LEAST_WORK_FOR_A_VERSION = 1 << 17
 
+LARGEST_BATCH = 1 << 26  # elements of one array, beyond which a Jacobian takes its sweeps one by one
+
 # Data. Reading a table costs this for each element, and this in all.
 TABLE_ELEMENT, TABLE = 3, 256
 LARGEST_OUTER_TABLE = 1 << 22  # elements, of one that is larger than what it is made from

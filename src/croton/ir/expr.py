@@ -245,8 +245,8 @@ class InnerLoop(Expr):
 
     @property
     def cost(self) -> int:
-        trips = Poly.of(self.trips).number
-        return sum(x.cost for x in self.body) * (_GUESSED_TRIPS if trips is None else max(trips, 0))
+        trips, most = Poly.of(self.trips).number, 1 << 20 if self.stop is None else _GUESSED_TRIPS
+        return sum(x.cost for x in self.body) * (_GUESSED_TRIPS if trips is None else min(max(trips, 0), most))
 
     def accept(self, visitor: Visitor[T]) -> T:
         return visitor.inner_loop(self)

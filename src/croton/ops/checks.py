@@ -114,6 +114,15 @@ def require(x: V, condition: V, fault: Fault, *details: V) -> V:
     return After()(x, check)
 
 
+def as_details(number: V) -> tuple[V, V]:
+    """A float scalar as the two details that fill a fault's `{number}`."""
+    size = scalar.absolute(number)
+    is_plain = scalar.and_(scalar.gt(size, 1e-290), scalar.lt(size, np.inf))
+    exponent = scalar.where(is_plain, scalar.sub(scalar.floor(scalar.log2(size)), 48), 0)
+    digits = scalar.where(is_plain, scalar.round_even(scalar.mul(number, scalar.exp2(scalar.neg(exponent)))), 0)
+    return cast(digits, "int64"), cast(exponent, "int64")
+
+
 @dataclass(frozen=True)
 class AsWritten(Identity, name="as_written"):
     """Its operand, which is part of a stable form already, so that no rule looks into it. `stabilise` removes it."""
@@ -135,6 +144,10 @@ class GradientMark(Identity, name="gradient_mark"):
 
     def fold(self, x: Node) -> Node:
         return x
+
+    @property
+    def modes_agree(self) -> bool:
+        return isinstance(self.rule, str)
 
     def connected(self, inputs: Sequence[Value]) -> Positions:
         return () if self.rule == "disconnected" else (0,)

@@ -22,7 +22,7 @@ from croton.ops.elementwise import cast
 from croton.ops.external import External
 from croton.ops.reductions import dot, reduce
 from croton.ops.transpose import Transpose, insert_axes, transpose
-from croton.ops.views import broadcast_like, element_count, iota, reshape, stacked, with_pattern
+from croton.ops.views import broadcast_like, element_count, iota, reshape, size_product, stacked, with_pattern
 
 # What a matrix that cannot be factored or inverted gives: a LinAlgError, or a result that is all NaN.
 OnError: TypeAlias = Literal["raise", "nan"]
@@ -250,6 +250,18 @@ class _System(MatrixRoutine):
             solution = self._solve_one(a[k], columns[k], self.transposed != self.on_right)
             columns[k] = failed(self.on_error, SINGULAR) if solution is None else solution
         return [x]
+
+    def batched_results(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> Sequence[V]:
+        """With one matrix, the cases are only more right sides."""
+        if batched[0]:
+            return super().batched_results(inputs, batched, count)
+        a, b = inputs
+        order = [*range(1, b.ndim)]
+        order.insert(axis := len(order) - 1 - self.on_right, 0)
+        sizes, pattern = shape_of(moved := transpose(b, order)), moved.broadcastable
+        joined = [*sizes[:axis], size_product(*sizes[axis : axis + 2]), *sizes[axis + 2 :]]
+        x = self(a, reshape(moved, joined, (*pattern[:axis], False, *pattern[axis + 2 :])))
+        return [transpose(reshape(x, sizes, pattern), map(order.index, range(b.ndim)))]
 
     def _solve_one(self, a: Array, b: Array, transposed: bool) -> Array | None:
         """None says that the matrix is singular."""

@@ -173,7 +173,10 @@ def results_of(result: V) -> LoopResults[V]:
 
 @dataclass
 class LoopParts(Generic[V]):
-    """A loop taken apart. `stop`, a bool scalar, ends it after a step at which it is true, and rules out `reverse`."""
+    """A loop taken apart. `stop`, a bool scalar, ends it after a step at which it is true, and rules out `reverse`.
+
+    `at_once` asks the compiler to batch the steps of a loop that has no carries.
+    """
 
     scope: Scope
     trips: V
@@ -185,6 +188,7 @@ class LoopParts(Generic[V]):
     reverse: bool = False
     truncate_gradient: int | None = None
     name: str | None = None
+    at_once: bool = False
     parameters: Sequence[V] = field(default=(), init=False)  # the counter and elements in use; `of` fills it
 
     @staticmethod
@@ -220,7 +224,7 @@ class LoopParts(Generic[V]):
         ]
         used = [x for x in self.scope.body(self.roots) if self.scope.owns(x) and type(x.op) is not Carry]
         counts = (len(self.carries), len(self.outs), self.stop is not None, len(used))
-        op = Loop(self.scope.id, *counts, self.reverse, self.truncate_gradient, self.name)
+        op = Loop(self.scope.id, *counts, self.reverse, self.truncate_gradient, self.name, self.at_once)
         return op.results(op.apply([as_index(self.trips), *self.carries, *self.roots, *used, *self.invariants]))
 
 
@@ -236,6 +240,7 @@ class Loop(Op, name="loop"):
     reverse: bool
     truncate_gradient: int | None
     name: str | None
+    at_once: bool = False
 
     can_fail = True
     foldable = False
@@ -250,7 +255,7 @@ class Loop(Op, name="loop"):
         carries, nexts, outs, stop, parameters = (list(itertools.islice(rest, count)) for count in counts)
         parts = LoopParts(Scope(self.scope), inputs[0], carries, nexts, outs, list(rest), stop[0] if stop else None)
         parts.reverse, parts.truncate_gradient, parts.name = self.reverse, self.truncate_gradient, self.name
-        parts.parameters = parameters
+        parts.parameters, parts.at_once = parameters, self.at_once
         return parts
 
     def results(self, outputs: Sequence[V]) -> LoopResults[V]:
@@ -274,8 +279,8 @@ class Loop(Op, name="loop"):
 
     def shape_advice(self, lengths: Sequence[int]) -> str:
         return (
-            "In a scan, each output and each updated variable must keep one shape from step to step. "
-            "Give it the final shape from the start, and fill it with set_subtensor."
+            "In a scan, each output and each updated variable must keep one shape from step to step, as a result of "
+            "vmap must from row to row. Give it the final shape from the start, and fill it with set_subtensor."
         )
 
     def open_size(self, result: Node) -> Node:

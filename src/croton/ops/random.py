@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from croton.graph.leaves import constant_like, shape_of
 from croton.graph.nodes import Node
 from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
@@ -16,6 +17,9 @@ from croton.ops import scalar
 from croton.ops.checks import Require
 from croton.ops.external import External
 from croton.ops.sizes import as_size
+from croton.ops.slices import sliced
+from croton.ops.transpose import insert_axes, transpose
+from croton.ops.views import broadcast, concatenate, iota, reshape, size_product
 
 # MRG31k3p, from L'Ecuyer and Touzin, "Fast combined multiple recursive generators with multipliers of the form
 # a = +-2^q +-2^r" (2000). A stream's state is the last three values of each of two recurrences, newest first.
@@ -26,7 +30,7 @@ STATE_WORDS = 6
 UNIT = {"float64": 2.0**-31, "float32": 2.0**-31 * (1 - 2.0**-24)}
 
 _VALID_STATE = Require(ValueError, "The state of MRG streams must have one or more rows of 6, not {} rows of {}.")
-_NUMPY_KEY_WORDS = 624
+NUMPY_KEY_WORDS = 624
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class MRGUniform(External, name="mrg_uniform"):
     dtype: str
 
     routine = "random.mrg_uniform"
+    batches_inputs = 1
 
     def __str__(self) -> str:
         return "mrg_uniform"
@@ -51,6 +56,25 @@ class MRGUniform(External, name="mrg_uniform"):
 
     def connected(self, inputs: Sequence[Value]) -> Positions:
         return ()
+
+    def batched_results(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> Sequence[V]:
+        """The streams of all cases as one state. In the last round, only the first few of each case may advance."""
+        states, length = inputs
+        sizes = shape_of(states)
+        streams, width = scalar.maximum(sizes[1], 1), size_product(count, sizes[1])
+        # A state cannot be empty, so where there are no cases it has one idle stream.
+        idle = broadcast(constant_like(count, 1, "int32"), [scalar.eq(count, 0), sizes[2]], (False, False))
+        state = concatenate([reshape(states, [width, sizes[2]], (False, False)), idle], 0)
+        rounds = scalar.floordiv(scalar.maximum(scalar.sub(length, 1), 0), streams)
+        before, numbers = self.apply([state, scalar.mul(rounds, width)])
+        after, last = self.apply([before, width])
+        is_used = insert_axes(scalar.lt(iota(sizes[1]), scalar.sub(length, scalar.mul(rounds, streams))), [0, 2])
+        sides = [reshape(sliced(x, [slice(width)]), sizes, (False,) * 3) for x in (after, before)]
+        grid = reshape(concatenate([numbers, last], 0), [scalar.add(rounds, 1), *sizes[:2]], (False,) * 3)
+        rows = reshape(transpose(grid, [1, 0, 2]), [count, scalar.mul(scalar.add(rounds, 1), streams)], (False, False))
+        return scalar.where(is_used, *sides), broadcast(
+            sliced(rows, [slice(None), slice(length)]), [count, length], (False, False)
+        )
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
         streams, words = arrays[0].shape
@@ -72,13 +96,13 @@ def packed(generator: np.random.RandomState) -> Array:
 
 
 def unpacked(state: Array) -> np.random.RandomState:
-    fits = state.shape == (_NUMPY_KEY_WORDS + 3,) and 0 <= state[_NUMPY_KEY_WORDS] <= _NUMPY_KEY_WORDS
+    fits = state.shape == (NUMPY_KEY_WORDS + 3,) and 0 <= state[NUMPY_KEY_WORDS] <= NUMPY_KEY_WORDS
     # From a key of zeros NumPy draws only zeros, so a sampler that rejects those would never end.
-    if not fits or not state[:_NUMPY_KEY_WORDS].any():
+    if not fits or not state[:NUMPY_KEY_WORDS].any():
         raise ValueError("This is not the state of a NumPy RandomState.")
-    position, has_spare, spare = state[_NUMPY_KEY_WORDS:]
+    position, has_spare, spare = state[NUMPY_KEY_WORDS:]
     generator = np.random.RandomState(0)
-    key = state[:_NUMPY_KEY_WORDS].astype("uint32")
+    key = state[:NUMPY_KEY_WORDS].astype("uint32")
     generator.set_state(("MT19937", key, int(position), int(has_spare), float(spare.view("float64"))))
     return generator
 
@@ -98,6 +122,9 @@ class NumPyDraw(External, name="numpy_draw"):
 
     def result_sizes(self, *inputs: Node) -> Sequence[Sizes]:
         return Sizes(inputs[0].shape), Sizes([as_size(size) for size in inputs[1 : 1 + self.type.ndim]])
+
+    def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
+        return range(1, 1 + self.type.ndim)
 
     def connected(self, inputs: Sequence[Value]) -> Positions:
         return range(1 + self.type.ndim, len(inputs))

@@ -24,7 +24,7 @@ from croton.ops.gather import Gather, Scatter
 from croton.ops.lowering import Indexer, Mode, Position, Update, View
 from croton.ops.scalar import add, lt, maximum, minimum, sub, where
 from croton.ops.sizes import integer
-from croton.ops.transpose import pad_left, with_batch_axis
+from croton.ops.transpose import pad_left, transpose, with_batch_axis
 from croton.ops.views import as_index, full_like, stacked
 
 # A bound is a number, None, or "?" for the next of the Op's scalar inputs. A cut is one bound (an index) or three.
@@ -134,6 +134,17 @@ def indexed_axis(cuts: Cuts) -> int | None:
     return axes[0] if len(axes) == 1 and cuts[axes[0]] == ("?",) else None
 
 
+def _apart(
+    cuts: Cuts, bounds: Sequence[V], batched: Sequence[bool], is_stack: bool
+) -> tuple[list[V | int | slice], list[int], list[V]]:
+    """A key without the indices that differ by case, the order that then brings their axes first, and those indices."""
+    key, flags = key_of(cuts, bounds), [flag is True for flag in key_of(cuts, batched)]
+    rest = [slice(None)] * is_stack + [slice(None) if flag else entry for entry, flag in zip(key, flags)]
+    kept = [flag for cut, flag in zip(cuts, flags) if flag or len(cut) == 3]
+    order = [0] * is_stack + [is_stack + k for k in sorted(range(len(kept)), key=lambda k: not kept[k])]
+    return rest, order, [entry for entry, flag in zip(key, flags) if flag]
+
+
 def _keeps_one(cut: tuple[Bound, ...]) -> bool:
     """Whether a slice is certain to keep the element of an axis of length 1."""
     bounds = [bound for bound in cut if not isinstance(bound, str)]
@@ -191,12 +202,16 @@ class Slice(View, name="slice"):
         return SliceUpdate(self.cuts, "add")(full_like(x, 0, adjoint.dtype), adjoint, *bounds)
 
     def can_batch(self, inputs: Sequence[Value], batched: Sequence[bool]) -> bool:
-        return not any(batched[1:]) or indexed_axis(self.cuts) is not None
+        return not any(batched[k] for k in self.sizing_inputs(inputs))
 
     def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
-        if any(batched[1:]) and (axis := indexed_axis(self.cuts)) is not None:
+        if not any(batched[1:]):
+            return Slice((WHOLE, *self.cuts))(*inputs)
+        if (axis := indexed_axis(self.cuts)) is not None:
             return Gather(axis).batched_result(inputs, batched, count)
-        return Slice((WHOLE, *self.cuts))(*inputs)
+        key, order, indices = _apart(self.cuts, inputs[1:], batched[1:], batched[0])
+        rows = transpose(sliced(inputs[0], key), order)
+        return Gather(0).batched_result([rows, *indices], [batched[0], *[True] * len(indices)], count)
 
     def sizing_inputs(self, inputs: Sequence[Value]) -> Positions:
         given = [cut for cut in self.cuts for bound in cut if bound == "?"]
@@ -261,12 +276,17 @@ class SliceUpdate(Update, name="slice_update"):
         return adjoint if self.mode == "add" else self(adjoint, cast(as_index(0), adjoint.dtype), *bounds)
 
     def can_batch(self, inputs: Sequence[Value], batched: Sequence[bool]) -> bool:
-        return not any(batched[2:]) or indexed_axis(self.cuts) is not None
+        return not any(batched[k + 1] for k in Slice(self.cuts).sizing_inputs(inputs))
 
     def batched_result(self, inputs: Sequence[V], batched: Sequence[bool], count: V) -> V:
         if any(batched[2:]) and (axis := indexed_axis(self.cuts)) is not None:
             return Scatter(axis, self.mode).batched_result(inputs, batched, count)
         x, y, *bounds = inputs
+        if any(batched[2:]):
+            x, (key, order, indices) = stacked(x, batched[0], count), _apart(self.cuts, bounds, batched[2:], True)
+            flags, rows = [True, batched[1], *[True] * len(indices)], transpose(sliced(x, key), order)
+            written = Scatter(0, self.mode).batched_result([rows, y, *indices], flags, count)
+            return update_slice(x, key, transpose(written, map(order.index, range(len(order)))), "set")
         y = with_batch_axis(y, batched[1], sum(len(cut) == 3 for cut in self.cuts))
         return SliceUpdate((WHOLE, *self.cuts), self.mode)(stacked(x, batched[0], count), y, *bounds)
 

@@ -14,6 +14,7 @@ from croton.passes.data.tables import choose_tables
 from croton.passes.loop_guard import list_invariants
 from croton.passes.loop_merge import merge_loops
 from croton.passes.loop_prune import prune_loops, read_last_values
+from croton.passes.loop_sequences import copy_sequences
 from croton.passes.loop_split import split_loops
 from croton.passes.lower import lower
 from croton.passes.matrices import optimise_matrices
@@ -22,6 +23,7 @@ from croton.passes.simplify import simplify
 from croton.passes.stabilise import stabilise
 from croton.passes.stated_sizes import state_sizes
 from croton.passes.stencils import gather_stencils
+from croton.passes.sweeps import batch_sweeps
 from croton.passes.unroll import unroll_axes
 from croton.passes.walk import loops_of
 
@@ -47,6 +49,7 @@ def pipeline(target: Target, minimal: bool = False, data: Data | None = None) ->
     return {
         "stabilise": stabilise,
         "state_sizes": state_sizes,
+        "batch_sweeps": batch_sweeps,
         "simplify": simplify,
         "optimise_matrices": optimise_matrices,
         "optimise_loops": optimise_loops,
@@ -55,6 +58,7 @@ def pipeline(target: Target, minimal: bool = False, data: Data | None = None) ->
         "share_factors": partial(share_factors, data=data),
         "lower": partial(lower, target=target),
         "gather_stencils": gather_stencils,
+        "copy_sequences": copy_sequences,
         "list_invariants": list_invariants,
         **({"choose_tables": partial(choose_tables, data=data)} if target.keeps_tables else {}),
     }

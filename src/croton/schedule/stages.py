@@ -17,6 +17,7 @@ from croton.schedule.emit import emit
 from croton.schedule.fusion import fuse
 from croton.schedule.loop_order import order_loops, start_reductions
 from croton.schedule.regions import place
+from croton.schedule.row_loops import map_rows
 from croton.schedule.transposes import stage_transposes
 from croton.schedule.unroll import unroll_loops
 
@@ -42,6 +43,7 @@ def program_stages(target: Target) -> dict[str, Callable[[Program], Program]]:
         "order_loops": order_loops,
         "start_reductions": partial(start_reductions, target=target),
         "unroll_loops": partial(unroll_loops, target=target),
+        "map_rows": map_rows,
         "stage_transposes": partial(stage_transposes, target=target),
         "block_rows": partial(block_rows, target=target),
         "plan_buffers": plan_buffers,

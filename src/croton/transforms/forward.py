@@ -10,7 +10,7 @@ import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from croton.graph.leaves import constant_variable
+from croton.graph.leaves import constant_variable, literal_value
 from croton.graph.op import Op
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import substitute, toposort
@@ -19,10 +19,11 @@ from croton.graph.variables import Apply, Variable
 from croton.ops import scalar
 from croton.ops.branch import IfElse
 from croton.ops.checks import Identity
-from croton.ops.elementwise import Map, cast
+from croton.ops.elementwise import Map, cast, function_of
 from croton.ops.loop import Element, Loop, LoopParts
 from croton.ops.reductions import Reduce, reduce
 from croton.ops.slices import sliced
+from croton.ops.transpose import pad_left
 from croton.ops.views import broadcast_like, full_like, with_pattern
 from croton.transforms.reverse.adjoints import Adjoint as Tangent
 from croton.transforms.reverse.adjoints import Mask, chosen, cleaned, stretched, total
@@ -41,10 +42,22 @@ def push_forward(
     """
     given: dict[Variable, Tangent] = {}
     for x, direction in seeds:
-        given[x] = Tangent(scalar.add(given[x].value, direction) if x in given else direction)
+        given[x] = Tangent(scalar.add(given[x].value, direction)) if x in given else _seed(direction)
     found = _Sweep(paths, given).run(outputs, ())
     widest = max([direction.value.dtype for direction in given.values()], default="float32")
     return {y: cast(t.cleaned(), max(widest, y.dtype) if is_float(y) else widest) for y, t in found.items()}
+
+
+def _seed(direction: Variable) -> Tangent:
+    """Where a switch has put zeros, nothing moves. So a Jacobian's column is not spoilt by another's infinite slope."""
+    if (
+        function_of(direction) is not scalar.where
+        or direction.inputs[2].ndim
+        or literal_value(direction.inputs[2]) != 0
+    ):
+        return Tangent(direction)
+    moves = pad_left(direction.inputs[0], direction.ndim)
+    return Tangent(direction, Mask(moves.broadcastable, lambda: moves, [], direction))
 
 
 class _Sweep:

@@ -25,7 +25,8 @@ from croton.ir.places import Buffer, Place, Slot
 # THREAD is the caller's while the pool helps it, else 0. For the words from ASKED on, see `runtime/workspace.py`.
 FAILED_RECORD, FAILED_SITE, DETAIL, _, GIL, LAST_POLL, NEXT_IDLE, DESCRIPTOR, THREAD = range(9)
 ASKED, ASKED_IN_SETUP, ASKED_FOR_TABLES, MOST_ASKED, LAST_NEEDED = range(9, 14)
-STAMP, HEADER_WORDS = range(14, 16)  # of the data that the tables were made from
+# STAMP is of the data that the tables were made from. ORIGINAL is set in a chunk's copy of a frame, and is else 0.
+STAMP, ORIGINAL, HEADER_WORDS = range(14, 17)
 # A buffer. An input owns no memory, and keeps the array that does in place of a capacity.
 POINTER, CAPACITY, BYTES, BUFFER_WORDS = range(4)
 OWNER = CAPACITY
@@ -92,6 +93,14 @@ class RecordWriter:
         f = self.function
         with f.when(is_due, rare=True), f.when(f.call("croton_poll", "int64", [self.frame]).ne(0)):
             self.stop(INTERRUPTED)
+
+    def poll_from_any_thread(self, is_due: Register) -> None:
+        """Stop if Ctrl-C has been pressed, or another chunk has failed."""
+        f = self.function
+        with f.when(is_due, rare=True):
+            frame = word(self.frame, ORIGINAL).eq(0).select(self.frame, word(self.frame, ORIGINAL, "ptr"))
+            with f.when(f.call("croton_must_stop", "int64", [frame]).ne(0)):
+                self.stop(INTERRUPTED)
 
     def fail(self, site: Site, details: Sequence[Register] = ()) -> None:
         self.sites.append(site)

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from croton.backends.cpu.llvm.writer import Cell, Function, Register, type_text
-from croton.ir.expr import Expr, Extract, Filled, InnerLoop, Insert, Visitor
+from croton.ir.expr import Expr, Extract, Filled, InnerLoop, Insert, Poly, Visitor
 
+_STEPS_BETWEEN_POLLS = 1024
 _MOST_UNROLLED = 16  # LLVM keeps an array in registers if all its positions are constants
 
 
@@ -74,6 +75,9 @@ class InnerLoops(Visitor[Register]):
     @abstractmethod
     def __getitem__(self, expr: Expr) -> Register: ...
 
+    @abstractmethod
+    def poll(self, is_due: Register) -> None: ...
+
     def lanes_of(self, expr: Expr) -> int:
         return 1
 
@@ -116,6 +120,8 @@ class InnerLoops(Visitor[Register]):
             goes_on = running.get() & (step < trips)
             with f.when(~goes_on.any()):
                 f.jump(done)
+            if (Poly.of(expr.trips).number or _STEPS_BETWEEN_POLLS) >= _STEPS_BETWEEN_POLLS:
+                self.poll((step & (_STEPS_BETWEEN_POLLS - 1)).eq(_STEPS_BETWEEN_POLLS - 1))
             mask = goes_on if diverges else None
             if diverges:
                 self.mask, self.has_diverged = mask, True

@@ -85,6 +85,9 @@ class Scalars(InnerLoops):
     def __getitem__(self, expr: Expr) -> Register:
         return self.values[expr]
 
+    def poll(self, is_due: Register) -> None:
+        self.writer.poll_from_any_thread(is_due)
+
     def const(self, expr: Const) -> Register:
         return self._constant(expr.value, expr.dtype, expr)
 

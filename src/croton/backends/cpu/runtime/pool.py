@@ -190,6 +190,7 @@ def _define_chunk(module: Module) -> None:
         def own_place(argument: Register) -> Register:
             return own_frame.at(argument * F.BUFFER_WORDS + F.HEADER_WORDS, "int64")
 
+        set_word(own_frame, F.ORIGINAL, frame)
         with f.loop(0, count) as k:
             set_word(own_record, k + F.RECORD_HEAD, k * F.BUFFER_WORDS + F.HEADER_WORDS)
             copy_bytes(own_place(k), frame.at(word(record, k + F.RECORD_HEAD), "int64"), f.constant(8 * F.BUFFER_WORDS))

@@ -7,25 +7,41 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from croton.graph.faults import Fault
+from croton.graph.leaves import shape_of
 from croton.graph.nodes import Node
 from croton.graph.op import Positions, Sizes
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
-from croton.ops.checks import Identity
+from croton.ops.checks import Identity, require
 from croton.ops.linalg import (
+    Determinant,
     MatrixRoutine,
+    Solve,
+    TriangularSolve,
     above_diagonal,
     check_square,
+    identity_like,
     is_square,
     onto_lower_triangle,
     product,
     swapped,
 )
+from croton.ops.reductions import reduce
+from croton.ops.slices import sliced
 from croton.ops.transpose import insert_axes
-from croton.ops.views import full_like, stacked, with_pattern
+from croton.ops.views import concatenate, full_like, stacked, with_pattern
 
 COMPLEX_EIGENVALUES = "The matrix has complex eigenvalues, and Croton has no complex numbers."
+_DEPENDENT = Fault(
+    np.linalg.LinAlgError, "qr has no derivative here: the first {} columns of the matrix are not independent."
+)
+_NO_REFLECTION = Fault(
+    np.linalg.LinAlgError,
+    "The complete Q has no derivative here: its last columns jump where a column is already zero below the diagonal. "
+    "Use mode='reduced'.",
+)
 
 
 def as_row(vector: V) -> V:
@@ -198,6 +214,60 @@ class QR(_Decomposition, name="qr"):
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
         return self._of_finite(lambda a: np.linalg.qr(a, "complete" if self.complete else "reduced"), arrays[0])
+
+    def adjoints(self, given: Sequence[V | None], outputs: Sequence[V]) -> Sequence[V | None]:
+        """The first k columns decide Q, and the rest of R is Q' times the others, of which a tall matrix has none."""
+        (of_q, of_r), (q, r), a = given, outputs, outputs[0].inputs[0]
+        k = scalar.minimum(*shape_of(a)[-2:])
+        if self.complete:
+            q, r = _columns(q, k)[0], _rows(r, k)[0]
+            of_q = None if of_q is None else _onto_first_columns(q, of_q)
+            of_r = None if of_r is None else _rows(of_r, k)[0]
+        of_square, of_rest = _columns(full_like(r, 0) if of_r is None else of_r, k)
+        through_rest = product(_columns(a, k)[1], swapped(of_rest))
+        of_q = through_rest if of_q is None else scalar.add(of_q, through_rest)
+        square = _regular(_columns(r, k)[0])
+        above = above_diagonal(square)
+        inner = product(square, swapped(scalar.where(scalar.ge(above, 0), of_square, 0)))
+        inner = scalar.sub(inner, product(swapped(of_q), q))
+        moved = scalar.add(of_q, product(q, scalar.where(scalar.le(above, 0), inner, swapped(inner))))
+        of_first = TriangularSolve(lower=False, transposed=True, on_right=True, on_error="nan")(square, moved)
+        return [concatenate([of_first, product(q, of_rest)], a.ndim - 1)]
+
+
+def _columns(x: V, k: V) -> list[V]:
+    """The first k, and the rest."""
+    return [sliced(x, [*[slice(None)] * (x.ndim - 1), cut]) for cut in (slice(k), slice(k, None))]
+
+
+def _rows(x: V, k: V) -> list[V]:
+    return [sliced(x, [*[slice(None)] * (x.ndim - 2), cut]) for cut in (slice(k), slice(k, None))]
+
+
+def _regular(r: V) -> V:
+    """A triangular factor, checked: no diagonal element is as small as the rounding error of its column."""
+    sizes = scalar.absolute(r)
+    noise = scalar.mul(reduce(scalar.add, sizes, [r.ndim - 2]), 4 * float(np.finfo(r.dtype).eps))
+    is_lost = scalar.and_(scalar.eq(above_diagonal(r), 0), scalar.le(sizes, as_row(noise)))
+    return require(r, scalar.not_(reduce(scalar.or_, is_lost, range(r.ndim))), _DEPENDENT, shape_of(r)[-1])
+
+
+def _onto_first_columns(q: V, of_whole: V) -> V:
+    """The adjoint of a complete Q, as that of its first columns `q`.
+
+    LAPACK's reflections fix the others. With W = q - I, split into a square top and a bottom, they are those of the
+    identity plus W inv(top') bottom'. The top's determinant is 0 if a reflection was skipped, and else at least 1.
+    """
+    k = shape_of(q)[-1]
+    (of_q, of_others), (top, bottom) = _columns(of_whole, k), _rows(q, k)
+    top = scalar.sub(top, identity_like(top))
+    is_skipped = scalar.lt(Determinant(logarithm=True).apply([top])[1], -1)
+    jumps = scalar.and_(reduce(scalar.or_, is_skipped, range(is_skipped.ndim)), scalar.gt(shape_of(bottom)[-2], 0))
+    top = require(top, scalar.not_(jumps), _NO_REFLECTION)
+    z = Solve(transposed=True, on_error="nan")(top, swapped(bottom))
+    h = swapped(Solve(on_error="nan")(top, product(swapped(concatenate([top, bottom], q.ndim - 2)), of_others)))
+    through_solve = concatenate([scalar.neg(product(z, h)), h], q.ndim - 2)
+    return scalar.add(scalar.add(of_q, product(of_others, swapped(z))), through_solve)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,10 @@ def qr(a: TensorLike, mode: Literal["r"]) -> Tensor: ...
 @overload
 def qr(a: TensorLike, mode: str) -> list[Tensor] | Tensor: ...
 def qr(a: TensorLike, mode: str = "reduced") -> list[Tensor] | Tensor:
-    """q and r with `a == q @ r`, or r alone for the mode "r". They have no gradient."""
+    """q and r with `a == q @ r`, for the `mode` "reduced" or "complete"; r alone for "r".
+
+    Their derivatives raise a LinAlgError unless the first min(rows, columns) columns of `a` are independent.
+    """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"The mode of qr must be 'reduced', 'complete' or 'r', not {mode!r}.")
     q, r = decompositions.QR(mode == "complete").apply([matrices(a, "qr")])

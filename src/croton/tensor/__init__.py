@@ -49,9 +49,11 @@ from croton.tensor.sharedvar import TensorSharedVariable
 from croton.tensor.special import chi2sf, gammainc, gammaincc, gammal, gammau, i0, i1, iv, j0, j1, jv
 from croton.tensor.sorting import argsort, searchsorted, sort
 from croton.tensor.static import NotScalarConstantError, get_scalar_constant_value, get_vector_length
+from croton.tensor.unstarred import *  # noqa: F403
 from croton.tensor.updating import inc_subtensor, set_subtensor
 from croton.tensor.variable import TensorConstant, TensorVariable
 
+# This list does not grow: see `unstarred`.
 __all__ = [
     "AsTensorError", "Constant", "NotScalarConstantError", "TensorConstant", "TensorSharedVariable", "TensorType",
     "TensorVariable", "Variable", "abs_", "add", "addbroadcast", "all", "allclose", "alloc", "and_", "any", "arange",

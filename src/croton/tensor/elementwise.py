@@ -185,10 +185,12 @@ def divmod(x: TensorLike, y: TensorLike) -> tuple[Tensor, Tensor]:
 
 
 def deg2rad(a: TensorLike) -> Tensor:
+    """The angles `a`, given in degrees, in radians."""
     return scalar.mul(as_float(a), math.pi / 180)
 
 
 def rad2deg(a: TensorLike) -> Tensor:
+    """The angles `a`, given in radians, in degrees."""
     return scalar.mul(as_float(a), 180 / math.pi)
 
 

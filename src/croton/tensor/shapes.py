@@ -36,7 +36,7 @@ def shape(x: TensorLike) -> Tensor:
 
 
 def size(x: TensorLike) -> Tensor:
-    """The number of elements."""
+    """The number of elements of `x`."""
     x = as_tensor_variable(x)
     result = distinct(views.element_count(shape_of(x)))
     mentioning([result], [x])

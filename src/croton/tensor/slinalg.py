@@ -138,7 +138,7 @@ def eigvalsh(a: TensorLike, b: TensorLike | None = None, lower: bool = True) -> 
 
 
 def kron(a: TensorLike, b: TensorLike) -> Tensor:
-    """The Kronecker product, as NumPy's."""
+    """The Kronecker product of `a` and `b`, as NumPy's."""
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     ndim = max(a.ndim, b.ndim)
     a, b = pad_left(a, ndim), pad_left(b, ndim)

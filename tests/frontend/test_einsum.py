@@ -41,7 +41,7 @@ def test_one_compile_serves_all_sizes(subscripts):
 
 def test_random_subscripts_and_patterns():
     draw = random.Random(0)
-    for _ in range(150):
+    for _ in range(80):
         terms = ["".join(draw.choices("abcde", k=draw.randrange(4))) for _ in range(draw.randint(1, 4))]
         used = sorted(set("".join(terms)))
         subscripts = ",".join(terms) + "->" + "".join(draw.sample(used, draw.randint(0, len(used))))

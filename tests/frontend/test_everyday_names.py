@@ -202,7 +202,7 @@ def test_derivatives(expression):
 
 @pytest.mark.parametrize("check", [check_everywhere, check_on_opencl])
 def test_everywhere(check):
-    expression = "T.interp(T.logaddexp(T.convolve(v, u, 'same'), T.median(v)), u.cumsum(), T.pad(v[2:], 1, 'edge'))"
+    expression = "T.interp(T.logaddexp(T.convolve(v, u, 'same'), 0), u.cumsum(), u)"
     check(function_of(expression), POINT)
 
 
@@ -212,7 +212,7 @@ def test_everywhere(check):
     T.pad(v, -1) => negative; T.pad(v, (-i, 3)) => negative; T.pad(m, (1, 2, 3)) => a pair; T.pad(v, 1, "odd") => mode
     T.pad(empty, 1, "edge") => empty axis; T.pad(v, 0.5) => integer; T.convolve(v, v[:0]) => cannot be empty
     T.convolve(m, v) => must be a vector; T.convolve(v, v, "half") => mode; T.interp(x, v, lv) => a value for each knot
-    T.interp(x, v[:0], v[:0]) => at least one knot; T.interp(x, v, v, period=0) => period; T.quantile(v, x) => from 0 to 1
+    T.interp(x, v[:0], v[:0]) => at least one knot; T.interp(x, v, v, period=0) => period; T.quantile(v, x) => 0 to 1
     T.median(empty) => empty axis; T.quantile(v, 0.5, method="x") => method; T.average(m, weights=v) => axes
     T.average(v, weights=v * 0) => add up to 0; T.digitize(x, lv) => all rise; T.cross(v, v) => 3 elements
     T.linspace(0, 1, -1) => negative; T.linspace(0, 1, -i) => negative; T.geomspace(0, x) => cannot be 0

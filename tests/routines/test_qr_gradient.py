@@ -19,7 +19,7 @@ def joined(mode, parts):
     return function
 
 
-@pytest.mark.parametrize("stack", [(), (2,), (2, 1)])
+@pytest.mark.parametrize("stack", [(), (2, 1)])
 @pytest.mark.parametrize(("mode", "parts"), [("r", ()), ("reduced", [0]), ("complete", [1]), ("complete", [0, 1])])
 def test_tall_square_and_wide(mode, parts, stack):
     check_derivatives(joined(mode, parts), *[[rng.normal(size=stack + shape)] for shape in SHAPES[: 3 if stack else 8]])

@@ -86,7 +86,8 @@ def exported(module):
     if module == "croton.pymc":  # read, since importing it needs PyMC
         source = (ROOT / "src/croton/pymc/__init__.py").read_text()
         return set(ast.literal_eval(re.search(r"^__all__ = (\[.*?\])", source, re.S | re.M)[1]))
-    return set(import_module(module).__all__)
+    later = import_module("croton.tensor.unstarred").__all__ if module == "croton.tensor" else ()
+    return {*import_module(module).__all__, *later}
 
 
 @pytest.mark.parametrize("module", [heading for heading in listed_names() if heading.startswith("croton")])

@@ -15,6 +15,7 @@ from croton.ops.convolution import Convolution
 from croton.ops.decompositions import QR, SVD, Eig, Eigh, PseudoInverseOf
 from croton.ops.elementwise import CAST, Map
 from croton.ops.external import OnHost
+from croton.ops.fourier import InverseRealFFT, RealFFT
 from croton.ops.gather import Gather, Scatter
 from croton.ops.linalg import Adjugate, Cholesky, CholeskyAdjoint, Determinant, Inverse, Solve, TriangularSolve
 from croton.ops.loop import LoopParts, new_scope
@@ -180,7 +181,11 @@ SAMPLES = [
     *[of(Eigh(lower), symmetric) for lower in _BOTH],
     of(Eig(), symmetric, slope=None),
     *[of(SVD(False, compute_uv), (4, 3)) for compute_uv in _BOTH],
-    of(QR(), (4, 3), slope=None),
+    *[of(QR(complete), shape) for complete in _BOTH for shape in [(4, 3), (2, 3)]],
+    of(RealFFT(1, "one"), (2, 5)),
+    of(RealFFT(2, "root"), (2, 3, 4)),
+    of(InverseRealFFT(1, "count"), (2, 3, 2), 5),
+    of(InverseRealFFT(2, "one"), (2, 3, 3, 2), 4),
     of(pseudo_inverse, regular),
     of(ArgSort(), (3, 4)),
     of(SearchSorted(after=True), lambda rng: np.sort(rng.normal(size=5)), (3, 4)),

@@ -66,4 +66,10 @@ def cholesky_adjoint():
     return model({m: MATRIX}, {"factor's gradient": croton.grad(T.sin(factor).sum(), m)})
 
 
-MODELS = [as_written, special_logarithms, made_while_compiling, tangents, cholesky_adjoint]
+def fourier():
+    m = T.dmatrix("m")
+    spectrum = T.fft.rfft(m, "ortho")
+    return model({m: MATRIX}, {"spectrum": spectrum, "signal": T.fft.irfft(spectrum**2, is_odd=True)})
+
+
+MODELS = [as_written, special_logarithms, made_while_compiling, tangents, cholesky_adjoint, fourier]

@@ -93,7 +93,7 @@ def test_a_module_does_not_hide_the_function_of_its_name():
 @pytest.mark.parametrize(
     ("statement", "error", "words"),
     [
-        ("T.fft", AttributeError, "no theano.tensor.fft.*real and imaginary"),
+        ("T.angle", AttributeError, "no theano.tensor.angle.*real and imaginary"),
         ("T.concatenat", AttributeError, "Did you mean theano.tensor.concatenate"),
         ("from theano.gof import local_optimizer", ImportError, "no theano.gof.local_optimizer.*clone"),
         ("import theano.typed_list", ModuleNotFoundError, "stack them"),
@@ -112,8 +112,15 @@ def test_what_is_lacking_says_what_to_use(statement, error, words):
 def test_programs_can_ask_about_sparse_tensors_and_gpus():
     from theano.sandbox import cuda
 
-    assert not isinstance(T.matrix().type, theano.sparse.SparseType) and not hasattr(T, "fft")
+    assert not isinstance(T.matrix().type, theano.sparse.SparseType) and not hasattr(T, "angle")
     assert not (cuda.cuda_available or cuda.cuda_enabled or cuda.dnn.dnn_available() or theano.gpuarray.pygpu_activated)
+
+
+def test_later_names_are_there_but_a_star_import_leaves_them_out():
+    scope = {}
+    exec("from theano.tensor import *", scope)
+    assert not {"abs", "einsum", "linspace"} & scope.keys()
+    assert T.einsum is croton.tensor.einsum and T.fft.rfft is croton.tensor.fft.rfft
 
 
 def test_walking_a_graph():

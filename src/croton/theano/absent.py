@@ -27,7 +27,7 @@ _ADVICE = {
         "local_optimizer optdb Optimizer PatternSub OpSub EquilibriumOptimizer TopoOptimizer toolbox FunctionMaker "
         "register_canonicalize register_specialize register_stabilize register_uncanonicalize": _REWRITES,
         "CLinker cmodule cutils CDataType blas_c blas_headers": _C_CODE,
-        "complex angle cscalar cvector cmatrix ctensor3 ctensor4 zscalar zvector zmatrix ztensor3 ztensor4 fft "
+        "complex angle cscalar cvector cmatrix ctensor3 ctensor4 zscalar zvector zmatrix ztensor3 ztensor4 "
         "fourier": _COMPLEX,
         "Subtensor IncSubtensor AdvancedSubtensor AdvancedSubtensor1 AdvancedIncSubtensor AdvancedIncSubtensor1 Alloc "
         "CAReduce Sum Join Reshape Shape Shape_i MakeVector ARange Flatten MaxAndArgmax "

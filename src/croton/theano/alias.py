@@ -10,6 +10,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from croton.tensor import unstarred
 from croton.theano.absent import Unsupported, advice_for, unsupported_part
 from croton.theano.elementwise import as_theano_had_it
 from croton.theano.paths import BORROWED, LOADED_ON_REQUEST, PATHS
@@ -18,7 +19,7 @@ from croton.theano.paths import BORROWED, LOADED_ON_REQUEST, PATHS
 class LegacyModule(ModuleType):
     """A module of Theano's. Its submodules need no import, and a name that it lacks gets advice."""
 
-    def __getattr__(self, name: str) -> ModuleType | Unsupported | list[str]:
+    def __getattr__(self, name: str) -> object:
         path = f"{self.__name__}.{name}"
         if name == "__all__":
             return self._starred()
@@ -28,6 +29,8 @@ class LegacyModule(ModuleType):
             return import_module(path)
         if borrowed := ({"theano": "theano"} | BORROWED.get(self.__name__, {})).get(name):
             return import_module(borrowed)
+        if self.__name__ == "theano.tensor" and name in unstarred.__all__:
+            return getattr(unstarred, name)
         if unsupported_part(path):
             return Unsupported(path)
         # `from theano import x` would hide an AttributeError's message, so it gets the error that it would raise.

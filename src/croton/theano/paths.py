@@ -126,6 +126,7 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "tensor.basic": _TENSOR,
     "tensor.elemwise": ("extending:Elemwise", "theano.op_classes:DimShuffle"),
     "tensor.extra_ops": ("tensor.extra_ops", "theano.tensor:bincount cpu_contiguous=real", "theano.op_classes:Unique"),
+    "tensor.fft": ("tensor.fft",),
     "tensor.nlinalg": _NLINALG,
     "tensor.nnet": _NNET,
     "tensor.nnet.abstract_conv": ("tensor.nnet.abstract_conv",),
@@ -184,6 +185,7 @@ LOADED_ON_REQUEST = frozenset(
         "sandbox.cuda",
         "sandbox.gpuarray",
         "sparse",
+        "tensor.fft",
         "tensor.slinalg",
     )
 )

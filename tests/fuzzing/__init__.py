@@ -12,9 +12,9 @@ from croton.ifelse import ifelse
 from fuzzing.data import argument, constant, state
 from fuzzing.extensions import Streams, Twice, TwiceWithShape
 from fuzzing.oracle import check
-from fuzzing.twins import copied, stretched, twin
+from fuzzing.twins import both_modes, copied, mapped, stretched, twin
 
 __all__ = [
-    "OpFromGraph", "Streams", "T", "Twice", "TwiceWithShape", "argument", "check", "clone", "constant", "copied",
-    "croton", "grad", "ifelse", "np", "scan", "state", "stretched", "twin", "until",
+    "OpFromGraph", "Streams", "T", "Twice", "TwiceWithShape", "argument", "both_modes", "check", "clone", "constant",
+    "copied", "croton", "grad", "ifelse", "mapped", "np", "scan", "state", "stretched", "twin", "until",
 ]  # fmt: skip

@@ -13,6 +13,7 @@ from functools import partial
 from fuzzing.kernels import OPENINGS
 from fuzzing.runner import Runner, generate_code_for
 from fuzzing.tables import over_data
+from fuzzing.transforms import rows_against_a_loop
 
 
 def parse_options():
@@ -24,6 +25,7 @@ def parse_options():
     parser.add_argument("--small", action="store_true", help="only small graphs, about twice as many in the same time")
     parser.add_argument("--data", action="store_true", help="only graphs on repeated, sparse and changing data")
     parser.add_argument("--kernels", action="store_true", help="only graphs of short axes, blocks and stencils")
+    parser.add_argument("--vmap", action="store_true", help="only graphs that compare vmap with a loop")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--machine", help="generate code for this kind of processor, such as sse2")
     parser.add_argument("--level", type=int, help="of LLVM's code generator; 0 runs more graphs in the same time")
@@ -51,12 +53,13 @@ class Campaign:
 
     def work(self):
         options = self.options
+        opening = over_data if options.data else rows_against_a_loop if options.vmap else None
         with Runner(options.device, prepare=partial(generate_code_for, options.machine, options.level)) as runner:
             for seed in iter(self.next_seed, None):
                 source, finding = runner.run_seed(
                     seed,
                     options.small,
-                    OPENINGS[seed % len(OPENINGS)] if options.kernels else over_data if options.data else None,
+                    OPENINGS[seed % len(OPENINGS)] if options.kernels else opening,
                 )
                 if finding:
                     self.kinds[finding.kind] += 1

@@ -7,7 +7,7 @@ from fuzzing.draft import elements, need
 from fuzzing.forms import form, grow
 
 # A copy shares its random state, where a graph that is built again has its own.
-_NOT_FOR_COPYING = re.compile(r"Streams|copied|stretched|twin")
+_NOT_FOR_COPYING = re.compile(r"Streams|copied|stretched|twin|mapped|both_modes")
 _FOR_ANY_LENGTH = [
     "{0}.mean()", "{0}.var(0)", "{0}.shape[0] * {0}", "{0}[-1]", "{0}[::-1] + T.arange({0}.size).reshape({0}.shape)",
     "T.zeros_like({0})", "{0}.flatten()", "T.concatenate([{0}, {0}])", "{0}.argmax(0)", "T.ones({0}.shape) / {0}.size",

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from fuzzing import control, copies, forms, kernels, library, selection, structured, tables, tails
+from fuzzing import control, copies, forms, kernels, library, selection, structured, tables, tails, transforms
 from fuzzing.draft import NAME, Draft, Refused, Unfit, leaf_source
 
 _THEMES = [
@@ -16,6 +16,7 @@ _OPENINGS = [
     *[selection.selecting_loop, selection.quotient, copies.substitution_against_its_twin] * 4,
     *[copies.copied_loop, selection.selection] * 2, tables.over_data, tables.over_data, copies.stretching,
     selection.integer_statistic, selection.long_sum, *[structured.structured_matrix] * 3,
+    *[transforms.rows_against_a_loop] * 3,
 ]  # fmt: skip
 HEADER = "from fuzzing import *\n"
 

@@ -50,3 +50,16 @@ def copied(build, old, how, use):
 def stretched(build, x, length):
     """`build(x)`, where the first axis of `x` may turn out to be 1 long. In its twin it is repeated beforehand."""
     return twin(build(x), build(ifelse(T.eq(x.shape[0], 1), T.repeat(x, length, 0), x)))
+
+
+def mapped(f, *stacks):
+    """With no rows, a loop cannot always tell the shape of one."""
+    rows, by_loop = croton.vmap(f)(*stacks), croton.map(f, list(stacks))[0]
+    return twin(rows, ifelse(stacks[0].shape[0] > 0, by_loop, rows))
+
+
+def both_modes(y, x):
+    """The two Jacobians, wherever both are finite: the modes meet an infinite slope at different places."""
+    forward, reverse = (T.jacobian(y, x, None, "ignore", mode) for mode in ("forward", "reverse"))
+    are_finite = T.isfinite(forward) & T.isfinite(reverse)
+    return twin(*[T.switch(are_finite, side, 0).astype("float64") for side in (forward, reverse)])

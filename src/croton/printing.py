@@ -23,6 +23,7 @@ from croton.ops.loop import Parameter
 from croton.ops.reductions import Reduce
 from croton.ops.slices import Slice, key_of
 from croton.ops.transpose import Transpose
+from croton.ops.vanishing import Vanishing
 from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 
@@ -160,7 +161,7 @@ def _spelling(x: Variable) -> _Spelling:
     op, inputs, name = x.op, list(x.inputs), str(x.op)
     if x.owner is None or isinstance(op, Parameter):
         return [x.name or (name if x.owner else " ".join(repr(x).split()))]
-    if type(op) is After or (type(op) is Map and op.is_wrapper and is_float(x)):
+    if type(op) in (After, Vanishing) or (type(op) is Map and op.is_wrapper and is_float(x)):
         return inputs[:1]
     if type(op) is Map and name in _INFIX:
         return ["(", inputs[0], f" {_INFIX[name]} ", inputs[1], ")"]

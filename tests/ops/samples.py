@@ -23,9 +23,11 @@ from croton.ops.random import MRGUniform, NumPyDraw, packed
 from croton.ops.reductions import CumulativeSum, Dot, ParallelCumulativeSum, Reduce
 from croton.ops.slices import WHOLE, Slice, SliceUpdate
 from croton.ops.sorting import ArgSort, SearchSorted, Unique
+from croton.ops.sparse import SparseProduct
 from croton.ops.stretch import Stretch, Unstretch
 from croton.ops.transpose import Transpose
-from croton.ops.views import Broadcast, Concatenate, Iota, Reshape
+from croton.ops.vanishing import Vanishing
+from croton.ops.views import Broadcast, Concatenate, Iota, Reshape, full_like
 from croton.ops.windows import Fold, Unfold
 
 
@@ -99,6 +101,19 @@ def recurrence(start, rows, weight):
 
 def pseudo_inverse(a):
     return PseudoInverseOf().apply([Inverse()(a), a])
+
+
+def vanishing_product(x, model, factor):
+    return Vanishing().apply([x, full_like(model, 0), factor])
+
+
+def sparse_products():
+    """Three lines of length four: one out of order, one empty, and one with a repeat."""
+    pattern = np.array([2, 0, 3, 1, 3], "int32"), np.array([0, 2, 2, 5], "int32"), 3, 4
+    for width in ((), (1,), (2,)):
+        shapes = {"data": (5,), "major": (3, *width), "minor": (4, *width)}
+        for wanted in shapes:
+            yield of(SparseProduct(wanted), *[shape for role, shape in shapes.items() if role != wanted], *pattern)
 
 
 def _float(function):
@@ -195,6 +210,8 @@ SAMPLES = [
     of(Convolution("output", (1,), (2,)), (2, 3, 5), (4, 3, 2)),
     of(Convolution("image", (1,), (1,)), (4, 3, 2), (2, 4, 4), 5),
     of(Convolution("filters", (2,), (1,)), (2, 3, 6), (2, 4, 3), 2),
+    *sparse_products(),
+    of(vanishing_product, (3, 1, 2), (3, 4, 1), (1, 4, 2)),
     of(MRGUniform("float64"), lambda rng: rng.integers(1, 9999, (2, 6), "int32"), 5),
     of(
         NumPyDraw("normal", TensorType("float64", (False,))),

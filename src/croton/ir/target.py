@@ -15,6 +15,7 @@ class Target:
     # The names of the scalar functions that kernels can hold, by their operands' dtype. None is all of them.
     functions: Mapping[str, Container[str]] | None = None
     has_window_routines: bool = False  # otherwise kernels read windows in place
+    has_sparse_routines: bool = False  # otherwise sparse products are gathers and scatters
     has_versions: bool = False  # see Note [Versions]
     keeps_tables: bool = False  # see Note [Data]
     vector_bytes: int = 32
@@ -32,6 +33,7 @@ CPU = Target(
     "cpu",
     reduces_along_any_loop=False,
     has_cumulative_sum=False,
+    has_sparse_routines=True,
     has_versions=True,
     keeps_tables=True,
     block_bytes=48 << 10,

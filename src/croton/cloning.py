@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from croton.config import config
+from croton.graph.bundles import Bundle, Key, paired_tensors, regrouped, tensors_of
 from croton.graph.errors import label
 from croton.graph.traverse import rebuild, toposort
-from croton.graph.variables import Apply, AVariable, Operand, Variable
+from croton.graph.variables import Apply, Operand, Variable
 from croton.ops.elementwise import cast
 from croton.ops.loop import Loop, LoopParts
 from croton.ops.views import with_pattern
@@ -19,34 +20,50 @@ from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, con
 from croton.tensor.written import derivation_of, derived, fixed_value, set_derivation, written_inputs
 from croton.transforms.derivation import Derivation
 
-_Replacements: TypeAlias = Mapping[AVariable, TensorLike] | Iterable[tuple[Variable, TensorLike]]
+_Replacements: TypeAlias = Mapping[Key, object] | Iterable[tuple[Variable | Bundle, object]]
+_ABundle = TypeVar("_ABundle", bound=Bundle)
 
 
 @overload
 def clone(
-    output: Operand, replace: _Replacements[AVariable] | None = None, strict: bool = True, share_inputs: bool = True
+    output: Operand, replace: _Replacements[Key] | None = None, strict: bool = True, share_inputs: bool = True
 ) -> Tensor: ...
 @overload
 def clone(
     output: Sequence[TensorLike],
-    replace: _Replacements[AVariable] | None = None,
+    replace: _Replacements[Key] | None = None,
     strict: bool = True,
     share_inputs: bool = True,
 ) -> list[Tensor]: ...
+@overload
 def clone(
-    output: TensorLike, replace: _Replacements[AVariable] | None = None, strict: bool = True, share_inputs: bool = True
-) -> Tensor | list[Tensor]:
+    output: _ABundle, replace: _Replacements[Key] | None = None, strict: bool = True, share_inputs: bool = True
+) -> _ABundle: ...
+@overload
+def clone(
+    output: Sequence[TensorLike | Bundle],
+    replace: _Replacements[Key] | None = None,
+    strict: bool = True,
+    share_inputs: bool = True,
+) -> Sequence[Tensor | Bundle]: ...
+def clone(
+    output: TensorLike | Bundle | Sequence[TensorLike | Bundle],
+    replace: _Replacements[Key] | None = None,
+    strict: bool = True,
+    share_inputs: bool = True,
+) -> Tensor | Bundle | Sequence[Tensor | Bundle]:
     """An expression, or a list of them, with replacements made all at once. What they do not reach is reused.
 
     With `strict`, a replacement must have its variable's dtype; without, it is cast. Without `share_inputs`, the
     remaining inputs are new variables too, and a shared variable's copy has the same storage.
     """
-    outputs = [as_tensor_variable(x) for x in (output if isinstance(output, list | tuple) else [output])]
-    pairs = replace.items() if isinstance(replace, Mapping) else replace or ()
+    given: Sequence[Any] = output if isinstance(output, list | tuple) else [output]
+    outputs = list(map(as_tensor_variable, tensors_of(given)))
+    pairs = paired_tensors(replace.items() if isinstance(replace, Mapping) else replace or ())
     # A copy keeps its original's test value, as in Theano, so a replacement needs none.
     with config.change_flags(compute_test_value="off"):
         copies = _copies(outputs, {old: _replacement(old, new, strict) for old, new in pairs}, share_inputs)
-    results = [copies.get(x, x) for x in outputs]
+    results = regrouped(given, [copies.get(x, x) for x in outputs])
     return results if isinstance(output, list | tuple) else results[0]
 
 
@@ -123,7 +140,7 @@ def _derived_again(derivation: Derivation, replaced: Sequence[Variable]) -> list
     return gradients
 
 
-def _replacement(old: Variable, value: TensorLike, strict: bool) -> Tensor:
+def _replacement(old: Variable, value: object, strict: bool) -> Tensor:
     if not isinstance(old, Variable):
         raise TypeError(f"Only a variable can be replaced, not {old!r}.")
     if not isinstance(value, Variable):

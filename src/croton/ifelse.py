@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar, overload
+from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from croton.graph.bundles import Bundle, regrouped
 from croton.graph.errors import label
 from croton.graph.variables import Operand
 from croton.ops import branch
@@ -17,6 +18,8 @@ from croton.tensor.written import mentioning
 __all__ = ["ifelse"]
 
 _Side = TypeVar("_Side", bound=TensorLike)
+_ABundle = TypeVar("_ABundle", bound=Bundle)
+_Sides: TypeAlias = TensorLike | Bundle | Sequence[TensorLike | Bundle]
 
 
 @overload
@@ -32,9 +35,18 @@ def ifelse(
     else_branch: Sequence[TensorLike],
     name: str | None = None,
 ) -> tuple[Tensor, ...]: ...
+@overload
+def ifelse(condition: TensorLike, then_branch: _ABundle, else_branch: Bundle, name: str | None = None) -> _ABundle: ...
+@overload
 def ifelse(
-    condition: TensorLike, then_branch: TensorLike, else_branch: TensorLike, name: str | None = None
-) -> Tensor | Sequence[Tensor]:
+    condition: TensorLike,
+    then_branch: Sequence[TensorLike | Bundle],
+    else_branch: Sequence[TensorLike | Bundle],
+    name: str | None = None,
+) -> Sequence[Tensor | Bundle]: ...
+def ifelse(
+    condition: TensorLike, then_branch: _Sides, else_branch: _Sides, name: str | None = None
+) -> Tensor | Bundle | Sequence[Tensor | Bundle]:
     """One of two tensors (or lists of them), chosen by a scalar. The other is not computed, and may differ in shape."""
     condition = as_operand(condition)
     if condition.ndim:
@@ -46,14 +58,23 @@ def ifelse(
     if len(thens) != len(elses):
         raise ValueError(f"The sides of ifelse must be equally long, but have {len(thens)} and {len(elses)} values.")
     condition = cast(condition, "bool")
-    results = [branch.ifelse(condition, *_of_one_type(a, b)) for a, b in zip(thens, elses)]
+    chosen = [branch.ifelse(condition, *pair) for a, b in zip(thens, elses) for pair in _pairs(a, b)]
+    results = regrouped([a if isinstance(a, Bundle) else b for a, b in zip(thens, elses)], chosen)
     for result in results:
         result.name = name
     if len(results) > 1:
-        mentioning(results, [side for result in results for side in result.inputs[1:]])
+        mentioning(chosen, [side for result in chosen for side in result.inputs[1:]])
     if isinstance(then_branch, list | tuple):
         return tuple(results) if isinstance(then_branch, tuple) else results
     return results[0]
+
+
+def _pairs(if_true: _Sides, if_false: _Sides) -> list[tuple[Tensor, Tensor]]:
+    if isinstance(if_true, Bundle):
+        return list(zip(if_true.tensors, if_true.fitted(if_false).tensors))
+    if isinstance(if_false, Bundle):
+        return list(zip(if_false.fitted(if_true).tensors, if_false.tensors))
+    return [_of_one_type(if_true, if_false)]  # type: ignore[arg-type]
 
 
 def _of_one_type(if_true: TensorLike, if_false: TensorLike) -> tuple[Tensor, Tensor]:

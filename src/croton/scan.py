@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, overload
 
 import numpy as np
 
+from croton.graph.bundles import Bundle, Steps, paired_parts, parts_of, rejoined
 from croton.graph.errors import label
 from croton.graph.faults import Fault
 from croton.graph.leaves import shape_of
@@ -50,9 +51,11 @@ class OrderedUpdates(OrderedDict[Any, Tensor]):
         return OrderedUpdates(other) + self
 
 
+_Symbol: TypeAlias = Tensor | Bundle
 # A tensor, or a dict that holds one and its taps.
-_Entry: TypeAlias = TensorLike | Mapping[str, Any] | None
+_Entry: TypeAlias = TensorLike | Bundle | Mapping[str, Any] | None
 _Entries: TypeAlias = _Entry | Sequence[_Entry]
+_Fixed: TypeAlias = TensorLike | Bundle | Sequence[TensorLike | Bundle] | None
 _Updates: TypeAlias = Mapping[Any, Tensor] | Sequence[tuple[Variable, Tensor]]
 # What a step may return. The length of a list is no part of its type, so only a tuple tells how many outputs there are.
 _OneOutput: TypeAlias = Operand | tuple[Tensor, _Updates | until] | tuple[Tensor, _Updates, until]
@@ -64,28 +67,28 @@ _Returned: TypeAlias = Operand | _Uncounted
 @overload
 def scan(
     fn: Callable[..., _Returned], sequences: _Entries = None, outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    non_sequences: _Fixed = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
     go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
     allow_gc: bool | None = None, strict: bool = False, *, return_list: Literal[True]
 ) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
 @overload
 def scan(
     fn: Callable[..., _OneOutput], sequences: _Entries = None, outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    non_sequences: _Fixed = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
     go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
     allow_gc: bool | None = None, strict: bool = False, return_list: Literal[False] = False
 ) -> tuple[Tensor, OrderedUpdates]: ...  # fmt: skip
 @overload
 def scan(
     fn: Callable[..., _SeveralOutputs], sequences: _Entries = None, outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    non_sequences: _Fixed = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
     go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
     allow_gc: bool | None = None, strict: bool = False, return_list: Literal[False] = False
 ) -> tuple[list[Tensor], OrderedUpdates]: ...  # fmt: skip
 @overload
 def scan(
     fn: Callable[..., _Uncounted], sequences: _Entries = None, outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
+    non_sequences: _Fixed = None, n_steps: TensorLike | None = None, truncate_gradient: int = -1,
     go_backwards: bool = False, mode: object = None, name: str | None = None, profile: object = False,
     allow_gc: bool | None = None, strict: bool = False, return_list: Literal[False] = False
 ) -> tuple[Any, OrderedUpdates]: ...  # fmt: skip
@@ -93,7 +96,7 @@ def scan(
     fn: Callable[..., _Returned],
     sequences: _Entries = None,
     outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None,
+    non_sequences: _Fixed = None,
     n_steps: TensorLike | None = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
@@ -113,22 +116,30 @@ def scan(
     output that is not fed back, its starting value, or `dict(initial=rows, taps=[-2, -1])` with the oldest row first.
     `truncate_gradient=k` lets the gradient through the last k steps only. The loop is compiled with the rest of the
     graph, so `mode`, `allow_gc` and `strict` have no effect.
+
+    A sparse output or update keeps one number of entries. Such an output comes back as steps to pick from, by `[k]`.
     """
     scope = new_scope()
     tapped = [view for entry in _listed(sequences) for view in _tapped_views(entry, go_backwards)]
     trips, elements = _trips_and_elements(scope, tapped, n_steps)
     carries: list[Tensor] = []
-    feedbacks = [_feedback(scope, entry, carries) for entry in _listed(outputs_info)]
-    constants = [as_tensor_variable(x) for x in _listed(non_sequences)]
-    earlier = [feedback.lags[-tap - 1] for feedback in feedbacks if feedback for tap in feedback.taps]
+    starts = _listed(outputs_info)
+    groups = [[_feedback(scope, part, carries) for part in parts_of([entry])] for entry in starts]
+    given = [x if isinstance(x, Bundle) else as_tensor_variable(x) for x in _listed(non_sequences)]
+    constants = parts_of(given)
+    earlier = [x for entry, group in zip(starts, groups) for x in _earlier(entry, group)]
 
     first_inner = next_serial()
-    outs, updates, stop = _read_step(_called(fn, elements, earlier, constants))
-    if feedbacks and len(outs) != len(feedbacks):
+    returned, changes, stop = _read_step(_called(fn, elements, earlier, given))
+    if starts and len(returned) != len(starts):
         raise ValueError(
-            f"The step returns {len(outs)} output(s), but outputs_info has {len(feedbacks)} entries. "
+            f"The step returns {len(returned)} output(s), but outputs_info has {len(starts)} entries. "
             "Give it one for each output, with None for those that are not fed back."
         )
+    returned = [_like_start(entry, x) for entry, x in zip(starts or [None] * len(returned), returned)]
+    outs, updates = parts_of(returned), dict(paired_parts(changes.items()))
+    # An output that is not fed back has one entry, however many parts it has.
+    feedbacks = [f for x, group in zip(returned, groups) for f in (group if group[0] else [None] * len(parts_of([x])))]
     nexts: list[Tensor] = []
     for k, feedback in enumerate(feedbacks):
         if feedback:
@@ -148,7 +159,9 @@ def scan(
             variable.default_update = last
     for result in results.steps_run.outputs if profile else ():
         result.tag.profile = True
-    histories = list(results.histories)
+    for bundle in (x for x in changes if isinstance(x, Bundle)):
+        final[bundle] = bundle.like([final.pop(part) for part in bundle.parts])  # type: ignore[assignment]
+    histories: list[Any] = rejoined(returned, results.histories, Steps)
     return histories if return_list else _unlisted(histories), final
 
 
@@ -161,7 +174,7 @@ def _unlisted(outputs: list[Tensor]) -> Tensor | list[Tensor] | None:
 
 
 def _called(
-    fn: Callable[..., _Returned], rows: list[Tensor], earlier: list[Tensor], constants: list[Tensor]
+    fn: Callable[..., _Returned], rows: list[Tensor], earlier: list[_Symbol], constants: list[_Symbol]
 ) -> _Returned:
     try:
         return fn(*rows, *earlier, *constants)
@@ -257,14 +270,25 @@ def _feedback(scope: Scope, entry: _Entry, carries: list[Tensor]) -> _Feedback |
     return _Feedback(taps, lags)
 
 
+def _earlier(entry: _Entry, group: Sequence[_Feedback | None]) -> Sequence[_Symbol]:
+    lags = [feedback.lags[-tap - 1] for feedback in group if feedback for tap in feedback.taps]
+    return [entry.like(lags)] if isinstance(entry, Bundle) else lags
+
+
+def _like_start(entry: _Entry, output: _Symbol) -> _Symbol:
+    if isinstance(entry, Bundle):
+        return entry.fitted(output)
+    return output if _value_and_taps(entry, "initial")[0] is None else as_tensor_variable(output)  # type: ignore[arg-type]
+
+
 def _is_updates(item: object) -> TypeGuard[_Updates]:
     def is_pair(pair: object) -> bool:
-        return isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], SharedVariable)
+        return isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(parts_of(pair)[0], SharedVariable)
 
     return isinstance(item, Mapping) or (isinstance(item, list | tuple) and all(is_pair(pair) for pair in item))
 
 
-def _read_step(returned: _Returned) -> tuple[list[Tensor], dict[Tensor, Tensor], Tensor | None]:
+def _read_step(returned: _Returned) -> tuple[list[_Symbol], dict[_Symbol, object], Tensor | None]:
     """The outputs, updates and stop condition among what a step returned."""
     outs, updates, stop = [], OrderedUpdates(), None
     for item in [returned] if _is_updates(returned) else _listed(returned):
@@ -274,13 +298,13 @@ def _read_step(returned: _Returned) -> tuple[list[Tensor], dict[Tensor, Tensor],
         parts: Sequence[Any] = item if isinstance(item, list | tuple) else [item]
         for part in parts:
             if not isinstance(part, until):
-                outs.append(as_tensor_variable(part))
+                outs.append(part if isinstance(part, Bundle) else as_tensor_variable(part))
             elif stop is None:
                 stop = cast(part.condition, "bool")
             else:
                 raise ValueError("A step may return only one until. Join the conditions with |.")
     for variable in updates:
-        if not isinstance(variable, SharedVariable):
+        if not isinstance(parts_of([variable])[0], SharedVariable):
             raise TypeError(f"A step can update only shared variables, and {variable!r} is not one.")
     return outs, dict(updates), stop
 
@@ -301,11 +325,11 @@ def _fitted(value: Tensor, carry: Tensor, role: str, start: str, error: type[Exc
 
 
 def _carry_shared(
-    parts: LoopParts[Tensor], updates: dict[Tensor, Tensor], non_sequences: Sequence[Tensor]
+    parts: LoopParts[Tensor], given: Mapping[Tensor, Any], non_sequences: Sequence[Tensor]
 ) -> list[Tensor]:
     """Give the loop a carry for each shared variable that a step updates, itself or by default. Return those."""
     fixed = set(non_sequences)
-    updates = {variable: as_tensor_variable(value) for variable, value in updates.items()}
+    updates = {variable: as_tensor_variable(value) for variable, value in given.items()}
     while True:
         roots = [*parts.roots, *updates.values()]
         order = toposort(roots, functools.partial(_read_afresh, fixed=fixed, running=free_scopes(roots)))
@@ -356,7 +380,7 @@ def _invariants(parts: LoopParts[Tensor], non_sequences: Sequence[Tensor], first
 def map(
     fn: Callable[..., _Returned],
     sequences: _Entries,
-    non_sequences: TensorLike | None = None,
+    non_sequences: _Fixed = None,
     truncate_gradient: int = -1,
     go_backwards: bool = False,
     mode: object = None,
@@ -373,7 +397,7 @@ def reduce(
     fn: Callable[..., _Returned],
     sequences: _Entries,
     outputs_info: _Entries,
-    non_sequences: TensorLike | None = None,
+    non_sequences: _Fixed = None,
     go_backwards: bool = False,
     mode: object = None,
     name: str | None = None,
@@ -389,7 +413,7 @@ def foldl(
     fn: Callable[..., _Returned],
     sequences: _Entries,
     outputs_info: _Entries,
-    non_sequences: TensorLike | None = None,
+    non_sequences: _Fixed = None,
     mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
@@ -401,7 +425,7 @@ def foldr(
     fn: Callable[..., _Returned],
     sequences: _Entries,
     outputs_info: _Entries,
-    non_sequences: TensorLike | None = None,
+    non_sequences: _Fixed = None,
     mode: object = None,
     name: str | None = None,
 ) -> tuple[Any, OrderedUpdates]:
@@ -413,7 +437,7 @@ def scan_checkpoints(
     fn: Callable[..., _Returned],
     sequences: _Entries = None,
     outputs_info: _Entries = None,
-    non_sequences: TensorLike | None = None,
+    non_sequences: _Fixed = None,
     name: str | None = None,
     n_steps: TensorLike | None = None,
     save_every_N: int = 10,

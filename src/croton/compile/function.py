@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, TypeVar, Unpack, overload
 
 from croton.cloning import clone
-from croton.compile.arguments import Arguments
-from croton.compile.signature import In, Out, Outputs, Replacements, Signature, make_signature
+from croton.compile.arguments import Arguments, Matcher
+from croton.compile.face import Face, needs_face, results_of
+from croton.compile.signature import (
+    AnyIn,
+    In,
+    Inputs,
+    Out,
+    Outputs,
+    Replacements,
+    Signature,
+    listed_outputs,
+    make_signature,
+    with_options,
+)
 from croton.config import FLAGS, MODES, config
+from croton.graph.bundles import Bundle, Key, parts_of
 from croton.graph.errors import label
-from croton.graph.origins import Origin, current_origin
+from croton.graph.origins import Origin, attributed_to, current_origin
+from croton.graph.storage import Storage
 from croton.graph.types import Array
-from croton.graph.variables import AVariable, SharedVariable, Variable
+from croton.graph.variables import SharedVariable, Variable
 from croton.stored import stored_object
 
 # The compiler itself is imported by the first function that is made, which halves the time of `import croton`.
@@ -29,7 +44,7 @@ if TYPE_CHECKING:
 else:
     Result = TypeVar("Result", covariant=True)
 
-_Given = TypeVar("_Given", bound=Variable)
+_Given = TypeVar("_Given", bound=Variable | Bundle)
 
 
 class Hooks:
@@ -70,19 +85,31 @@ class Function(Generic[Result]):
             raise RuntimeError("Croton does not run on free-threaded Python. Use a build of CPython that has the GIL.")
         self.name, build = name, Build(signature, mode, device, origin)
         check_limits(build)
-        arguments = Arguments(signature.arguments, f"The function {name!r}" if name else "The function")
+        arguments = Arguments(signature.arguments, _title(name))
         in_python = ReferenceRunner if mode == "REFERENCE" else Hooks.modes.get(mode)
         self._runner = in_python(build, arguments) if in_python else CompiledRunner(build, arguments, code)
         route_calls(self, self._runner.call if signature.keys is None else _as_dict(self._runner.call, signature.keys))
 
+    @property
+    def _matcher(self) -> Matcher[Array] | Face:
+        return self._runner.arguments
+
     def __repr__(self) -> str:
-        inputs = ", ".join(str(x.variable) for x in self._runner.build.signature.arguments)
-        return f"<croton function {self.name or ''}({inputs})>"
+        return f"<croton function {self.name or ''}({', '.join(str(x.variable) for x in self._matcher.inputs)})>"
+
+    def __getitem__(self, key: str | int | Variable | Bundle) -> Any:
+        """An input's default, by its name, position or variable. For one with an update, that is its present value."""
+        return self._matcher.default(key)
+
+    def __setitem__(self, key: str | int | Variable | Bundle, value: object) -> None:
+        self._matcher.set_default(key, value)
+
+    __iter__ = None  # Python would index it
 
     def copy(
         self,
         share_memory: bool = False,
-        swap: Mapping[SharedVariable, SharedVariable] | None = None,
+        swap: Mapping[Key, SharedVariable | Bundle] | None = None,
         delete_updates: bool = False,
         name: str | None = None,
         profile: object = None,
@@ -94,27 +121,15 @@ class Function(Generic[Result]):
         signature = self._runner.build.signature
         holders = {variables[0].storage: variables for variables in signature.shared}
         swapped: dict[Variable, Variable] = {}
-        for old, new in (swap or {}).items():
+        for old, new in _swapped_parts(swap or {}, holders):
             if not isinstance(old, SharedVariable) or old.storage not in holders:
                 raise ValueError(f"Cannot swap {old!r}: it is not a shared variable of this function.")
             if not isinstance(new, SharedVariable) or new.type != old.type:
                 raise TypeError(f"Cannot swap {label(old)} for {new!r}, which is not a shared {old.type}.")
             swapped |= dict.fromkeys(holders[old.storage], new)
-        kept = {x.variable: x.variable for x in signature.arguments}
-        results, count = clone(signature.results, {**kept, **swapped}), len(signature.outputs)
-        updated = [] if delete_updates else [signature.inputs[position] for position in signature.updates]
-        outputs = results[0] if signature.single else results[:count]
-        return function(
-            [replace(x) for x in signature.arguments],
-            outputs if signature.keys is None else dict(zip(signature.keys, outputs)),
-            self._runner.build.mode,
-            [(swapped.get(x, x), new) for x, new in zip(updated, results[count:])],
-            no_default_updates=True,
-            name=name or (self.name and f"{self.name} copy"),
-            profile=profile,
-            on_unused_input="ignore",
-            device=self._runner.build.device,
-        )
+        updates = {} if delete_updates else signature.updates
+        name = name or (self.name and f"{self.name} copy")
+        return _again(self, replace(signature, updates=updates), swapped, name, profile)
 
     def __getstate__(self) -> dict[str, object]:
         build, code = self._runner.build, self._runner.stored_code()
@@ -135,6 +150,107 @@ class Function(Generic[Result]):
         self.profile = Hooks.attach_profile(self, None)
 
 
+@stored_object("function_with_face", "inputs results single keys")
+class _WithFace(Function):
+    """A `Face` in front of a plain function, which is the one that is profiled."""
+
+    def __init__(
+        self, flat: Function, inputs: Sequence[AnyIn], results: Sequence[Variable | Bundle], single: bool,
+        keys: Sequence[object] | None
+    ) -> None:  # fmt: skip
+        self.name, self.profile, self._runner, self._flat = flat.name, flat.profile, flat._runner, flat
+        self._face = Face(inputs, results, single, keys, _title(flat.name))
+        versions = functools.cache(functools.partial(_wide_version, flat, [x.variable for x in inputs]))
+        route_calls(self, self._face.around(flat, versions if flat._runner.build.specialises else None))
+
+    @property
+    def _matcher(self) -> Face:
+        return self._face
+
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: Mapping[Key, SharedVariable | Bundle] | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+        profile: object = None,
+    ) -> Function:
+        face, flat = self._face, self._flat.copy(share_memory, swap, delete_updates, name, profile)
+        inputs, results = face.inputs_today(), face.results
+        if delete_updates and (count := sum(x.update is not None for x in inputs)):
+            inputs, results, signature = (
+                [replace(x, update=None) for x in inputs],
+                results[:-count],
+                flat._runner.build.signature,
+            )
+            flat = _again(
+                flat, replace(signature, outputs=signature.outputs[: len(parts_of(results))]), {}, flat.name, profile
+            )
+        return _WithFace(flat, inputs, results, face.single, face.keys)
+
+    def __getstate__(self) -> dict[str, object]:
+        face = self._face
+        own = {"inputs": face.inputs_today(), "results": face.results, "single": face.single, "keys": face.keys}
+        return self._flat.__getstate__() | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        flat: Function = object.__new__(Function)
+        flat.__setstate__(state)
+        _WithFace.__init__(self, flat, state["inputs"], state["results"], state["single"], state["keys"])
+
+
+def _again(
+    original: Function, signature: Signature, swapped: Mapping[Variable, Variable], name: str | None, profile: object,
+    arguments: Sequence[In] | None = None
+) -> Function:  # fmt: skip
+    """A function like another, with some variables exchanged, and perhaps with other arguments."""
+    arguments, build = signature.arguments if arguments is None else arguments, original._runner.build
+    results = clone(signature.results, {**{x.variable: x.variable for x in arguments}, **swapped})
+    count, updated = len(signature.outputs), [signature.inputs[position] for position in signature.updates]
+    outputs = results[0] if signature.single else results[:count]
+    return function(
+        arguments,
+        outputs if signature.keys is None else dict(zip(signature.keys, outputs)),
+        build.mode,
+        [(swapped.get(x, x), new) for x, new in zip(updated, results[count:])],
+        no_default_updates=True,
+        name=name,
+        profile=profile,
+        on_unused_input="ignore",
+        device=build.device,
+    )
+
+
+def _wide_version(flat: Function, inputs: Sequence[Variable | Bundle], positions: tuple[int, ...]) -> Function:
+    """The same function, of the wide forms of some bundles. It adds to the same profile."""
+    build, new, swapped = flat._runner.build, dict[Variable, Variable](), dict[Variable, Variable]()
+    with attributed_to(build.origin), config.change_flags(compute_test_value="off"):
+        for x in (x for k, x in enumerate(inputs) if k in positions and isinstance(x, Bundle)):
+            leaves, wide = x.wide_form()
+            new.update(zip(x.parts, leaves))
+            swapped.update(zip(x.parts, wide.parts))
+        arguments = [replace(x, variable=new.get(x.variable, x.variable)) for x in build.signature.arguments]
+        return _again(flat, build.signature, swapped, flat.name, flat.profile, arguments)
+
+
+def _title(name: str | None) -> str:
+    return f"The function {name!r}" if name else "The function"
+
+
+def _swapped_parts(
+    swap: Mapping[Key, SharedVariable | Bundle], used: Container[Storage]
+) -> Iterator[tuple[object, object]]:
+    """A function may need only some of a bundle's parts."""
+    for old, new in swap.items():
+        if isinstance(old, Bundle) and isinstance(new, Bundle) and old.type == new.type:
+            pairs: list[tuple[object, object]] = list(zip(old.parts, new.parts))
+            yield from [pair for pair in pairs if getattr(pair[0], "storage", None) in used] or [(old, new)]
+        elif isinstance(old, Bundle):
+            raise TypeError(f"Cannot swap {old!r} for {new!r}, which is not a shared {old.type}.")
+        else:
+            yield old, new
+
+
 def _as_dict(call: Callable[..., Any], keys: Sequence[object]) -> Callable[..., object]:
     return lambda *given, **named: dict(zip(keys, call(*given, **named)))
 
@@ -150,7 +266,7 @@ def route_calls(compiled: Function, call: Callable[..., object]) -> None:
 
 
 class _Options(TypedDict, total=False):
-    no_default_updates: bool | Iterable[Variable]
+    no_default_updates: bool | Iterable[Variable | Bundle]
     accept_inplace: bool
     name: str | None
     rebuild_strict: bool
@@ -162,30 +278,30 @@ class _Options(TypedDict, total=False):
 
 @overload
 def function(
-    inputs: Sequence[Variable | In], outputs: Variable | Out, mode: str | None = None,
-    updates: Replacements[AVariable] | None = None, givens: Replacements[_Given] | None = None,
+    inputs: Inputs, outputs: Variable | Out, mode: str | None = None,
+    updates: Replacements[Key] | None = None, givens: Replacements[_Given] | None = None,
     **options: Unpack[_Options],
 ) -> Function[Array]: ...  # fmt: skip
 @overload
 def function(
-    inputs: Sequence[Variable | In], outputs: Mapping[str, Variable | Out], mode: str | None = None,
-    updates: Replacements[AVariable] | None = None, givens: Replacements[_Given] | None = None,
+    inputs: Inputs, outputs: Mapping[str, Variable | Out], mode: str | None = None,
+    updates: Replacements[Key] | None = None, givens: Replacements[_Given] | None = None,
     **options: Unpack[_Options],
 ) -> Function[dict[str, Array]]: ...  # fmt: skip
 @overload
 def function(
-    inputs: Sequence[Variable | In], outputs: Sequence[Variable | Out] | None = None, mode: str | None = None,
-    updates: Replacements[AVariable] | None = None, givens: Replacements[_Given] | None = None,
+    inputs: Inputs, outputs: Sequence[Variable | Out] | None = None, mode: str | None = None,
+    updates: Replacements[Key] | None = None, givens: Replacements[_Given] | None = None,
     **options: Unpack[_Options],
 ) -> Function[list[Array]]: ...  # fmt: skip
 @overload
 def function(
-    inputs: Sequence[Variable | In],
+    inputs: Inputs,
     outputs: Outputs = None,
     mode: str | None = None,
-    updates: Replacements[AVariable] | None = None,
+    updates: Replacements[Key] | None = None,
     givens: Replacements[_Given] | None = None,
-    no_default_updates: bool | Iterable[Variable] = False,
+    no_default_updates: bool | Iterable[Variable | Bundle] = False,
     accept_inplace: bool = False,
     name: str | None = None,
     rebuild_strict: bool = True,
@@ -196,12 +312,12 @@ def function(
     device: str | None = None,
 ) -> Function: ...
 def function(
-    inputs: Sequence[Variable | In],
+    inputs: Inputs,
     outputs: Outputs = None,
     mode: str | None = None,
-    updates: Replacements[AVariable] | None = None,
+    updates: Replacements[Key] | None = None,
     givens: Replacements[_Given] | None = None,
-    no_default_updates: bool | Iterable[Variable] = False,
+    no_default_updates: bool | Iterable[Variable | Bundle] = False,
     accept_inplace: bool = False,
     name: str | None = None,
     rebuild_strict: bool = True,
@@ -223,10 +339,14 @@ def function(
         raise ValueError(f"There is no mode {mode!r}. Choose one of {', '.join(MODES)}.")
     device = config.device if device is None else FLAGS["device"][1](device)
     unused = on_unused_input or config.on_unused_input
+    listed, (shown, single, keys) = with_options(inputs, allow_input_downcast), listed_outputs(outputs)
+    results = results_of(listed, shown) if needs_face(listed, shown) else None
+    if results is not None:
+        inputs, outputs = [replace(x, value=None, update=None) for x in listed], parts_of(results)
     signature = make_signature(inputs, outputs, updates, givens, no_default_updates, allow_input_downcast, unused)
     compiled: Function = Function(signature, mode, device, name, current_origin())
     build = runner_of(compiled).build
     build.seconds["graph"] = time.perf_counter() - start - sum(build.seconds.values())
     report_float64(build)
     compiled.profile = Hooks.attach_profile(compiled, profile)
-    return compiled
+    return compiled if results is None else _WithFace(compiled, listed, results, single, keys)

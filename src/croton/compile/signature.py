@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 from croton.cloning import clone
+from croton.graph.bundles import Bundle, Key, label_of, paired_parts, paired_tensors, parts_of
 from croton.graph.errors import MissingInputError, label
 from croton.graph.function_graph import variables_between
 from croton.graph.origins import current_origin
 from croton.graph.storage import Storage
 from croton.graph.traverse import toposort
-from croton.graph.variables import AVariable, SharedVariable, TensorLike, Variable
+from croton.graph.variables import SharedVariable, TensorLike, Variable
 from croton.ops.views import with_pattern
 from croton.stored import stored_object
 from croton.tensor.conversion import as_tensor_variable, constant
 from croton.tensor.written import written_inputs
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    _Held = typing_extensions.TypeVar("_Held", bound=Variable | Bundle, covariant=True, default=Variable)
+else:
+    _Held = TypeVar("_Held", covariant=True)
 
 
 class UnusedInputError(Exception):
     """No output or update depends on one of a function's inputs."""
 
 
-@stored_object("in", "variable name value mutable strict allow_downcast borrow autoname")
+@stored_object("in", "variable name value mutable strict allow_downcast borrow autoname update")
 @dataclass
-class In:
-    """An input with options. `value` is its default. Inputs are never written to, so `mutable` changes nothing."""
+class In(Generic[_Held]):
+    """An input with options. `value` is its default. Inputs are never written to, so `mutable` changes nothing.
 
-    variable: Variable
+    After each call, `update` takes the default's place. `f[name]` reads and sets the default.
+    """
+
+    variable: _Held
     name: str | None = None
     value: object = None
+    update: TensorLike | Bundle | None = None
     _: KW_ONLY
     mutable: bool | None = None
     strict: bool = False
@@ -49,12 +62,15 @@ class In:
 class Out:
     """An output with options. Results are always fresh arrays, which `borrow=True` allows too."""
 
-    variable: Variable
+    variable: Variable | Bundle
     borrow: bool = False
 
 
-Outputs: TypeAlias = TensorLike | Out | Sequence[TensorLike | Out] | Mapping[Any, TensorLike | Out] | None
-Replacements: TypeAlias = Mapping[AVariable, TensorLike] | Iterable[tuple[Variable, TensorLike]]
+AnyIn: TypeAlias = In[Variable | Bundle]
+Inputs: TypeAlias = Sequence[Variable | Bundle | AnyIn]
+_Output: TypeAlias = TensorLike | Bundle | Out
+Outputs: TypeAlias = _Output | Sequence[_Output] | Mapping[Any, _Output] | None
+Replacements: TypeAlias = Mapping[Key, TensorLike | Bundle] | Iterable[tuple[Variable | Bundle, TensorLike | Bundle]]
 
 
 @stored_object("signature", "arguments shared outputs updates single keys")
@@ -91,17 +107,38 @@ class Signature:
         return [self.shared[position - len(self.arguments)][0].storage for position in self.updates]
 
 
-def _pairs(given: Replacements[AVariable] | None, what: str) -> list[tuple[Variable, TensorLike]]:
+def _pairs(given: Replacements[Key] | None, what: str) -> list[tuple[Variable | Bundle, TensorLike | Bundle]]:
     pairs = list(given.items() if isinstance(given, Mapping) else given or ())
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise TypeError(f"{what} must be a dict, or a list of (variable, expression) pairs.")
     return pairs
 
 
-def _arguments(inputs: Sequence[Variable | In], allow_downcast: bool | None) -> list[In]:
+def listed_outputs(outputs: object) -> tuple[list[Any], bool, list[object] | None]:
+    """Each without its options. With whether one was given alone, and the keys if they were given as a dict."""
+    keys = list(outputs) if isinstance(outputs, Mapping) else None
+    given = list(outputs.values()) if isinstance(outputs, Mapping) else [] if outputs is None else outputs
+    listed = given if isinstance(given, list | tuple) else [given]
+    return [x.variable if isinstance(x, Out) else x for x in listed], listed is not given, keys
+
+
+def with_options(inputs: Inputs, allow_downcast: bool | None) -> list[AnyIn]:
+    """Copies, since a function's defaults may be set."""
     if not isinstance(inputs, list | tuple):
         raise TypeError("A function's inputs must be a list, even if there is only one: write function([x], ...).")
-    arguments = [x if isinstance(x, In) else In(x, allow_downcast=allow_downcast) for x in inputs]
+    return [copy.copy(x) if isinstance(x, In) else In(x, allow_downcast=allow_downcast) for x in inputs]
+
+
+def _arguments(declared: Sequence[AnyIn]) -> list[In]:
+    arguments: list[In] = []
+    for x in declared:
+        if isinstance(x.variable, Bundle):
+            arguments += [
+                In(part, strict=x.strict and part.ndim > 0, allow_downcast=x.allow_downcast)
+                for part in x.variable.parts
+            ]
+        else:
+            arguments.append(cast(In, x))
     seen = set()
     for variable in (x.variable for x in arguments):
         if isinstance(variable, SharedVariable):
@@ -119,9 +156,17 @@ def _arguments(inputs: Sequence[Variable | In], allow_downcast: bool | None) -> 
     return arguments
 
 
-def _new_value(variable: Variable, value: TensorLike) -> Variable:
+def _new_value(variable: Variable, value: object) -> Variable:
     if not isinstance(variable, SharedVariable):
         raise TypeError(f"Only a shared variable can be updated, and {variable!r} is not one. Make it with shared().")
+    return _fitting(variable, value, "shared variable")
+
+
+def fitting_update(variable: Variable | Bundle, value: TensorLike | Bundle, role: str) -> Variable | Bundle:
+    return variable.fitted(value) if isinstance(variable, Bundle) else _fitting(variable, value, role)
+
+
+def _fitting(variable: Variable, value: object, role: str) -> Variable:
     try:
         new: Variable = value if isinstance(value, Variable) else constant(variable.type.filter(value))
     except TypeError as error:
@@ -129,24 +174,29 @@ def _new_value(variable: Variable, value: TensorLike) -> Variable:
     if (new.dtype, new.ndim) != (variable.dtype, variable.ndim):
         advice = f" Cast it with .astype('{variable.dtype}')." if new.ndim == variable.ndim else ""
         raise TypeError(
-            f"The shared variable {label(variable)} is a {variable.type}, but its update is a {new.type}.{advice} "
+            f"The {role} {label(variable)} is a {variable.type}, but its update is a {new.type}.{advice} "
             f"The update was made at\n{new.origin}"
         )
     return with_pattern(new, variable.broadcastable)
 
 
 def make_signature(
-    inputs: Sequence[Variable | In],
-    outputs: Any,
-    updates: Replacements[AVariable] | None,
+    inputs: Inputs,
+    outputs: object,
+    updates: Replacements[Key] | None,
     givens: Replacements[Any] | None,
-    no_default_updates: bool | Iterable[Variable],
+    no_default_updates: bool | Iterable[Variable | Bundle],
     allow_downcast: bool | None,
     on_unused_input: str,
 ) -> Signature:
-    arguments = _arguments(inputs, allow_downcast)
+    """Among the inputs, updates and givens, each bundle becomes its parts. The outputs are tensors."""
+    declared = with_options(inputs, allow_downcast)
+    arguments = _arguments(declared)
     explicit = {x.variable for x in arguments}
-    replacements = dict(_pairs(givens, "givens"))
+    replacements = dict(paired_tensors(_pairs(givens, "givens")))
+    for x in (x.variable for x in declared):
+        if isinstance(x, Bundle) and x.parts[0].owner:  # its shadows too must be cut off from what it was made of
+            replacements.update(zip(x.shadows, x.like(x.parts).shadows))
     if clash := [x for x in replacements if x in explicit]:
         raise ValueError(f"{label(clash[0])} is both an input and replaced through givens.")
 
@@ -154,12 +204,10 @@ def make_signature(
         kept = {x: x for x in explicit if x.owner is not None}
         return clone(variables, kept | replacements) if kept or replacements else variables
 
-    keys = list(outputs) if isinstance(outputs, Mapping) else None
-    single = outputs is not None and not isinstance(outputs, list | tuple | Mapping)
-    listed = [outputs] if single else list(outputs.values() if keys is not None else outputs or ())
-    results = [as_tensor_variable(x.variable if isinstance(x, Out) else x) for x in listed]
+    listed, single, keys = listed_outputs(outputs)
+    results = list(map(as_tensor_variable, listed))
     new_values: dict[Variable, Variable] = {}
-    for variable, value in _pairs(updates, "updates"):
+    for variable, value in paired_parts(_pairs(updates, "updates")):
         new = _new_value(variable, value)
         if variable in new_values:
             raise ValueError(f"The shared variable {label(variable)} has two updates.")
@@ -169,7 +217,7 @@ def make_signature(
 
     # A default update may bring in more shared variables, with default updates of their own.
     by_storage = {variable.storage: new for variable, new in new_values.items() if isinstance(variable, SharedVariable)}
-    exempt = () if isinstance(no_default_updates, bool) else set(no_default_updates)
+    exempt = () if isinstance(no_default_updates, bool) else set(parts_of(no_default_updates))
     used: dict[Variable, None] = {}
     while replaced:
         found = [x for x in variables_between(explicit | used.keys(), replaced) if x not in used]
@@ -190,11 +238,13 @@ def make_signature(
     positions = {storage: position for position, storage in enumerate(shared, len(arguments))}
     changes = {positions[storage]: new for storage, new in by_storage.items()}
     signature = Signature(arguments, list(shared.values()), results, changes, single, keys)
-    _check_inputs(signature, used, on_unused_input)
+    _check_inputs(signature, [x.variable for x in declared], used, on_unused_input)
     return signature
 
 
-def _check_inputs(signature: Signature, used: Mapping[Variable, None], on_unused_input: str) -> None:
+def _check_inputs(
+    signature: Signature, declared: Sequence[Variable | Bundle], used: Mapping[Variable, None], on_unused_input: str
+) -> None:
     known = signature.positions
     for x in used:
         if x.owner is None and x.known is None and x not in known:
@@ -213,10 +263,10 @@ def _check_inputs(signature: Signature, used: Mapping[Variable, None], on_unused
     if on_unused_input == "ignore" or all(x.variable in used for x in signature.arguments):
         return
     mentioned = set(toposort(signature.results, lambda x: () if x in known else written_inputs(x)))
-    for position, argument in enumerate(signature.arguments):
-        if argument.variable not in mentioned:
+    for position, given in enumerate(declared):
+        if mentioned.isdisjoint(parts_of([given])):
             message = (
-                f"Input {position}, {label(argument.variable)}, is not used by any output or update. Remove it, "
+                f"Input {position}, {label_of(given)}, is not used by any output or update. Remove it, "
                 f"or pass on_unused_input='ignore' to the function made at\n{current_origin()}"
             )
             if on_unused_input == "raise":

@@ -54,7 +54,8 @@ def literal_dtype(number: float) -> str:
 
 
 def _not_numbers(value: object) -> AsTensorError:
-    return AsTensorError(f"A tensor is made from numbers, arrays or variables, not from {value!r:.200}.")
+    advice = " Make it a sparse variable with sparse.constant." if hasattr(value, "tocsr") else ""
+    return AsTensorError(f"A tensor is made from numbers, arrays or variables, not from {value!r:.200}.{advice}")
 
 
 def _numbers(value: object, dtype: DType | None) -> Array:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import overload
 
 import numpy as np
 
+from croton.graph.bundles import Bundle
 from croton.graph.errors import label
 from croton.graph.faults import MISMATCH
 from croton.graph.leaves import shape_of
@@ -49,8 +51,21 @@ def _contract(a: Tensor, b: Tensor, a_axes: Sequence[int], b_axes: Sequence[int]
     return views.reshape(product, [shape_of(x)[axis] for x, axis in kept], [x.broadcastable[axis] for x, axis in kept])
 
 
-def dot(a: TensorLike, b: TensorLike) -> Tensor:
-    """As NumPy's: a sum over the last axis of `a` and the second last (or only) axis of `b`."""
+@overload
+def dot(a: TensorLike, b: TensorLike | Bundle) -> Tensor: ...
+@overload
+def dot(a: Bundle, b: TensorLike) -> Tensor: ...
+@overload
+def dot(a: Bundle, b: Bundle) -> Bundle: ...
+def dot(a: TensorLike | Bundle, b: TensorLike | Bundle) -> Tensor | Bundle:
+    """As NumPy's: a sum over the last axis of `a` and the second last (or only) axis of `b`.
+
+    With a sparse operand, it is `sparse.structured_dot`.
+    """
+    if isinstance(a, Bundle):
+        return a.product(b, on_left=True)
+    if isinstance(b, Bundle):
+        return b.product(a, on_left=False)
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     if not a.ndim or not b.ndim:
         return scalar.mul(a, b)

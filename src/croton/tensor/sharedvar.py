@@ -8,6 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from croton.graph.bundles import Bundle, label_of
 from croton.graph.errors import label
 from croton.graph.storage import Storage
 from croton.graph.types import Array, TensorType
@@ -95,12 +96,16 @@ def shared(
     allow_downcast: bool | None = None,
     borrow: bool = False,
     broadcastable: Sequence[bool] | None = None,
-) -> TensorSharedVariable | SharedObject:
-    """A shared variable that starts with a copy of an array or number, and has its dtype whatever floatX is."""
-    if isinstance(value, Variable):
-        raise TypeError(f"A shared variable starts from numbers, but {label(value)} is symbolic.")
+) -> TensorSharedVariable | Bundle | SharedObject:
+    """A shared variable that starts with a copy of an array or number, and has its dtype whatever floatX is.
+
+    One of SciPy's sparse matrices gives what `sparse.shared` does.
+    """
+    if isinstance(value, Variable | Bundle):
+        raise TypeError(f"A shared variable starts from numbers, but {label_of(value)} is symbolic.")
     if not isinstance(value, np.ndarray | np.generic | int | float | complex):
-        return SharedObject(value, name, borrow)
+        bundles = (share(value, name, strict, allow_downcast) for share in Bundle.sharers)
+        return next(filter(None, bundles), None) or SharedObject(value, name, borrow)
     array = np.asarray(value)
     type_ = TensorType(array.dtype, [False] * array.ndim if broadcastable is None else broadcastable)
     variable = TensorSharedVariable(type_, Storage(np.zeros(0)), name)

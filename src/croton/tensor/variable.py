@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from operator import attrgetter
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from croton.config import config
+from croton.graph.bundles import Bundle, Key
 from croton.graph.types import Array, TensorType
 from croton.graph.variables import Constant, Pattern, Shape, Variable
 from croton.stored import stored_object
@@ -50,7 +50,7 @@ class TensorMethods(Symbolic):
 
     __array_priority__ = 1000  # an array on the left of an operator gives way
     # What `eval` compiles with. The compiler stands on this package, so `croton/__init__.py` supplies it.
-    _compile: ClassVar[Callable[[list[Variable], Variable], Callable[..., Array]]]
+    _compile: ClassVar[Callable[[list[Variable | Bundle], Variable | Bundle], Callable[..., object]]]
 
     __add__, __radd__ = _both_ways(each.add, "add")
     __sub__, __rsub__ = _both_ways(each.sub, "sub")
@@ -122,22 +122,26 @@ class TensorMethods(Symbolic):
     def compress(self, condition: TensorLike, axis: int | None = None) -> Tensor:
         return indexing.compress(condition, self, axis)
 
-    def eval(self, inputs_to_values: Mapping[Variable, object] | None = None) -> Array:
+    def eval(self, inputs_to_values: Mapping[Key, object] | None = None) -> Array:
         """This variable's value, given those of its inputs. The compiled function is kept for the next call."""
-        values = dict(inputs_to_values or {})
-        for key in values:
-            if not isinstance(key, Variable):
-                raise TypeError(f"eval takes a dict from variables to their values, but one key is {key!r}.")
-        inputs = tuple(sorted(values, key=attrgetter("serial")))
-        compiled: dict[tuple[Variable, ...], Callable[..., Array]] = self.__dict__.setdefault("_compiled", {})
-        if inputs not in compiled:
-            compiled[inputs] = TensorMethods._compile(list(inputs), self)
-        return compiled[inputs](*[values[x] for x in inputs])
+        value: Array = evaluated(self, inputs_to_values or {})
+        return value
 
     def clone(self) -> Self:
         twin = super().clone()
         twin.__dict__.pop("_compiled", None)
         return twin
+
+
+def evaluated(output: Variable | Bundle, values: Mapping[Key, object]) -> Any:
+    for key in values:
+        if not isinstance(key, Variable | Bundle):
+            raise TypeError(f"eval takes a dict from variables to their values, but one key is {key!r}.")
+    inputs = tuple(sorted(values, key=lambda x: x.parts[0].serial if isinstance(x, Bundle) else x.serial))
+    compiled: dict[tuple[Key, ...], Callable[..., object]] = vars(output).setdefault("_compiled", {})
+    if inputs not in compiled:
+        compiled[inputs] = TensorMethods._compile(list(inputs), output)
+    return compiled[inputs](*[values[x] for x in inputs])
 
 
 @stored_object("variable")

@@ -5,10 +5,12 @@ and otherwise return a list of instances, as `made_while_compiling` does.
 """
 
 import numpy as np
+import scipy.sparse
 from release.models import MATRIX, VECTOR, model
 
 import croton
 import croton.tensor as T
+from croton import sparse
 from croton.extending import DisconnectedType, NullType
 from croton.graph.leaves import Input, Literal
 from croton.graph.storage import Storage
@@ -72,4 +74,17 @@ def fourier():
     return model({m: MATRIX}, {"spectrum": spectrum, "signal": T.fft.irfft(spectrum**2, is_odd=True)})
 
 
+def sparse_graphs():
+    m, v = T.dmatrix("m"), T.dvector("v")
+    x = sparse.csr_from_dense(m)
+    return model({m: MATRIX, v: VECTOR}, {"product": sparse.dot(sparse.sqr(x) + x.T, m), "v": v * 2})
+
+
+def sparse_variables():
+    x, total, value = sparse.csr_dmatrix("x"), T.dscalar("total"), scipy.sparse.csr_matrix(MATRIX)
+    outputs = [x + sparse.constant(value), x * croton.shared(value, "w")]
+    return [croton.function([x, croton.In(total, value=0, update=total + x.sum())], outputs, "REFERENCE")]
+
+
 MODELS = [as_written, special_logarithms, made_while_compiling, tangents, cholesky_adjoint, fourier]
+MODELS += [sparse_graphs, sparse_variables]

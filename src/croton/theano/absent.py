@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 _GPU = "Croton places work on a GPU itself: use the functions of theano.tensor, and set the flag device."
-_SPARSE = "Croton has no sparse tensors. Use dense arrays; a constant one-hot matrix in a dot is compiled as indexing."
+_SPARSE = "Build it from the functions of theano.sparse, or on the parts that csm_properties gives and CSR takes."
 _REWRITES = "Croton's rewrites are not open to additions. Build the graph in the form that you want, or use clone."
 _C_CODE = "Croton runs no C code. Subclass theano.Op and give it a perform method."
 _COMPLEX = "Croton has no complex dtypes. Keep the real and imaginary parts in two tensors."
@@ -14,7 +14,6 @@ _WRAP = "Wrap NumPy's or SciPy's function with theano.as_op."
 
 # These modules import and have every name, which refuses when it is used.
 _UNSUPPORTED = {
-    "theano.sparse": _SPARSE,
     "theano.gpuarray": _GPU,
     "theano.sandbox.cuda": _GPU,
     "theano.sandbox.gpuarray": _GPU,
@@ -33,6 +32,10 @@ _ADVICE = {
         "CAReduce Sum Join Reshape Shape Shape_i MakeVector ARange Flatten MaxAndArgmax "
         "Composite Dot Pool Scan": _NODE_CLASSES,
         "Type Generic PureType generic": "Graphs hold only tensors. Keep other objects as attributes of your Op.",
+        "StructuredDot SamplingDot TrueDot DenseFromSparse SparseFromDense CSMProperties CSMGrad SpSum AddSS AddSD "
+        "MulSS MulSD MulSV HStack VStack Usmm Remove0 GetItem2d GetItemList GetItemScalar usmm "
+        "construct_sparse_from_list add_s_s_data structured_dot_grad": _SPARSE,
+        "bsr_matrix bsr_dmatrix bsr_fmatrix": "Use csr_matrix. A BSR matrix that is passed for one is converted.",
         "typed_list": "Pad the items to one shape and stack them, or loop over them in Python.",
         "lstsq ctc": _WRAP,
         "d3viz": "Use theano.printing.pydotprint, or the HTML report of `croton profile`.",

@@ -53,7 +53,7 @@ class LegacyModule(ModuleType):
 
 
 class _UnsupportedModule(LegacyModule):
-    """Any name under `theano.sparse` can be imported as a module, even one that was a function."""
+    """Any name under `theano.gpuarray` can be imported as a module, even one that was a function."""
 
     def __call__(self, *_: object, **__: object) -> None:
         Unsupported(self.__name__)()

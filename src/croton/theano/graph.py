@@ -190,6 +190,7 @@ _ATTRIBUTES: dict[type, dict[str, object]] = {
     Function: {
         "maker": property(_maker),
         "get_shared": lambda function: [x for x, *_ in runner_of(function).build.signature.shared],
+        "value": property(lambda function: function),  # `f.value[name]` is `f[name]`
         "free": lambda function: None,
         "sync_shared": lambda function: None,
     },

@@ -76,11 +76,9 @@ class In(compile.In):
         update: Variable | None = None,
         **options: Any,
     ) -> None:
-        if update is not None or options.pop("implicit", None) or options.pop("shared", None):
-            raise NotImplementedError(
-                "An input keeps no state. Make it a shared variable, and pass updates to function."
-            )
-        super().__init__(variable, name, value, **options)
+        if options.pop("implicit", None) or options.pop("shared", None):
+            raise NotImplementedError("An input is always explicit. To hide one, make it a shared variable.")
+        super().__init__(variable, name, value, update, **options)
 
 
 def Param(variable: Variable, default: object = None, name: str | None = None, **options: Any) -> In:

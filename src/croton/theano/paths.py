@@ -65,6 +65,11 @@ _NLINALG = (
     "tensor:alloc_diag=diag",
     "theano.op_classes:AllocDiag Det Eig Eigh ExtractDiag MatrixInverse MatrixPinv QRFull SVD",
 )
+_SPARSE = (
+    "sparse",
+    "sparse:as_sparse=as_sparse_variable clean=remove0 add_s_s=add add_s_d=add mul_s_s=mul mul_s_d=mul mul_s_v=mul "
+    "SparseTensorSharedVariable=SparseSharedVariable",
+)
 _NO_GPU = "theano.absent:cuda_available=unavailable cuda_enabled=unavailable pygpu_activated=unavailable"
 _NO_CUDNN = ("theano.absent:dnn_available=never dnn_present=never",)
 
@@ -121,7 +126,10 @@ _UNDER_THEANO: dict[str, tuple[str, ...]] = {
     "scan.utils": _SCAN,
     "scan_module": _SCAN,
     "scan_module.scan_utils": _SCAN,
-    "sparse": (),
+    "sparse": _SPARSE,
+    "sparse.basic": _SPARSE,
+    "sparse.sharedvar": ("sparse:SparseTensorSharedVariable=SparseSharedVariable sparse_constructor=shared",),
+    "sparse.type": ("sparse:SparseType",),
     "tensor": _TENSOR,
     "tensor.basic": _TENSOR,
     "tensor.elemwise": ("extending:Elemwise", "theano.op_classes:DimShuffle"),

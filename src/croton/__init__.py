@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from croton import extending, gradient, ifelse, printing, tensor
+from croton import extending, gradient, ifelse, integrate, optimize, printing, sparse, tensor
 from croton.cloning import clone
 from croton.compile import In, Out, function
 from croton.compile.function import Hooks as _Hooks
@@ -23,8 +23,9 @@ from croton.version import __version__
 
 __all__ = [
     "Apply", "In", "Lop", "Op", "OpFromGraph", "OrderedUpdates", "Out", "Rop", "__version__", "as_op", "clone",
-    "config", "debugprint", "extending", "foldl", "foldr", "function", "grad", "gradient", "ifelse", "map", "pp",
-    "printing", "reduce", "scan", "scan_checkpoints", "shared", "tensor", "until", "vmap",
+    "config", "debugprint", "extending", "foldl", "foldr", "function", "grad", "gradient", "ifelse", "integrate",
+    "map", "optimize", "pp", "printing", "reduce", "scan", "scan_checkpoints", "shared", "sparse", "tensor", "until",
+    "vmap",
 ]  # fmt: skip
 
 # A lower layer imports no higher one, so what it needs of one is handed down here.
@@ -33,12 +34,10 @@ _Hooks.modes, _Hooks.attach_profile = _MODES, _attach_profile
 _forward_old_names()
 
 if TYPE_CHECKING:  # a type checker that saw `__getattr__` would take any misspelt name for a module
-    from croton import integrate as integrate
-    from croton import optimize as optimize
     from croton import profiling as profiling
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        if name in ("integrate", "optimize", "profiling"):
+        if name == "profiling":
             return import_module(f"croton.{name}")
         raise AttributeError(f"module 'croton' has no attribute {name!r}")

@@ -153,6 +153,12 @@ def _for_disconnected(x: _Symbol, kind: str) -> _Gradient:
     return None if kind.lower() == "none" else _Disconnected()
 
 
+def _held_constant(given: _Constants) -> list[Variable]:
+    if isinstance(given, Variable | Bundle):
+        raise TypeError("consider_constant must be a list of variables, not a variable.")
+    return _moving(_symbols(list(given or ()), "consider_constant"))
+
+
 def _gradients(
     seeds: Sequence[tuple[Variable, Variable]],
     wrt: Sequence[_Symbol],
@@ -163,9 +169,7 @@ def _gradients(
 ) -> list[_Gradient]:
     _one_of("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
     _one_of("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
-    if isinstance(consider_constant, Variable | Bundle):
-        raise TypeError("consider_constant must be a list of variables, not a variable.")
-    constants = _moving(_symbols(list(consider_constant or ()), "consider_constant"))
+    constants = _held_constant(consider_constant)
     derivation = Derivation(tuple(seeds), tuple(_moving(wrt)), tuple(constants), tuple(fixed))
     adjoints = dict(zip(derivation.wrt, derived(derivation)))
     found: dict[_Symbol, _Gradient] = {x: g for x in wrt if (g := _derivative_of(x, adjoints, False)) is not None}

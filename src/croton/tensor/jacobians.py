@@ -28,6 +28,7 @@ from croton.tensor.derivatives import (
     _derivative,
     _float_dtype,
     _Gradient,
+    _held_constant,
     _one_of,
     _report,
     _shaped_as,
@@ -127,10 +128,10 @@ def _size(x: Variable) -> Variable:
 def _jacobians(
     y: Variable, wrt: list[Variable], consider_constant: _Constants, disconnected_inputs: str, mode: Mode
 ) -> list[Variable]:
-    constants = consider_constant if isinstance(consider_constant, Variable) else list(consider_constant or ())
+    constants = _held_constant(consider_constant)
     if mode == "forward":
         _one_of("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
-        reached = Paths((), constants := _variables(constants, "consider_constant")).reachable([y])
+        reached = Paths((), constants).reachable([y])
         for x in (x for x in wrt if x not in reached):
             problem = f"{label(y)} does not depend on {label(x)}. Pass disconnected_inputs='ignore' to get zeros."
             _report(problem, x, disconnected_inputs)
@@ -149,7 +150,7 @@ def _jacobians(
         with suppress(NotImplementedError):
             is_tall = scalar.lt(functools.reduce(scalar.add, map(_size, wrt)), _size(y))
             forward = [
-                with_pattern(cast(_by_columns(y, x, list(constants)), other.dtype), other.broadcastable)
+                with_pattern(cast(_by_columns(y, x, constants), other.dtype), other.broadcastable)
                 for x, other in zip(wrt, reverse)
             ]
             return [ifelse(is_tall, *sides) for sides in zip(forward, reverse)]

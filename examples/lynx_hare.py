@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 
 import croton
 import croton.tensor as T
+from croton.integrate import odeint
 from croton.profiling import ProfileStats
 
 # fmt: off
@@ -20,25 +21,18 @@ LYNX = [4.0, 6.1, 9.8, 35.2, 59.4, 41.7, 19.0, 13.0, 8.3, 9.1, 7.4,
         8.0, 12.3, 19.5, 45.7, 51.1, 29.7, 15.8, 9.7, 10.1, 8.6]
 # fmt: on
 NAMES = ["hare births", "predation", "lynx deaths", "lynx growth", "hares in 1900", "lynx in 1900"]
-STEPS_A_YEAR = 52
 
 log_theta, log_pelts = T.dvector("log_theta"), T.dmatrix("log_pelts")
 births, predation, deaths, growth, *start = (T.exp(log_theta[k]) for k in range(len(NAMES)))
 
 
-def slope(hare, lynx):
-    return (births - predation * lynx) * hare, (growth * hare - deaths) * lynx
+def slope(animals, year):
+    hare, lynx = animals[0], animals[1]
+    return [(births - predation * lynx) * hare, (growth * hare - deaths) * lynx]
 
 
-def midpoint_step(hare, lynx, dt=1 / STEPS_A_YEAR):
-    d_hare, d_lynx = slope(hare, lynx)
-    d_hare, d_lynx = slope(hare + dt / 2 * d_hare, lynx + dt / 2 * d_lynx)
-    return hare + dt * d_hare, lynx + dt * d_lynx
-
-
-weekly, _ = croton.scan(midpoint_step, outputs_info=start, n_steps=(len(HARE) - 1) * STEPS_A_YEAR)
-yearly = T.stack([T.concatenate([first[None], path])[::STEPS_A_YEAR] for first, path in zip(start, weekly)])
-misfit = log_pelts - T.log(yearly)
+yearly = odeint(slope, start, np.arange(len(HARE)), on_error="nan")
+misfit = log_pelts - T.log(yearly.T)
 loss = T.mean(misfit**2)
 
 outputs = [loss, croton.grad(loss, log_theta)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from croton.extending.solvers import Fitted
 from croton.graph.leaves import Input, Literal, Size, constant
 from croton.graph.types import TensorType
 from croton.ops import scalar
@@ -197,6 +198,7 @@ SAMPLES = [
     of(Eig(), symmetric, slope=None),
     *[of(SVD(False, compute_uv), (4, 3)) for compute_uv in _BOTH],
     *[of(QR(complete), shape) for complete in _BOTH for shape in [(4, 3), (2, 3)]],
+    of(Fitted("f", "x"), (3, 2), (3, 2)),
     of(RealFFT(1, "one"), (2, 5)),
     of(RealFFT(2, "root"), (2, 3, 4)),
     of(InverseRealFFT(1, "count"), (2, 3, 2), 5),

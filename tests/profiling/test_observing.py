@@ -161,3 +161,11 @@ def test_a_python_op_is_not_run_again(monkeypatch):
 def test_change_is_relative_to_the_largest_magnitude():
     assert _change(np.array([np.nan, 0.0, -4.0]), np.array([np.nan, 1.0, -4.0])) == 0.25
     assert _change(np.array([np.inf]), np.array([1.0])) is None
+
+
+def test_a_short_fourier_transform_is_told_to_stack(monkeypatch):
+    m = T.dmatrix("m")
+    monkeypatch.setattr("croton.profiling.findings.placement._SMALL_LIBRARY_CALL", 1.0)
+    assert "Stack" in found((croton.function([m], T.fft.rfft(m)), np.ones((1, 4096))))["python-op"].change
+    monkeypatch.setattr("croton.profiling.findings.placement._SMALL_LIBRARY_CALL", 0.0)
+    assert "python-op" not in found((croton.function([m], T.fft.rfft(m)), np.ones((1, 4096))))

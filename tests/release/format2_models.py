@@ -86,5 +86,15 @@ def sparse_variables():
     return [croton.function([x, croton.In(total, value=0, update=total + x.sum())], outputs, "REFERENCE")]
 
 
+def solvers():
+    v, t = T.dvector("v"), T.constant([0.0, 0.5, 1.0], dtype="float64")
+    rows = croton.integrate.odeint(lambda y, t: -v * y * t, T.ones_like(v), t, rtol=1e-12, atol=1e-12)
+    roots = croton.vmap(lambda c: croton.optimize.root(lambda x: x**3 + x - c, 0.0))(v)
+    a = T.dvector("a")
+    square = croton.OpFromGraph([a], [a * a], rop_overrides=croton.OpFromGraph([a, v], [2 * a * v]))
+    outputs = {"rows": rows, "rows' gradient": croton.grad(rows.sum(), v), "roots": roots, "square": square(v)}
+    return model({v: VECTOR}, outputs | {"Jacobian": T.jacobian(T.sin(v).cumsum(), v)})
+
+
 MODELS = [as_written, special_logarithms, made_while_compiling, tangents, cholesky_adjoint, fourier]
-MODELS += [sparse_graphs, sparse_variables]
+MODELS += [sparse_graphs, sparse_variables, solvers]

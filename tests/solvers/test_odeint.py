@@ -12,6 +12,8 @@ import croton
 import croton.tensor as T
 from croton.ifelse import ifelse
 from croton.integrate import odeint
+from croton.profiling import ProfileStats
+from croton.profiling.record import walk
 
 
 def lotka_volterra(y, t, p):
@@ -196,3 +198,15 @@ def test_bad_arguments():
         odeint(lambda y, t: y, y0, t, rtol=-1.0)
     with pytest.raises(TypeError, match="must be a vector"):
         odeint(lambda y, t: y, y0, 3.0)
+
+
+def test_a_profile_gives_its_time_to_the_users_lines_and_does_not_advise_against_its_loop():
+    p = T.dvector()
+    rows = odeint(lotka_volterra, [30, 4], np.arange(21.0), (p,))
+    f = croton.function([p], croton.grad(rows.sum(), p), profile=ProfileStats(atexit_print=False))
+    for _ in range(200):
+        f(np.array(PROBLEMS[lotka_volterra][1]))
+    profile = f.profile.snapshot()
+    assert {"odeint", "gradient of odeint"} <= {step.name for step in profile.steps}
+    assert {line.file for step in walk(profile.steps) for x in step.operations for line in x.lines} == {__file__}
+    assert "scan-dominates" not in [finding.id for finding in f.profile.findings()]

@@ -46,12 +46,18 @@ def is_library_file(file: str) -> bool:
     return ours or any(folder in file for folder in _LIBRARY_FOLDERS)
 
 
+def _file_of(frame: FrameType) -> str:
+    """Generated code, such as a dataclass's `__init__`, belongs to its module."""
+    file = frame.f_code.co_filename
+    return (frame.f_globals.get("__file__") or file) if file == "<string>" else file
+
+
 def current_origin() -> Origin:
     """The innermost line of the user's own code that is running, unless `attributed_to` says otherwise."""
     if _attribution.origin is not None:
         return _attribution.origin
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and is_library_file(frame.f_code.co_filename):
+    while frame.f_back is not None and is_library_file(_file_of(frame)):
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 

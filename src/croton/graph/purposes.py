@@ -12,3 +12,4 @@ class Purpose(Enum):
     MOVE = "move"  # a copy or a cast
     CHECK = "check"
     PREPARE = "prepare"  # a summary of data
+    DELEGATE = "delegate"  # a library's compiled routine that has no entry but Python's

@@ -12,6 +12,7 @@ import numpy as np
 from croton.graph.leaves import shape_of
 from croton.graph.nodes import Node
 from croton.graph.op import Positions, Sizes
+from croton.graph.purposes import Purpose
 from croton.graph.types import Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops import scalar
@@ -38,6 +39,7 @@ class _Fourier(External):
     divisor: Divisor
 
     batches_inputs = 1
+    purpose = Purpose.DELEGATE
 
     def __post_init__(self) -> None:
         import_module("scipy.fft")  # now, so that a profile does not charge the first call with it

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 PREPARES_DATA = "it prepares the data, once for each change of them"  # a step's reason for running in Python
+SOLVERS = ("odeint", "root")  # the names of loops that are Croton's own
+CALLS_A_LIBRARY = "SciPy computes it, and can be called only from Python"
 
 
 class Where(StrEnum):

@@ -11,7 +11,7 @@ from croton.profiling import analysis
 from croton.profiling.analysis import heaviest_first, main_line, own_seconds, seconds_of
 from croton.profiling.findings.finding import Case, Finding, named
 from croton.profiling.foreign import names
-from croton.profiling.record import Kind, Step, Where, walk
+from croton.profiling.record import SOLVERS, Kind, Step, Where, walk
 from croton.profiling.words import counted, duration, label, place, share
 
 _CONSTANT_MATRIX = re.compile(r"\[\[([01. \[\]]{5,200})\]\]")
@@ -24,7 +24,7 @@ def scan_dominates(case: Case) -> Finding | None:
     loops = heaviest_first(_outermost_loops(case.profile.steps))
     if case.profile.foreign:
         return _foreign_scan(case, loops)
-    loops = [loop for loop in loops if _has_small_steps(loop)]
+    loops = [loop for loop in loops if _has_small_steps(loop) and loop.name.removeprefix("gradient of ") not in SOLVERS]
     seconds = seconds_of(loops)
     inside = [step for step in walk(loops) if not step.bodies]
     in_python = seconds_of(step for step in inside if step.where is Where.PYTHON)

@@ -7,19 +7,20 @@ from dataclasses import replace
 from croton.profiling.analysis import least_seconds, main_line, seconds_of
 from croton.profiling.findings.finding import Case, Finding, named
 from croton.profiling.foreign import names
-from croton.profiling.record import PREPARES_DATA, Kind, Step, Where
+from croton.profiling.record import CALLS_A_LIBRARY, PREPARES_DATA, Kind, Step, Where
 from croton.profiling.words import counted, duration, size
 
 # Kernels shorter than this are mostly launch. Theano's figures also hold an allocation and a wait for each kernel.
 _SMALL_KERNEL = 20e-6
 _SMALL_FOREIGN_KERNEL = 150e-6
+_SMALL_LIBRARY_CALL = 30e-6  # up to which most of it is Python's
 _SMALL_COPY = 1 << 18  # bytes, up to which a copy's time is mostly the time to start it
 
 
 def _python_ops(case: Case) -> list[Step]:
-    return [
-        step for step in case.work if step.kind is Kind.PYTHON and step.seconds > 0 and step.reason != PREPARES_DATA
-    ]
+    steps = [step for step in case.work if step.kind is Kind.PYTHON and step.seconds > 0]
+    steps = [s for s in steps if s.reason != CALLS_A_LIBRARY or s.seconds < s.calls * _SMALL_LIBRARY_CALL]
+    return [step for step in steps if step.reason != PREPARES_DATA]
 
 
 def python_op(case: Case) -> Finding | None:
@@ -38,6 +39,8 @@ def python_op(case: Case) -> Finding | None:
     change = "Write the same thing with built-in tensor operations, which compile to native code"
     if steps[0].name.startswith("mode "):
         change = "Once the results are checked, go back to the default mode, FAST_RUN"
+    elif steps[0].reason == CALLS_A_LIBRARY:
+        change = "Stack many small cases and transform them in one call"
     elif case.profile.foreign:
         change = f"Use an operation that has {'GPU' if case.uses_gpu else 'C'} code"
         if "Advanced" in steps[0].name:

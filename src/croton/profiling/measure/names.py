@@ -11,6 +11,7 @@ from croton.graph.purposes import Purpose
 from croton.graph.variables import Variable
 from croton.ir.program import Operation
 from croton.ops.reductions import Dot
+from croton.profiling.record import SOLVERS
 
 _STEPS = {Kind.FILL: "fill an array", Kind.COPY: "copy an array", Kind.BRANCH: "ifelse", Kind.GEMM: "matrix product"}
 _IN_DOT = "mul (of dot)"
@@ -33,6 +34,7 @@ def step_name(info: Description, order: Sequence[Variable]) -> str:
     operations = [as_written(operation, order) for operation in info.operations]
     if info.kind in (Kind.LOOP, Kind.RECURRENCE):
         name = ("scalar " if info.is_scalar else "") + (f"scan {info.name}" if info.name else "scan")
+        name = info.name if info.name in SOLVERS else name
         backward = [order[position].origin.backward for position in operations[0].origins]
         return f"gradient of {name}" if backward and all(backward) else name
     if info.kind is Kind.KERNEL:

@@ -16,7 +16,7 @@ from croton.graph.types import FLOATS, Array
 from croton.graph.variables import Variable
 from croton.ops.branch import IfElse
 from croton.profiling.measure.names import as_written, step_name
-from croton.profiling.record import PREPARES_DATA, Body, Kind, Line, Operation, Step, Where
+from croton.profiling.record import CALLS_A_LIBRARY, PREPARES_DATA, Body, Kind, Line, Operation, Step, Where
 
 _DEEPEST = 30  # reports recurse over bodies, so steps that are nested more deeply are listed at this depth
 _UNNAMED = (
@@ -30,6 +30,7 @@ _UNNAMED = (
     Listed.BLOCKS,
     Listed.END_BLOCK,
 )
+_REASONS = {Purpose.PREPARE: PREPARES_DATA, Purpose.DELEGATE: CALLS_A_LIBRARY}
 _KINDS = {
     Listed.LOOP: Kind.LOOP, Listed.RECURRENCE: Kind.LOOP, Listed.BRANCH: Kind.BRANCH, Listed.PYTHON: Kind.PYTHON,
     Listed.GEMM: Kind.LIBRARY, Listed.ROUTINE: Kind.LIBRARY, Listed.TRANSFER: Kind.TRANSFER,
@@ -182,8 +183,8 @@ class StepTable:
             is_in_blas = info.blas_above is not None and math.prod(shape) > info.blas_above
             step.shapes, step.where = [shape[:2], shape[1:]], Where.BLAS if is_in_blas else Where.CPU
         elif info.kind is Listed.PYTHON:
-            prepares = any(x.purpose is Purpose.PREPARE for x in info.operations)
-            step.where, step.reason = Where.PYTHON, PREPARES_DATA if prepares else "this Op has no native code"
+            reasons = (_REASONS[x.purpose] for x in info.operations if x.purpose in _REASONS)
+            step.where, step.reason = Where.PYTHON, next(reasons, "this Op has no native code")
         if shape and not step.shapes and not step.bodies:
             step.shapes = [shape]
         return step

@@ -53,9 +53,10 @@ def stretched(build, x, length):
 
 
 def mapped(f, *stacks):
-    """With no rows, a loop cannot always tell the shape of one."""
+    """With no rows, a loop cannot always tell the shape of one. It would also cut stacks to the shortest."""
     rows, by_loop = croton.vmap(f)(*stacks), croton.map(f, list(stacks))[0]
-    return twin(rows, ifelse(stacks[0].shape[0] > 0, by_loop, rows))
+    lengths = T.stack([x.shape[0] for x in stacks])
+    return twin(rows, ifelse(T.eq(lengths, lengths.max()).all() & (lengths[0] > 0), by_loop, rows))
 
 
 def both_modes(y, x):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from croton.graph.types import FLOATS
 from croton.ir.builder import Builder
-from croton.ir.expr import ONE, Affine, Poly, Read
+from croton.ir.expr import ONE, Affine, Index, Load, Poly, Read
 from croton.ir.functions import Combiner
 from croton.ir.places import Buffer, Place, Slot
 from croton.ir.program import Gemm, Kernel, Sink
@@ -87,9 +87,19 @@ def _coefficients(*polys: Poly) -> list[Count]:
 def _along(place: Place, offset: Affine, kernel: Kernel, loop: int) -> Access:
     base, stride, indirect = offset.poly.along(loop)
     span = math.prod((length for other, length in kernel.loops if other != loop and other in offset.loops), start=ONE)
-    return Access(
-        place, Count.of(stride), _coefficients(base, indirect), Count.of(span) if loop in offset.loops else None
-    )
+    regular = None if _counts(indirect, loop) else Count.of(stride)
+    return Access(place, regular, _coefficients(base, indirect), Count.of(span) if loop in offset.loops else None)
+
+
+def _counts(indirect: Poly, loop: int) -> bool:
+    """Whether it does arithmetic on the counter, as a reshape does. Unlike a loaded index, that can leave the row."""
+    pending = [atom for atoms in indirect.terms for atom in atoms]
+    seen = set(pending)
+    for x in pending:
+        if loop in x.loops and type(x) is not Load:
+            pending += [y for y in x.args if y not in seen]
+            seen.update(x.args)
+    return any(type(x) is Index and x.loop == loop for x in pending)
 
 
 def _written(sink: Sink, kernel: Kernel, loop: int) -> Access:

@@ -16,3 +16,4 @@ def _without_numba_or_a_c_compiler():
     with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
         croton.pymc.enable()
         yield
+        croton.pymc.disable()

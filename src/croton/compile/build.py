@@ -82,6 +82,7 @@ class Build(Log):
         self.order = variables_between(signature.positions, signature.results)
         self.cache_hit = False
         self.specialises = config.specialise and mode != "FAST_COMPILE"
+        self.effort = Effort.CONSTANTS  # if it has no versions
 
     def nodes(self, assumed: Assumptions | None = None) -> tuple[Graph, dict[Variable, Node]]:
         """The user's graph in the current interner, and the node for each variable."""
@@ -154,12 +155,13 @@ class Build(Log):
         """What came with a pickle if that fits, or what the cache has, or else new code."""
         saved, key = stored.data if stored and stored.stamp == self._stamp(backend) else None, None
         has_versions = self.specialises and backend.target.has_versions
-        effort = Effort.DEFERRED if summarises else Effort.CHEAP if has_versions else Effort.CONSTANTS
+        effort = Effort.DEFERRED if summarises else Effort.CHEAP if has_versions else self.effort
         data = self.data(backend.target, effort)
         if saved is None and backend.stamp is not None:
             with self.phase("cache"):
                 if config.cache_megabytes and not config.dump:
-                    hints = {k: data_hint(value) if summarises else None for k, value in data.shared.items()}
+                    looks = effort in (Effort.ALL, Effort.DEFERRED)
+                    hints = {k: data_hint(value) if looks else None for k, value in data.shared.items()}
                     settings = [self.mode, config.floatX, backend.stamp, self.specialises, assumed, summarises, hints]
                     key = cache_key(self.signature, self.order, settings)
                 saved = store.read(key) if key else None

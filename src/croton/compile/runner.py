@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from croton.graph.errors import explain, label
 from croton.graph.evaluate import evaluate
 from croton.graph.faults import Failure
 from croton.graph.origins import current_origin
-from croton.graph.storage import native_layout, read_together, write_together
+from croton.graph.storage import Storage, native_layout, read_together, write_together
 from croton.graph.turns import NOT_READY, if_free, wait_until_free
 from croton.graph.types import Array
 from croton.graph.value import op_of
@@ -48,19 +49,28 @@ class CompiledRunner(Runner):
 
     def __init__(self, build: Build, arguments: Arguments, stored: StoredCode | None = None) -> None:
         super().__init__(build, arguments)
-        signature, backend = build.signature, backend_for(build.device, build)
+        self._backend = backend_for(build.device, build)
+        self.target, self._code = self._backend.target, build.code(self._backend, stored)
+        self._load(build.signature.storages)
+
+    def on(self, storages: Sequence[Storage]) -> CompiledRunner:
+        """The same code, with these in place of the shared variables' own. It must update none."""
+        other = copy.copy(self)
+        other._load(storages)
+        return other
+
+    def _load(self, storages: Sequence[Storage]) -> None:
+        build, backend, signature = self.build, self._backend, self.build.signature
         labels = [f"'{x.name}'" if x.name else f"({x.type})" for x in signature.inputs]
         exact = [k for k, x in enumerate(signature.arguments) if x.strict or x.allow_downcast is False]
-        binding = Binding(_Host(build, backend), signature.storages, labels, signature.single, exact)
-        self.target = backend.target
-        self._backend, self._code = backend, build.code(backend, stored)
+        binding = Binding(_Host(build, backend), storages, labels, signature.single, exact)
         try:
             self.executable = executable = backend.load(self._code, binding, build)
         except Refusal as refusal:
             blamed = [build.order[k] for k in sorted(refusal.origins) if build.order[k].dtype == refusal.dtype]
             raise refusal.error(explain(str(refusal), blamed[0], []) if blamed else str(refusal)) from None
         as_given = executable.shortcut(lambda *_: NOT_READY)
-        self.call = executable.shortcut(partial(_call, build, arguments, executable, as_given))
+        self.call = executable.shortcut(partial(_call, build, self.arguments, executable, as_given))
 
     def stored_code(self) -> StoredCode | None:
         return self.build.stored(self._code, self._backend)

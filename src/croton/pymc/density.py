@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
@@ -15,24 +16,31 @@ from pymc.initial_point import convert_str_to_rv_dict, make_initial_point_expres
 from pymc.model import Model
 from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from croton.compile import Function, function
+from croton.compile.frozen import FrozenFunction
 from croton.config import config
 from croton.gradient import grad
 from croton.graph.origins import Origin, attributed_to
+from croton.graph.traverse import substitute
 from croton.graph.types import Array, TensorType
 from croton.ops import scalar
 from croton.ops.elementwise import cast, function_of
 from croton.ops.reductions import reduce
+from croton.ops.views import broadcast, concatenate, full_like, reshape, with_pattern
 from croton.profiling.stats import ProfileStats
 from croton.pymc.adjoints import behind_nodes
-from croton.pymc.foreign import Translation, tensors, type_for
+from croton.pymc.data import holders
+from croton.pymc.foreign import Translation, static_shape, tensors, type_for
+from croton.pymc.lengths import length_name, open_lengths, stated_shapes
 from croton.pymc.linker import compile_graph
 from croton.pymc.rules.elementwise import is_number
 from croton.pymc.summands import without_tests
 from croton.pymc.takeover import translate_graph
 from croton.pymc.translate import Translator, user_line, with_sizes
 from croton.tensor.conversion import Tensor
+from croton.tensor.sharedvar import shared
 
 # As `pm.sample` takes them: for a random variable or its name, a value or the name of a strategy.
 InitialValues: TypeAlias = Mapping[Variable | str, ArrayLike | Variable | str]
@@ -47,8 +55,10 @@ def _untraced() -> Iterator[None]:
         yield
 
 
-def starting_points(model: Model, initvals: InitialValues | None, jitter: bool) -> Starts:
-    """The function runs too seldom to be worth compiling to native code."""
+def starts_by_data(
+    model: Model, initvals: InitialValues | None, jitter: bool
+) -> Callable[[Mapping[str, Array], int], list[Array]]:
+    """From the values of the `holders` and a seed. It runs too seldom to be worth compiling to native code."""
     with _untraced():
         expressions = make_initial_point_expression(
             free_rvs=model.free_RVs,
@@ -57,9 +67,20 @@ def starting_points(model: Model, initvals: InitialValues | None, jitter: bool) 
             jitter_rvs={model.values_to_rvs[x] for x in model.continuous_value_vars if jitter},
             return_transformed=True,
         )
-        generators = find_rng_nodes(expressions)
-        evaluate = compile_graph(generators, expressions, mode="REFERENCE", device="cpu")
-    return lambda seed: evaluate(*np.random.default_rng(seed).spawn(len(generators)))
+        generators, names = find_rng_nodes(expressions), {x.container: name for name, x in holders(model).items()}
+        # The expressions hold copies of the shared variables.
+        data = {x: names[x.container] for x in ancestors(expressions) if getattr(x, "container", None) in names}
+        evaluate = compile_graph([*generators, *data], expressions, mode="REFERENCE", device="cpu")
+
+    def start(values: Mapping[str, Array], seed: int) -> list[Array]:
+        return evaluate(*np.random.default_rng(seed).spawn(len(generators)), *map(values.get, data.values()))
+
+    return start
+
+
+def starting_points(model: Model, initvals: InitialValues | None, jitter: bool) -> Starts:
+    values = {name: x.get_value(borrow=True) for name, x in holders(model).items()}
+    return functools.partial(starts_by_data(model, initvals, jitter), values)
 
 
 class FileOf(str):
@@ -67,43 +88,59 @@ class FileOf(str):
 
 
 class Density:
-    """A model as our graph: a function of float64 `inputs` with the shapes of `point`. Its data are constants."""
+    """A model as our graph: a function of float64 `inputs` with the shapes of `point`.
 
-    def __init__(self, model: Model, point: Sequence[Array]) -> None:
-        self.model, self.shapes = model, [np.shape(x) for x in point]
-        self.inputs: list[Tensor] = []
+    The `holders` that are named in `variable` become shared variables of those names. Other data are constants.
+    """
+
+    def __init__(
+        self, model: Model, point: Sequence[Array], variable: Collection[str] = (), checks: str | None = None
+    ) -> None:
+        self.model, self.inputs = model, list[Tensor]()
+        data = {x.container: _shared(name, x) for name, x in holders(model).items() if name in variable}
+        self.shapes = dict(zip((x.name for x in model.value_vars), stated_shapes(model, point, data)))
+        self._lengths = {name: shared(n, name) for name, n in open_lengths(self.shapes, point).items()}
         values: dict[Variable, Translation] = {}
-        for variable, shape in zip(model.value_vars, self.shapes, strict=True):
-            own = type_for(variable)
-            self.inputs.append(TensorType("float64", own.broadcastable)(variable.name))
-            values[variable] = cast(with_sizes(self.inputs[-1], shape), own.dtype)
-        self._translator = Translator(values, "-inf" if model.check_bounds else "ignore")
+        for x, shape in zip(model.value_vars, self.shapes.values(), strict=True):
+            own = type_for(x)
+            self.inputs.append(TensorType("float64", own.broadcastable)(x.name))
+            values[x] = cast(with_sizes(self.inputs[-1], shape), own.dtype)
+        self.translator = Translator(values, checks or ("-inf" if model.check_bounds else "ignore"))
+        self.translator.data = data
         self._owners = model.free_RVs + model.observed_RVs + model.potentials
         self._origins: dict[str, Origin] = {}
 
     def _for(self, owner: Variable, variable: Variable) -> Tensor:
         """A translation, whose work counts for one of the model's variables where no earlier one needed it."""
-        translator = self._translator
+        translator = self.translator
         translator.default_origin = user_line(owner) or translator.default_origin
         translator.label = owner.name
         return translator.tensors([variable])[0]
 
     @functools.cached_property
-    def _their_terms(self) -> dict[str, Variable]:
+    def their_terms(self) -> dict[str, Variable]:
         with _untraced():
             return {owner.name: term for owner, term in zip(self._owners, self.model.logp(sum=False), strict=True)}
 
     @functools.cached_property
     def terms(self) -> dict[str, Tensor]:
         """The log-density of each of the model's variables and potentials."""
-        terms, translator = {}, self._translator
-        for owner, theirs in zip(self._owners, self._their_terms.values()):
+        terms, translator = {}, self.translator
+        for owner, theirs in zip(self._owners, self.their_terms.values()):
             with _untraced():
                 ours = self._for(owner, theirs)
             self._origins[owner.name] = translator.default_origin._replace(label=owner.name)
             with attributed_to(self._origins[owner.name]):
                 terms[owner.name] = reduce(scalar.add, cast(ours, "float64"), range(ours.ndim))
         return terms
+
+    def rows(self, name: str) -> Tensor:
+        """A term before it is summed."""
+        return self._for(self.model[name], self.their_terms[name])
+
+    def origin_of(self, name: str) -> Origin:
+        """The line of one of the model's variables."""
+        return user_line(self.model[name]) or self.terms[name].origin
 
     def _total(self, names: Sequence[str]) -> Tensor:
         total = self.terms[names[0]]
@@ -114,8 +151,8 @@ class Density:
 
     def gradient(self, names: Sequence[str]) -> list[Tensor]:
         """That of some terms' sum, for each continuous variable. It is arbitrary where the sum is -inf."""
-        model, translator, total = self.model, self._translator, self._total(names)
-        continuous, theirs = model.continuous_value_vars, [self._their_terms[name] for name in names]
+        model, translator, total = self.model, self.translator, self._total(names)
+        continuous, theirs = model.continuous_value_vars, [self.their_terms[name] for name in names]
         wanted = [x for x, variable in zip(self.inputs, model.value_vars) if variable in continuous]
         with _untraced(), attributed_to(translator.default_origin):
             if behind_nodes(theirs, set(translator.foreign)).isdisjoint(continuous):
@@ -132,6 +169,14 @@ class Density:
         """The log-density, then its gradient."""
         return [self._total(list(self.terms)), *self.gradient(list(self.terms))]
 
+    def value_and_flat_gradient(self) -> list[Tensor]:
+        """The gradient has a place for each element of every input. Those of discrete variables hold 0."""
+        (total, *slopes), model = self.value_and_gradient(), self.model
+        found = dict(zip(model.continuous_value_vars, slopes))
+        parts = [found[x] if x in found else full_like(own, 0) for x, own in zip(model.value_vars, self.inputs)]
+        with attributed_to(total.origin):
+            return [total, with_pattern(concatenate([part.ravel() for part in parts], 0), [False])]
+
     def compiled(self, outputs: Sequence[Tensor], name: str, profile: ProfileStats | bool = False) -> Function:
         """A function of the inputs. Every size is known and every summary of the data will pay, so nothing waits."""
         with config.change_flags(specialise=False):
@@ -145,15 +190,35 @@ class Density:
                 device="cpu",
             )
 
+    def of_one_vector(self, outputs: Sequence[Tensor], name: str) -> FrozenFunction:
+        """A function of the inputs end to end. A length that follows the data is a shared variable."""
+        shapes = [
+            [self._lengths[length_name(variable, axis)] if n is None else n for axis, n in enumerate(shape)]
+            for variable, shape in self.shapes.items()
+        ]
+        ends = list(accumulate(map(math.prod, shapes), initial=0))
+        flat = TensorType("float64", (False,))("the point")
+        whole = broadcast(flat, [ends[-1]], [False])
+        parts = {
+            x: reshape(whole[start:end], shape, x.broadcastable) if shape else whole[start]
+            for x, shape, start, end in zip(self.inputs, shapes, ends, ends[1:])
+        }
+        return FrozenFunction([flat], substitute(outputs, parts), name)
+
     def recorded(self, names: Sequence[str]) -> dict[str, Tensor]:
         """Some of the value variables, and of the variables and deterministics that are computed from them."""
         model = self.model
-        found = {x.name: ours for x, ours in zip(model.value_vars, self._translator.tensors(model.value_vars))}
+        found = {x.name: ours for x, ours in zip(model.value_vars, self.translator.tensors(model.value_vars))}
         owners = [x for x in model.unobserved_RVs if x.name in names and x.name not in found]
         with _untraced():
             variables = model.replace_rvs_by_values(owners) if owners else []
             found |= {owner.name: self._for(owner, x) for owner, x in zip(owners, variables)}
         return {name: found[name] for name in names}
+
+
+def _shared(name: str, x: Variable) -> Tensor:
+    own = shared(np.asarray(x.get_value()), name, broadcastable=type_for(x).broadcastable)
+    return with_sizes(own, static_shape(x))
 
 
 def _inside_support(x: Tensor) -> Tensor | None:

@@ -146,6 +146,9 @@ class _Implementation:
         self._cells: dict[Variable, list[object]] = {x: [None] for x in (*self.node.inputs, *self.node.outputs)}
         self._run: Callable[[], object] | None = None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Implementation, (self.node,)
+
     def __call__(self, values: Sequence[object]) -> list[object]:
         node, cells = self.node, self._cells
         with self._turn:
@@ -264,6 +267,10 @@ def performed(node: Apply, operands: Sequence[Translation], sizes: Mapping[int, 
     held = tuple(x if isinstance(x, Held) else None for x in operands)
     op = Perform(node.op, tuple(x.type for x in node.inputs), held, node, _Implementation(node), tuple(sizes))
     return list(op.apply([*(x for x in operands if not isinstance(x, Held)), *itertools.chain(*sizes.values())]))
+
+
+def draws_random_numbers(outputs: Iterable[Tensor]) -> bool:
+    return any(isinstance(x.type, RandomType) for op in python_ops(outputs) for x in op.node.inputs)
 
 
 def python_ops(outputs: Iterable[Tensor]) -> list[Perform]:

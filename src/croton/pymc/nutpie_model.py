@@ -4,41 +4,64 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from pymc.model import Model
-from pytensor.gradient import NullTypeGradError
-from pytensor.tensor.random.op import RandomVariable
 
 from croton.backends.cpu.adapters import nutpie_density, nutpie_expansion
-from croton.compile import Function
-from croton.compile.pointer import c_function
+from croton.backends.cpu.pointer import CFunction
 from croton.graph.types import Array
-from croton.ops.elementwise import cast
-from croton.pymc.density import Density, Starts
-from croton.pymc.foreign import is_numeric, one_call, python_ops
-from croton.pymc.results import as_floats, from_floats, transformed_names
-from croton.pymc.starts import are_finite, check_start, first_usable
-from croton.tensor.conversion import Tensor
+from croton.pymc.density import Starts
+from croton.pymc.diagnosis import are_finite
+from croton.pymc.posterior import Posterior, Program, Unsuitable, end_to_end
+from croton.pymc.results import from_floats, transformed_names
+from croton.pymc.starts import check_start, first_usable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from nutpie.sample import CompiledModel
 
+# A change in the C signatures cannot be seen from Python, so they are trusted only in the releases that were read.
+_KNOWN_RELEASES = "0.16."
+_FIELDS = {
+    "compiled_logp_func", "compiled_expand_func", "initial_point_func", "shared_data", "user_data", "n_expanded",
+    "shape_info", "logp_func", "expand_func", "_n_dim", "_shapes", "_coords", "dims",
+}  # fmt: skip
 
-class Unsuitable(Exception):
-    """nutpie cannot sample a model. The message says why."""
+
+@functools.cache
+def _release() -> str:
+    return version("nutpie")
 
 
-def _flat(arrays: Sequence[Array]) -> Array:
-    return np.concatenate([np.ravel(x) for x in arrays], dtype="float64")
+def change_in_nutpie() -> str | None:
+    """What keeps this nutpie from calling native code, if anything does."""
+    from nutpie import compile_pymc
+
+    kind = getattr(compile_pymc, "CompiledPyMCModel", None)
+    if not _release().startswith(_KNOWN_RELEASES):
+        return f"Croton knows the private interface of nutpie {_KNOWN_RELEASES}x, and this is {_release()}"
+    if missing := _FIELDS - {x.name for x in (dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ())}:
+        return f"nutpie's private CompiledPyMCModel has changed: it has no {min(missing)}"
+    return None
+
+
+def warn_of(change: str) -> None:
+    message = f"{change}. Croton uses nutpie's public from_pyfunc instead, which is slower: its chains share the GIL."
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def pointers(posterior: Posterior, expand: Program, counts: Sequence[int]) -> tuple[CFunction, CFunction]:
+    density = posterior.logp.function.pointer(nutpie_density(posterior.size))
+    return density, expand.function.pointer(nutpie_expansion(posterior.size, counts))
 
 
 class NutpieModel:
@@ -47,39 +70,25 @@ class NutpieModel:
     nutpie is told the model's names and labels only if `is_labelled`, as when it is to write them to a store.
     """
 
-    def __init__(self, model: Model, start: Starts, seed: int, names: Sequence[str], is_labelled: bool) -> None:
-        density, self._model, self._jittered = Density(model, start(seed)), model, start
-        try:
-            outputs = density.value_and_gradient()
-        except (NotImplementedError, NullTypeGradError) as error:
-            raise Unsuitable("the log-density has no gradient") from error
-        if odd := [x.name for x in model.deterministics if x.name in names and not is_numeric(x)]:
-            raise Unsuitable(f"it cannot record {odd[0]}, which is not an array of real numbers")
-        columns = self._lay_out(density.recorded(names), is_labelled)
-        in_python = python_ops([*outputs, *columns.values()])
-        if any(isinstance(op.op, RandomVariable) for op in in_python):
+    def __init__(self, posterior: Posterior, start: Starts, seed: int, names: Sequence[str], is_labelled: bool) -> None:
+        self._posterior, self._jittered, self._is_labelled = posterior, start, is_labelled
+        self._expand, self._columns_of = posterior.recorder(names, is_labelled)
+        if posterior.logp.draws or self._expand.draws:
             raise Unsuitable("the model draws random numbers as it is evaluated")
-        self._shapes, self._size = density.shapes, sum(map(math.prod, density.shapes))
-        self._carries_objects = any(op.carries_objects for op in in_python)
-        self.logp, self._expand = density.compiled(outputs, "logp"), density.compiled(list(columns.values()), "draw")
         # First calls from Python raise the errors that nutpie would only count as divergences.
         point = first_usable(start, seed, self._is_usable)
         if point is None:
-            check_start(density, first_usable(start, seed, self._is_finite) or start(seed))
+            check_start(posterior.model_with_data(), first_usable(start, seed, self._is_finite) or start(seed))
             raise Unsuitable("it cannot start where an element of the gradient is 0")
-        self._point = point
-        self.first_draw = dict(zip(columns, self._call(self._expand, _flat(self._point))))
+        self._point, columns = point, [key for keys, _ in self._columns_of.values() for key in keys]
+        self.first_draw = dict(zip(columns, self._expand(end_to_end(point))))
         self._recorded = {name: x.shape for name, x in self.first_draw.items()}
+        self._expansion: CFunction | None = None
 
-    def _lay_out(self, recorded: dict[str, Tensor], is_labelled: bool) -> dict[str, Tensor]:
-        """The columns that nutpie records, by its names for them."""
-        columns: dict[str, Tensor] = {}
-        self._is_labelled, self._columns_of = is_labelled, dict[str, tuple[list[str], str]]()
-        for k, (name, x) in enumerate(recorded.items()):
-            own = {name: cast(x, "float64")} if is_labelled else {f"v{k}_{j}": y for j, y in enumerate(as_floats(x))}
-            self._columns_of[name] = list(own), x.dtype
-            columns |= own
-        return columns
+    @property
+    def has_spoiled_draws(self) -> bool:
+        """See `nutpie_expansion`."""
+        return self._expansion is not None and bool(self._expansion.table[0])
 
     def variables(self, columns: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Those of the model's variables that are in some of nutpie's columns."""
@@ -90,50 +99,38 @@ class NutpieModel:
         }
 
     def _is_finite(self, point: list[Array]) -> bool:
-        return are_finite(point) and are_finite(self._call(self.logp, _flat(point)))
+        return are_finite(point) and are_finite(self._posterior.logp(end_to_end(point)))
 
     def _is_usable(self, point: list[Array]) -> bool:
-        results = self._call(self.logp, _flat(point)) if are_finite(point) else []
-        return bool(results) and are_finite(results) and all(slope.all() for slope in results[1:])
+        results = self._posterior.logp(end_to_end(point)) if are_finite(point) else []
+        return bool(results) and are_finite(results) and bool(results[1].all())
 
     def _start(self, seed: int) -> Array:
         """A chain's own start, or failing that the one that is known to do."""
         with contextlib.suppress(Exception):
-            return _flat(first_usable(self._jittered, seed, self._is_usable) or self._point)
-        return _flat(self._point)
-
-    def _call(self, compiled: Function, flat: Array) -> list[Array]:
-        ends = accumulate(map(math.prod, self._shapes[:-1]))
-        arguments = [part.reshape(shape) for part, shape in zip(np.split(flat, list(ends)), self._shapes)]
-        with one_call():
-            results: list[Array] = compiled(*arguments)
-        return results
+            return end_to_end(first_usable(self._jittered, seed, self._is_usable) or self._point)
+        return end_to_end(self._point)
 
     def compiled(self) -> CompiledModel:
-        if self._carries_objects:  # they live in Python, as the Ops that make them run there
+        if self._posterior.logp.carries_objects or self._expand.carries_objects:  # they live in Python
             return self._through_python()
-        try:
+        if (change := change_in_nutpie()) is None:
             return self._through_pointers()
-        except (ImportError, AttributeError, TypeError) as error:
-            warnings.warn(
-                f"This nutpie's private CompiledPyMCModel is not the one that Croton knows ({error}). "
-                "Using nutpie's public from_pyfunc instead, which is slower: its chains share the GIL.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-            return self._through_python()
+        warn_of(change)
+        return self._through_python()
 
     def _labels(self) -> tuple[dict[str, tuple[str, ...]], dict[str, pd.Index]]:
         """The dims of each recorded variable, and the coordinates of each dim."""
-        model = self._model
+        posterior = self._posterior
+        model = posterior.model_with_data() if self._is_labelled else posterior.model
         coords = {
             name: pd.RangeIndex(int(model.dim_lengths[name].eval())) if labels is None else pd.Index(labels)
             for name, labels in model.coords.items()
             if self._is_labelled
         }
         coords["unconstrained_parameter"] = pd.Index(
-            "_".join([x.name, ".".join(map(str, place))]) if place else x.name
-            for x, shape in zip(model.value_vars, self._shapes)
+            "_".join([name, ".".join(map(str, place))]) if place else name
+            for name, shape in posterior.shapes.items()
             for place in np.ndindex(shape)
         )
         dims = {
@@ -144,47 +141,46 @@ class NutpieModel:
         return dims, coords
 
     def _transformed_names(self) -> list[str]:
-        return transformed_names(self._model) if self._is_labelled else []
+        return transformed_names(self._posterior.model) if self._is_labelled else []
 
     def _through_pointers(self) -> CompiledModel:
         from nutpie.compile_pymc import CompiledPyMCModel
 
-        (dims, coords), shapes = self._labels(), list(self._recorded.values())
-        ends = list(accumulate(map(math.prod, shapes), initial=0))
+        (dims, coords), shapes, size = self._labels(), list(self._recorded.values()), self._posterior.size
+        ends = list(accumulate(counts := list(map(math.prod, shapes)), initial=0))
+        density, self._expansion = both = pointers(self._posterior, self._expand, counts)
         fields = {
-            "compiled_logp_func": c_function(self.logp, nutpie_density(self._shapes)),
-            "compiled_expand_func": c_function(self._expand, nutpie_expansion(self._shapes, shapes)),
+            "compiled_logp_func": density,
+            "compiled_expand_func": self._expansion,
             "initial_point_func": self._start,
             "shared_data": {},
-            "user_data": np.zeros(1),
+            "user_data": np.array([x.table.ctypes.data for x in both], "int64"),
             "n_expanded": ends[-1],
             "shape_info": (list(self._recorded), list(map(slice, ends, ends[1:])), shapes),
-            "logp_func": self.logp,
+            "logp_func": self._posterior.logp,
             "expand_func": self._expand,
-            "_n_dim": self._size,
+            "_n_dim": size,
             "_shapes": self._recorded,
             "_coords": coords,
             "dims": dims,
         }
         newer = {"shared_var_keys": {}, "reparameterized_names": self._transformed_names()}
         names = {field.name for field in dataclasses.fields(CompiledPyMCModel)}
-        compiled = CompiledPyMCModel(**fields, **{name: value for name, value in newer.items() if name in names})
-        compiled._make_model(np.zeros(self._size))  # so that a change in what it expects shows here
-        return compiled
+        return CompiledPyMCModel(**fields, **{name: value for name, value in newer.items() if name in names})
 
     def _through_python(self) -> CompiledModel:
         from nutpie.compiled_pyfunc import from_pyfunc
 
         def logp(flat: Array) -> tuple[float, Array]:
-            density, *slopes = self._call(self.logp, flat)
-            return float(density), _flat(slopes)
+            density, gradient = self._posterior.logp(flat)
+            return float(density), gradient
 
         def expand(flat: Array) -> dict[str, Array]:
-            return dict(zip(self._recorded, self._call(self._expand, flat)))
+            return dict(zip(self._recorded, self._expand(flat)))
 
         (dims, coords), takes = self._labels(), inspect.signature(from_pyfunc).parameters
         return from_pyfunc(
-            self._size,
+            self._posterior.size,
             lambda: logp,
             lambda *seeds: expand,
             [np.dtype("float64")] * len(self._recorded),

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
 import logging
 import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pymc as pm
-import pytensor
-from pymc.backends import arviz as conversion
 from pymc.exceptions import SamplingError
 from pymc.util import RandomState, get_random_generator
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from croton.backends.cpu.runtime.link import usable_cores
+from croton.pymc.default_mode import as_default, names_croton
 from croton.pymc.density import InitialValues, starting_points
-from croton.pymc.linker import MODE
-from croton.pymc.nutpie_model import NutpieModel, Unsuitable
-from croton.pymc.results import data_groups, label_draws, labelled, posterior_names, set_group, transformed_names
+from croton.pymc.nutpie_model import NutpieModel
+from croton.pymc.posterior import Posterior, Unsuitable
+from croton.pymc.results import Labels, label_draws, posterior_names, set_group, transformed_names
 from croton.pymc.starts import check_starts
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ _log = logging.getLogger("pymc")
 _PYMC_ONLY = {"step": None, "trace": None, "callback": None, "init": "auto", "return_inferencedata": True}
 # Arguments about processes, PyMC's own NUTS or its progress bar, which mean nothing to nutpie.
 _NO_EFFECT = ("mp_ctx", "n_init", "jitter_max_retries", "keep_warning_stat", "progressbar_theme")
+# nutpie's own, with the values at which it gives a result that we can label.
+_FIXED = {"blocking": True, "return_raw_trace": False}
 
 
 def sample(draws: int = 1000, *, model: pm.Model | None = None, **options: Any) -> InferenceData | DataTree:
@@ -40,30 +44,42 @@ def sample(draws: int = 1000, *, model: pm.Model | None = None, **options: Any) 
     The sampler is nutpie, whose chains run in parallel without the GIL. What nutpie cannot do, such as discrete
     variables or a `step`, goes to PyMC's own samplers, compiled by Croton; the log says so.
     """
-    model = pm.modelcontext(model)
+    return sample_from(pm.modelcontext(model), draws, options)
+
+
+def is_for_croton(options: Mapping[str, Any]) -> bool:
+    """Whether arguments of `pm.sample` ask for no other back end, and for nothing of its compiler."""
+    nested = {**(options.get("nuts_sampler_kwargs") or {}), **(options.get("nuts") or {})}
+    compiling = dict(options.get("compile_kwargs") or {})
+    modes = (options.get("backend"), nested.get("backend"), nested.get("gradient_backend"), compiling.pop("mode", None))
+    return not compiling and all(mode is None or names_croton(mode) for mode in modes)
+
+
+def sample_from(given: pm.Model | Posterior, draws: int, options: dict[str, Any]) -> InferenceData | DataTree:
+    model = given.model if isinstance(given, Posterior) else given
     if not model.free_RVs:
         raise SamplingError("The model has no free variables, so there is nothing to sample.")
-    if options.get("backend") is not None or options.get("compile_kwargs"):
-        raise ValueError(
-            "croton.pymc.sample always compiles with Croton. For backend or compile_kwargs, use pm.sample."
-        )
+    if not is_for_croton(options):
+        raise ValueError("croton.pymc.sample always compiles with Croton. For another backend, use pm.sample.")
+    options = {name: value for name, value in options.items() if name not in ("backend", "compile_kwargs")}
     sampler = options.pop("nuts_sampler", None)
     if sampler not in (None, "nutpie", "pymc"):
         raise ValueError(f"croton.pymc.sample has the samplers 'nutpie' and 'pymc', not {sampler!r}.")
-    with model, pytensor.config.change_flags(mode=MODE):
+    with as_default():
         try:
             if sampler != "pymc":
                 _check_suitable(model, options)
-                ignored = (*_PYMC_ONLY, *_NO_EFFECT, "backend", "compile_kwargs")
-                return _with_nutpie(model, draws, **{name: options[name] for name in options if name not in ignored})
+                kept = {name: value for name, value in options.items() if name not in (*_PYMC_ONLY, *_NO_EFFECT)}
+                return _with_nutpie(given, draws, **kept)
         except Unsuitable as reason:
             if sampler == "nutpie":
                 raise ValueError(f"nutpie cannot sample this, since {reason}.") from reason
             if not options.get("quiet"):
                 _log.info(f"Croton is using PyMC's own samplers, not nutpie, since {reason}.")
-        if options.get("step") is None:
-            _check_gradients(model, options.get("initvals"), options.get("init", "auto"))
-        return pm.sample(draws, nuts_sampler="pymc", **options)
+        with given.model_with_data() if isinstance(given, Posterior) else model as model:
+            if options.get("step") is None:
+                _check_gradients(model, options.get("initvals"), options.get("init", "auto"))
+            return inspect.unwrap(pm.sample)(draws, nuts_sampler="pymc", **options)
 
 
 def _check_gradients(
@@ -90,8 +106,24 @@ def _check_suitable(model: pm.Model, options: Mapping[str, object]) -> None:
         raise Unsuitable("it does not take initvals for each chain")
 
 
+def _settings(*groups: Mapping[str, Any] | None) -> dict[str, Any]:
+    """nutpie's, from the several places in which `pm.sample` takes them."""
+    given = [(name, value) for group in groups for name, value in (group or {}).items() if value is not None]
+    if sum(name == "target_accept" for name, _ in given) > 1:
+        raise ValueError("target_accept was given twice. Pass it either by itself or in nuts={...}.")
+    settings = {"maxdepth" if name == "max_treedepth" else name: value for name, value in given if name != "backend"}
+    if not 0 < settings.get("target_accept", 0.8) < 1:
+        raise ValueError(f"target_accept must be between 0 and 1, not {settings['target_accept']}.")
+    for name, value in _FIXED.items():
+        if settings.pop(name, value) != value:
+            raise ValueError(
+                f"{name}={not value} is not supported: sample waits for the chains and labels their draws."
+            )
+    return settings
+
+
 def _with_nutpie(
-    model: pm.Model,
+    given: pm.Model | Posterior,
     draws: int,
     *,
     tune: int | None = None,
@@ -108,17 +140,14 @@ def _with_nutpie(
     blas_cores: int | Literal["auto"] | None = "auto",
     nuts: Mapping[str, object] | None = None,
     nuts_sampler_kwargs: Mapping[str, object] | None = None,
-    **settings: Any,
+    **others: Any,
 ) -> InferenceData | DataTree:
     import nutpie
 
-    settings, extras = {**(nuts_sampler_kwargs or {}), **(nuts or {}), **settings}, dict(idata_kwargs or {})
-    if "max_treedepth" in settings:
-        settings["maxdepth"] = settings.pop("max_treedepth")
-    if not 0 < settings.get("target_accept", 0.8) < 1:
-        raise ValueError(f"target_accept must be between 0 and 1, not {settings['target_accept']}.")
-    if unknown := extras.keys() - {"include_transformed", "log_likelihood"}:
-        raise ValueError(f"idata_kwargs may hold include_transformed and log_likelihood, but not {sorted(unknown)}.")
+    settings, extras = _settings(nuts_sampler_kwargs, nuts, others), dict(idata_kwargs or {})
+    if ignored := extras.keys() - {"include_transformed", "log_likelihood"}:
+        warnings.warn(f"nutpie ignores the idata_kwargs {sorted(ignored)}.", UserWarning, stacklevel=4)
+    model = given.model if isinstance(given, Posterior) else given
     names = posterior_names(model, var_names, bool(extras.get("include_transformed")))
     needed = [x.name for x in model.free_RVs if extras.get("log_likelihood") and x.name not in names]
     if extras.get("include_transformed"):
@@ -130,36 +159,58 @@ def _with_nutpie(
     chains, tune = chains or max(2, cores), 1000 if tune is None else max(tune, 1)
     seed = int(get_random_generator(random_seed).integers(2**30))
 
-    start = starting_points(model, initvals, jitter=True)
+    posterior = given if isinstance(given, Posterior) else Posterior(model, may_change=False)
     recorded = list(dict.fromkeys([*names, *needed, *apart])) or [model.value_vars[0].name]
-    ours = NutpieModel(model, start, seed, recorded, is_labelled=settings.get("zarr_store") is not None)
-    compiled, data = ours.compiled(), data_groups(model, ours.variables(ours.first_draw))
+    ours = NutpieModel(posterior, posterior.starts(initvals), seed, recorded, "zarr_store" in settings)
+    compiled, labels = ours.compiled(), Labels(model, posterior.data, posterior.shapes)
+    # A draw is labelled now, so that what would fail after sampling fails before it.
+    labels.draws({name: x[None, None] for name, x in ours.variables(ours.first_draw).items()})
+    data = labels.data_groups()
     if not quiet:
         _log.info(f"NUTS[nutpie, Croton]: {model.free_RVs}")
     began, running = time.perf_counter(), min(cores, chains)
     # The chains already fill the cores, so BLAS gets only what is left over.
     blas_threads = None if blas_cores is None else max((cores if blas_cores == "auto" else blas_cores) // running, 1)
-    with threadpool_limits(blas_threads, "blas"):
+    with _libraries().limit(limits=blas_threads, user_api="blas"):
         result = nutpie.sample(
             compiled, draws=draws, tune=tune, chains=chains, cores=running, seed=seed,
             save_warmup=not discard_tuned_samples, progress_bar=bool(progressbar) and not quiet, **settings,
         )  # fmt: skip
     seconds = time.perf_counter() - began
-    label_draws(result, model, ours.variables, [*names, *needed], apart)
-    if hasattr(conversion, "patch_nutpie_idata") and "inference_library_settings" in result.sample_stats.attrs:
-        conversion.patch_nutpie_idata(result, model, sampling_time=seconds)
-    result.posterior.attrs.update(sampling_time=seconds, tuning_steps=tune)
-    for name, group in data.items():
-        set_group(result, name, group)
+    with _keeping_the_draws("label them"):
+        label_draws(result, labels, ours.variables, [*names, *needed], apart)
+        library = {"inference_library": "nutpie", "inference_library_version": nutpie.__version__}
+        result.posterior.attrs.update(library, sampling_time=seconds, tuning_steps=tune)
+        for name, group in data.items():
+            set_group(result, name, group)
     if wanted := extras.get("log_likelihood"):
-        pm.compute_log_likelihood(result, var_names=None if wanted is True else wanted, progressbar=False)
-    for name in ("posterior", "warmup_posterior"):
-        if needed and name in result:
-            kept = {key: result[name][key].values for key in names}
-            set_group(result, name, labelled(model, kept).assign_attrs(result[name].attrs))
+        with _keeping_the_draws("compute the log-likelihood"):
+            chosen = None if wanted is True else wanted
+            pm.compute_log_likelihood(result, var_names=chosen, model=posterior.model_with_data(), progressbar=False)
+            for name in (name for name in ("posterior", "warmup_posterior") if needed and name in result):
+                kept = {key: result[name][key].values for key in names}
+                set_group(result, name, labels.draws(kept).assign_attrs(result[name].attrs))
+    if ours.has_spoiled_draws:
+        _log.warning("Some draws are NaN, because computing a deterministic raised an error there.")
     if not quiet:
-        _report_problems(result, model, compute_convergence_checks)
+        with _keeping_the_draws("check them"):
+            _report_problems(result, model, compute_convergence_checks)
     return result
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    """Finding them takes tens of milliseconds. PyMC has loaded NumPy's and SciPy's by now."""
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def _keeping_the_draws(task: str) -> Iterator[None]:
+    """The log is told, since a filter could make an error of a warning."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        _log.warning(f"The draws are kept, but Croton could not {task}: {error!r}")
 
 
 def _report_problems(result: InferenceData | DataTree, model: pm.Model, thorough: bool) -> None:

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pymc.exceptions import SamplingError
-from pymc.model import Model
+from pymc.model import Model, modelcontext
 from pytensor.gradient import NullTypeGradError
 
-from croton.compile import function
 from croton.graph.types import Array
-from croton.pymc.density import Density, Starts
-from croton.pymc.foreign import one_call
-from croton.tensor.conversion import Tensor
+from croton.pymc.density import Density, Starts, starting_points
+from croton.pymc.diagnosis import are_finite, evaluator, problems_at
 
 _TRIES = 500  # as many as nutpie makes
-
-
-def are_finite(arrays: Sequence[Array]) -> bool:
-    return all(np.isfinite(x).all() for x in arrays)
 
 
 def first_usable(start: Starts, seed: int, is_usable: Callable[[list[Array]], bool]) -> list[Array] | None:
@@ -39,61 +34,47 @@ def check_starts(model: Model, start: Starts) -> None:
         outputs = density.value_and_gradient()
     except (NotImplementedError, NullTypeGradError):
         return
-    if not are_finite(_evaluator(density, outputs, mode="REFERENCE")(point)):
-        evaluate = _evaluator(density, outputs)
+    if not are_finite(evaluator(density, outputs, mode="REFERENCE")(point)):
+        evaluate = evaluator(density, outputs)
         if first_usable(start, 0, lambda own: are_finite(evaluate(own))) is None:
-            check_start(density, point)
+            check_start(model, point)
 
 
-def check_start(density: Density, point: Sequence[Array]) -> None:
-    """Raise, naming the variables at fault, unless the log-density and its gradient are finite at a point."""
-    if problems := _of_values(density, point) or _of_terms(density, point) or _of_slopes(density, point):
-        model = density.model
+def check_start(model: Model, point: Sequence[Array]) -> None:
+    """Raise, with the causes, unless the log-density and its gradient are finite at a point."""
+    if problems := problems_at(model, point):
         with np.printoptions(threshold=8, precision=4):
             values = [f"  {x.name} = {value}" for x, value in zip(model.value_vars, point)]
-        advice = "Check the data and the initial values. model.debug() may say more."
+        advice = "Check the data and the initial values. croton.pymc.check(model, point) tries a point of your own."
         raise SamplingError("\n".join(["No usable start was found.", *problems, "One start was:", *values, advice]))
 
 
-def _evaluator(
-    density: Density, outputs: Iterable[Tensor], mode: str | None = None
-) -> Callable[[Sequence[Array]], list[Array]]:
-    compiled = function(density.inputs, list(outputs), mode, on_unused_input="ignore", device="cpu", profile=False)
+class Diagnosis(str):
+    """Text that a prompt or a notebook shows as it is."""
 
-    def evaluate(point: Sequence[Array]) -> list[Array]:
-        with one_call():
-            return list(compiled(*[np.asarray(x, "float64") for x in point]))
-
-    return evaluate
+    def __repr__(self) -> str:
+        return str(self) or "The log-density and its gradient are finite here."
 
 
-def _of_values(density: Density, point: Sequence[Array]) -> list[str]:
-    model = density.model
-    return [
-        f"The initial value of {model.values_to_rvs[x].name} is not finite, or is outside its support."
-        for x, value in zip(model.value_vars, point)
-        if not are_finite([value])
-    ]
+def check(model: Model | None = None, point: Mapping[str, ArrayLike] | ArrayLike | None = None) -> str:
+    """Why the log-density or its gradient is not finite at a point. The text is empty if both are.
 
-
-def _of_terms(density: Density, point: Sequence[Array]) -> list[str]:
-    terms = dict(zip(density.terms, map(float, _evaluator(density, density.terms.values())(point))))
-    problems = [f"The log-density of {name} is {term}." for name, term in terms.items() if not np.isfinite(term)]
-    if problems or np.isfinite(sum(terms.values())):
-        return problems
-    name = max(terms, key=lambda name: abs(terms[name]))
-    return [f"The log-density of {name} is {terms[name]}, and the total overflows."]
-
-
-def _of_slopes(density: Density, point: Sequence[Array]) -> list[str]:
-    model = density.model
-    variables = [model.values_to_rvs[x].name for x in model.continuous_value_vars]
-    whole = _evaluator(density, density.gradient(list(density.terms)))(point)
-    if not (spoiled := [k for k, slope in enumerate(whole) if not are_finite([slope])]):
-        return []
-    parts = {(name, k): slopes[k] for name in density.terms for slopes in [density.gradient([name])] for k in spoiled}
-    culprits = [key for key, x in zip(parts, _evaluator(density, parts.values())(point)) if not are_finite([x])]
-    return [
-        f"The gradient of the log-density of {name} with respect to {variables[k]} is not finite."
-        for name, k in culprits or [("the model", k) for k in spoiled]
-    ]
+    `point` is an unconstrained vector, or has values for some variables by name, with or without their transforms.
+    The others are at their initial values.
+    """
+    model = modelcontext(model)
+    named = {str(getattr(x, "name", x)): value for x, value in point.items()} if isinstance(point, Mapping) else {}
+    own = [x.name for x in model.value_vars]
+    if unknown := named.keys() - {*own, *(x.name for x in model.free_RVs)}:
+        raise ValueError(f"The point has {sorted(unknown)}, but the model's free variables are {own}.")
+    start = starting_points(model, {x: np.asarray(y) for x, y in named.items() if x not in own}, jitter=False)(0)
+    if point is not None and not isinstance(point, Mapping):
+        flat, ends = np.asarray(point, "float64"), np.cumsum([0, *(x.size for x in start)])
+        if flat.shape != (ends[-1],):
+            raise ValueError(f"The point must be a dict or a vector of {ends[-1]}, but has the shape {flat.shape}.")
+        named = {name: flat[k : k + x.size].reshape(x.shape) for name, x, k in zip(own, start, ends)}
+    values = [np.asarray(named.get(name, x), "float64") for name, x in zip(own, start)]
+    for name, x, value in zip(own, start, values):
+        if value.shape != x.shape:
+            raise ValueError(f"{name} has the shape {x.shape}, but its value in the point has {value.shape}.")
+    return Diagnosis("\n".join(problems_at(model, values)))

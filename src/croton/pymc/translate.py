@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Concatenate, TypeAlias, TypeVar
 
 from pytensor.compile.sharedvalue import SharedVariable
@@ -96,6 +96,8 @@ class Translator:
 
     def __init__(self, values: dict[Variable, Translation], checks: str = "raise") -> None:
         self.values, self.checks = values, checks
+        # Shared variables that do not become constants, by their containers, which their copies have too.
+        self.data: Mapping[object, Tensor] = {}
         self.default_origin = current_origin()  # for work that has no line of the user's
         self.label = ""  # for every origin: the random variable that is being translated
         # The nodes whose translations our `grad` must not cross, as only PyTensor knows their derivatives.
@@ -112,7 +114,8 @@ class Translator:
             origin = user_line(variable) or self.default_origin
             with attributed_to(origin._replace(label=self.label) if self.label else origin):
                 if (node := variable.owner) is None:
-                    values[variable] = _fixed(variable)
+                    container = getattr(variable, "container", None)
+                    values[variable] = self.data[container] if container in self.data else _fixed(variable)
                     continue
                 outer, self.default_origin = self.default_origin, origin
                 for output, result in zip(node.outputs, self.apply(node, [values[x] for x in node.inputs])):

@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from croton.backends.cpu.llvm.writer import Cell, Register
-from croton.backends.cpu.pointer import CFunction, CSignature, Destination
+from croton.backends.cpu.llvm.writer import Cell
+from croton.backends.cpu.pointer import CFunction, CSignature
 
-Shapes = Sequence[tuple[int, ...]]
 # nutpie's statuses. It treats each as a divergence.
 _FAILED, _GRADIENT_NOT_FINITE, _DENSITY_NOT_FINITE = 1, 3, 4
 
@@ -37,51 +36,55 @@ def scipy_filter() -> CSignature:
     return CSignature("int32", ["ptr", "int64", "ptr", "ptr"], write)
 
 
-def _size(shapes: Shapes) -> int:
-    return sum(map(math.prod, shapes))
-
-
-def _end_to_end(start: Register, shapes: Shapes) -> list[Destination]:
-    counts = [math.prod(shape) for shape in shapes]
-    return [(start.at(offset, "float64"), count) for offset, count in zip(accumulate(counts, initial=0), counts)]
-
-
-def nutpie_density(shapes: Shapes) -> CSignature:
-    """For a program that gives a log-density, and then its gradient by each argument."""
+def nutpie_density(size: int) -> CSignature:
+    """For a program of one vector, which gives a log-density and its gradient."""
 
     def write(c: CFunction) -> None:
-        f, size = c.function, _size(shapes)
+        f = c.function
         count, values, gradient, density, _ = f.parameters
-        with f.when(count.ne(size), rare=True):
+        with f.when(count.ne(c.number(size)), rare=True):
             f.ret(f.constant(-1))
-        c.run(values, shapes, [(density, 1), *_end_to_end(gradient, shapes)], lambda: f.ret(f.constant(_FAILED)))
+        c.run(values, [(count,)], [(density, 1), (gradient, size)], lambda: f.ret(f.constant(_FAILED)))
         # x - x is 0 for a finite x, and NaN otherwise.
-        wide, whole = Cell(f.constant(0, "float64", 8)), size & -8
-        with f.loop(0, whole, 8) as k:
-            slopes = gradient.at(k, "float64").load("float64", 8)
-            wide.set(wide.get() + (slopes - slopes))
-        rest = [gradient.at(k, "float64").load("float64") for k in range(whole, size)]
-        for status, numbers in (
-            (_GRADIENT_NOT_FINITE, [wide.get(), *rest]),
-            (_DENSITY_NOT_FINITE, [density.load("float64")]),
+        wide, rest, whole = Cell(f.constant(0, "float64", 8)), Cell(f.constant(0, "float64")), count & -8
+        for total, lanes, start, stop in ((wide, 8, 0, whole), (rest, 1, whole, count)):
+            with f.loop(start, stop, lanes) as k:
+                slopes = gradient.at(k, "float64").load("float64", lanes)
+                total.set(total.get() + (slopes - slopes))
+        for status, x in (
+            (_GRADIENT_NOT_FINITE, wide.get()),
+            (_GRADIENT_NOT_FINITE, rest.get()),
+            (_DENSITY_NOT_FINITE, density.load("float64")),
         ):
-            for x in numbers:
-                with f.when((x - x).ne(0).any(), rare=True):
-                    f.ret(f.constant(status))
+            with f.when((x - x).ne(0).any(), rare=True):
+                f.ret(f.constant(status))
         f.ret(f.constant(0))
 
-    return CSignature("int64", ["int64", *["ptr"] * 4], write)
+    return CSignature("int64", ["int64", *["ptr"] * 4], write, table_slot=0)
 
 
-def nutpie_expansion(shapes: Shapes, recorded: Shapes) -> CSignature:
-    """For a program that gives what is recorded of a draw."""
+def nutpie_expansion(size: int, counts: Sequence[int]) -> CSignature:
+    """For a program of one vector, which gives the arrays that are recorded of a draw.
+
+    nutpie would throw all its draws away at a failure. So that draw is NaN, and the table's first number turns to 1.
+    """
 
     def write(c: CFunction) -> None:
         f = c.function
         count, room, values, draw, _ = f.parameters
-        with f.when(count.ne(_size(shapes)) | room.ne(_size(recorded)), rare=True):
+        c.number(0)
+        with f.when(count.ne(c.number(size)) | room.ne(c.number(sum(counts))), rare=True):
             f.ret(f.constant(-1))
-        c.run(values, shapes, _end_to_end(draw, recorded), lambda: f.ret(f.constant(-2)))
+
+        def spoil() -> None:
+            with f.loop(0, room) as k:
+                draw.at(k, "float64").store(f.constant(math.nan, "float64"))
+            assert c.numbers is not None
+            c.numbers.store(f.constant(1))
+            f.ret(f.constant(0))
+
+        places = [draw.at(c.number(start), "float64") for start in accumulate(counts, initial=0)]
+        c.run(values, [(count,)], list(zip(places, counts)), spoil)
         f.ret(f.constant(0))
 
-    return CSignature("int64", ["int64"] * 2 + ["ptr"] * 3, write)
+    return CSignature("int64", ["int64"] * 2 + ["ptr"] * 3, write, table_slot=1)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from croton.backends import store
 from croton.backends.cpu import frame as F
 from croton.backends.cpu.codegen.assemble import FrameTensor
 from croton.backends.cpu.executable import CpuExecutable
@@ -26,11 +30,26 @@ _stamps = itertools.count(-1, -1)  # unlike those of shared variables, since a p
 
 
 class CSignature(NamedTuple):
-    """`write` gives the body, with `CFunction.run` for the program."""
+    """`write` gives the body, with `CFunction.run` for the program.
+
+    With a `table_slot`, the last parameter is an array that has the address of `CFunction.table` in that place. The
+    code then holds no size or address of the data, and is compiled once for all of them.
+    """
 
     result: str
     parameters: Sequence[str]
     write: Callable[[CFunction], None]
+    table_slot: int | None = None
+
+
+@functools.lru_cache(32)
+def _library(text: str, imports: tuple[str, ...], is_reusable: bool) -> jit.Library:
+    key = f"pointer {jit.host_machine()} {text}"
+    if (code := store.read(key) if is_reusable else None) is None:
+        code = jit.compile_object(text, jit.host_machine(), 0)
+        if is_reusable:
+            store.write(key, code)
+    return link.load(code, ["call"], imports)
 
 
 class CFunction:
@@ -41,12 +60,21 @@ class CFunction:
 
     def __init__(self, executable: CpuExecutable, shared: Sequence[Array], signature: CSignature) -> None:
         self._executable, self._shared = executable, shared
+        self._numbers, slot = list[int](), signature.table_slot
         module = Module(jit.host_machine())
         self.function = Function(module, signature.result, signature.parameters)
+        self.numbers = None if slot is None else self.function.parameters[-1].at(slot, "int64").load("ptr")
         signature.write(self)
         module.define("call", self.function)
-        self._library = link.load(jit.compile_object(module.text(), module.machine, 0), ["call"], module.imports())
-        self.address = self._library.addresses["call"]
+        self._library = _library(module.text(), tuple(module.imports()), slot is not None)
+        self.address, self.table = self._library.addresses["call"], np.array(self._numbers, "int64")
+
+    def number(self, value: int) -> Register:
+        """One that may differ with the data."""
+        if self.numbers is None:
+            return self.function.constant(value)
+        self._numbers.append(value)
+        return self.numbers.at(len(self._numbers) - 1, "int64").load("int64")
 
     def run(
         self,
@@ -65,8 +93,8 @@ class CFunction:
             _bind(frame, tensor, values, shape, math.prod(shape) * 8)
             values = values.at(math.prod(shape), "float64")
         for tensor, array in zip(image.inputs[len(shapes) :], self._shared, strict=True):
-            _bind(frame, tensor, self._pointer(array), array.shape, array.nbytes)
-        use_tables_of(next(_stamps), descriptor, frame)
+            _bind(frame, tensor, self._pointer(array), list(map(self.number, array.shape)), self.number(array.nbytes))
+        use_tables_of(self.number(next(_stamps)), descriptor, frame)
         # An idle frame's GIL word is 0, so no record takes or releases the GIL.
         with f.when(word(frame, F.FAILED_RECORD).eq(0)):
             f.call("croton_run", "void", [frame, word(descriptor, Descriptor.MAIN, "ptr"), null(f)])
@@ -76,9 +104,10 @@ class CFunction:
             if not tensor.shape:
                 target.store(word(frame, tensor.position))
                 continue
-            with f.when(math.prod((word(frame, k) for k in tensor.shape), start=f.constant(1)).ne(count), rare=True):
+            size = math.prod((word(frame, k) for k in tensor.shape), start=f.constant(1))
+            with f.when(size.ne(self.number(count)), rare=True):
                 f.jump(failed)
-            copy_bytes(target, word(frame, tensor.position + F.POINTER, "ptr"), f.constant(8 * count))
+            copy_bytes(target, word(frame, tensor.position + F.POINTER, "ptr"), self.number(8 * count))
         f.call("croton_give_frame", "void", [descriptor, frame])
         f.jump(done)
         f.enter(failed)
@@ -87,7 +116,7 @@ class CFunction:
         f.enter(done)
 
     def _pointer(self, array: Array) -> Register:
-        return self.function.constant(array.ctypes.data).to("ptr")
+        return self.number(array.ctypes.data).to("ptr")
 
 
 def _bind(frame: Register, tensor: FrameTensor, data: Register, shape: Shape, size: Register | int) -> None:

@@ -1,0 +1,93 @@
+"""`compile`: a model's density, for other samplers and for many fits."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+from numpy.typing import ArrayLike
+
+from croton.graph.types import Array
+from croton.pymc.nutpie_model import pointers
+from croton.pymc.posterior import Posterior, Unsuitable
+from croton.pymc.results import posterior_names
+from croton.pymc.sampling import sample_from
+from croton.stored import unknown
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+    from xarray import DataTree
+
+_FORMAT = 1
+
+
+class CompiledModel:
+    """What `compile` returns. It keeps the values that each `pm.Data` had then, and many threads may use it.
+
+    `shapes` has the shape of each of `model.value_vars`, by name. `python_ops` names the Ops that run in Python.
+    """
+
+    def __init__(self, posterior: Posterior) -> None:
+        """Internal: use `compile`."""
+        self._posterior, self.shapes, programs = posterior, dict(posterior.shapes), posterior.programs
+        self.python_ops = list(dict.fromkeys(name for program in programs for name in program.python_ops))
+        logp = posterior.logp
+        self._call = logp if logp.carries_objects else logp.function.call
+
+    def __repr__(self) -> str:
+        return f"<compiled model of {', '.join(self.shapes)}>"
+
+    def logp_and_gradient(self, flat: ArrayLike) -> tuple[float, Array]:
+        """Both at an unconstrained vector, which holds `model.value_vars` end to end, each in C order.
+
+        The log-density includes the Jacobian. Where it is -inf, the gradient is arbitrary.
+        """
+        try:
+            value, gradient = self._call(flat)
+        except (TypeError, ValueError):
+            if (shape := np.shape(flat)) == (size := self._posterior.size,):
+                raise
+            parts = ", ".join(f"{name} {own}" for name, own in self.shapes.items())
+            raise ValueError(f"The point must be a vector of {size}, for {parts}, but has the shape {shape}.") from None
+        return float(value), gradient
+
+    def with_data(self, **values: ArrayLike) -> CompiledModel:
+        """Another, with new values for some `pm.Data`, by name. This one and the model stay as they are.
+
+        Nothing is compiled, unless a new number of columns changes the shape of a free variable.
+        """
+        return CompiledModel(self._posterior.with_data(values))
+
+    def sample(self, draws: int = 1000, **options: Any) -> InferenceData | DataTree:
+        """Draw from the posterior on these data. The arguments are those of `croton.pymc.sample`."""
+        if (model := options.pop("model", None)) not in (None, self._posterior.model):
+            raise ValueError(f"This was compiled from another model than {model.name or 'the one given'}.")
+        return sample_from(self._posterior, draws, options)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A model often holds local functions, which only cloudpickle can store."""
+        return load, (_FORMAT, cloudpickle.dumps(self._posterior))
+
+
+def load(format_number: int, pickled: bytes) -> CompiledModel:
+    """Pickles name this function."""
+    if format_number > _FORMAT:
+        raise unknown(f"a compiled model of format {format_number}")
+    return CompiledModel(cloudpickle.loads(pickled))
+
+
+def compile(model: pm.Model | None = None) -> CompiledModel:
+    """Compile a model's log-density and gradient, once for all values of its `pm.Data`."""
+    model = pm.modelcontext(model)
+    try:
+        posterior = Posterior(model, may_change=True)
+    except Unsuitable as reason:
+        raise ValueError(f"The model cannot be compiled, since {reason}.") from reason.__cause__
+    with contextlib.suppress(Unsuitable):
+        # Now, so that no fit compiles.
+        expand, columns = posterior.recorder(posterior_names(model, None, False))
+        pointers(posterior, expand, [0 for keys, _ in columns.values() for _ in keys])
+    return CompiledModel(posterior)

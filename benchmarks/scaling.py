@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import synthetic
 from benchmarks.measure import Failure, Settings, Worker, machine, measure, start, time_in_turns, usable_cores
 from benchmarks.report import NAMES, number, ratio, table
+from benchmarks.wide import PROGRAMS
 from benchmarks.workloads import WORKLOADS
 
 
@@ -62,7 +63,8 @@ def threads(options):
     if len(usable_cores()) < 2:
         return "Threads were not measured: this process may use one core only.\n"
     rows = []
-    for workload, scale in (("pulsar", 10), ("pulsar", 1), ("ratings_wide", 1)):
+    usual = [("pulsar", 10), ("pulsar", 1), ("ratings_wide", 1)]
+    for workload, scale in [(name, 2) for name in options.workloads] if options.workloads else usual:
         runs = croton_on(workload, Settings(scale), Settings(scale, cores=2), calls=True)
         one, two = (run["call_seconds"] * 1e6 for run in runs)
         rows.append([f"{workload}, scale {scale}", number(one), number(two), ratio(one, two)])
@@ -71,7 +73,7 @@ def threads(options):
 
 def more_data(options):
     rows = []
-    for workload in options.workloads:
+    for workload in options.workloads or WORKLOADS:
         small, large = croton_on(workload, Settings(1), Settings(10), calls=True)
         row = [workload, ratio(large["call_seconds"], small["call_seconds"]), megabytes(small), megabytes(large)]
         rows.append([*row, megabytes(large, "peak_bytes")])
@@ -112,7 +114,7 @@ def main(words=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"all by default: {', '.join(STUDIES)}")
     parser.add_argument("--nodes", nargs="+", type=int, default=[1000, 4000, 16000], help="for compile_time")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="for more_data")
+    parser.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, *PROGRAMS], help="for more_data and threads")
     options = parser.parse_args(words)
     if unknown := [name for name in options.studies if name not in STUDIES]:
         parser.error(f"there is no study {unknown[0]}")

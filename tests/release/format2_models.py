@@ -86,6 +86,11 @@ def sparse_variables():
     return [croton.function([x, croton.In(total, value=0, update=total + x.sum())], outputs, "REFERENCE")]
 
 
+def sparse_values():
+    value = scipy.sparse.csc_array(MATRIX)
+    return [sparse.constant(value, "c"), croton.shared(value, "w")]
+
+
 def solvers():
     v, t = T.dvector("v"), T.constant([0.0, 0.5, 1.0], dtype="float64")
     rows = croton.integrate.odeint(lambda y, t: -v * y * t, T.ones_like(v), t, rtol=1e-12, atol=1e-12)
@@ -97,4 +102,4 @@ def solvers():
 
 
 MODELS = [as_written, special_logarithms, made_while_compiling, tangents, cholesky_adjoint, fourier]
-MODELS += [sparse_graphs, sparse_variables, solvers]
+MODELS += [sparse_graphs, sparse_variables, sparse_values, solvers]

@@ -13,6 +13,7 @@ import croton.tensor as T
 from croton.ifelse import ifelse
 from croton.integrate import odeint
 from croton.profiling import ProfileStats
+from croton.profiling.findings import diagnose
 from croton.profiling.record import walk
 
 
@@ -206,7 +207,7 @@ def test_a_profile_gives_its_time_to_the_users_lines_and_does_not_advise_against
     f = croton.function([p], croton.grad(rows.sum(), p), profile=ProfileStats(atexit_print=False))
     for _ in range(200):
         f(np.array(PROBLEMS[lotka_volterra][1]))
-    profile = f.profile.snapshot()
+    profile = f.profile.total()
     assert {"odeint", "gradient of odeint"} <= {step.name for step in profile.steps}
     assert {line.file for step in walk(profile.steps) for x in step.operations for line in x.lines} == {__file__}
-    assert "scan-dominates" not in [finding.id for finding in f.profile.findings()]
+    assert "scan-dominates" not in [finding.id for finding in diagnose([profile])[0]]

@@ -13,6 +13,7 @@ from croton.debug import MODES as _MODES
 from croton.extending import Apply, Op, OpFromGraph, as_op
 from croton.format1 import forward_old_names as _forward_old_names
 from croton.gradient import Lop, Rop, grad
+from croton.ops import draws as _draws  # noqa: F401  # only the bridge to PyMC makes this Op, but a pickle may name it
 from croton.printing import debugprint, pp
 from croton.profiling.measure import attach_profile as _attach_profile
 from croton.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until

@@ -14,6 +14,7 @@ from croton.ops.branch import IfElse
 from croton.ops.checks import After, AsWritten, GradientMark, GradientScale, Require
 from croton.ops.convolution import Convolution
 from croton.ops.decompositions import QR, SVD, Eig, Eigh, PseudoInverseOf
+from croton.ops.draws import Draw, state_of
 from croton.ops.elementwise import CAST, Map
 from croton.ops.external import OnHost
 from croton.ops.fourier import InverseRealFFT, RealFFT
@@ -215,6 +216,7 @@ SAMPLES = [
     *sparse_products(),
     of(vanishing_product, (3, 1, 2), (3, 4, 1), (1, 4, 2)),
     of(MRGUniform("float64"), lambda rng: rng.integers(1, 9999, (2, 6), "int32"), 5),
+    of(Draw("normal", (False,)), lambda rng: state_of(np.random.PCG64(rng.integers(99))), 3, (3,), 2.0, slope=None),
     of(
         NumPyDraw("normal", TensorType("float64", (False,))),
         lambda rng: packed(np.random.RandomState(rng.integers(99))),

@@ -16,6 +16,7 @@ from croton.graph.leaves import Input, Literal
 from croton.graph.storage import Storage
 from croton.graph.variables import Constant, SharedVariable, Variable
 from croton.ops.agreement import Same
+from croton.ops.draws import Draw
 from croton.ops.elementwise import TABLE
 from croton.ops.external import OnHost
 from croton.ops.reductions import CumulativeSum, Dot, ParallelCumulativeSum
@@ -101,5 +102,9 @@ def solvers():
     return model({v: VECTOR}, outputs | {"Jacobian": T.jacobian(T.sin(v).cumsum(), v)})
 
 
+def draws():
+    return [Draw("normal", (False, True))]
+
+
 MODELS = [as_written, special_logarithms, made_while_compiling, tangents, cholesky_adjoint, fourier]
-MODELS += [sparse_graphs, sparse_variables, sparse_values, solvers]
+MODELS += [sparse_graphs, sparse_variables, sparse_values, solvers, draws]

@@ -167,6 +167,14 @@ def _scipy_special(arity: int, name: str) -> int:
     raise RuntimeError(f"This SciPy has no C form of special.{name}.")
 
 
+@functools.cache
+def _numpy_sampler(name: str) -> int | None:
+    library = ctypes.CDLL(import_module("numpy.random._generator").__file__)
+    if not hasattr(library, name):
+        raise RuntimeError(f"This NumPy does not export its C function {name}, as those on PyPI do.")
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value
+
+
 def address_of(name: str) -> int | None:
     """Where an imported symbol is. None leaves it to be found among the C library's."""
     family, _, rest = name.partition("_")
@@ -178,6 +186,8 @@ def address_of(name: str) -> int | None:
         return _product(name)
     if family == "croton":
         return core()[name]
+    if family == "random":
+        return _numpy_sampler(name)
     if family in ("blas", "lapack"):
         return _scipy_routine(family, rest)
     return _scipy_special(int(family[-1]), rest) if family[:-1] == "special" else None

@@ -104,6 +104,7 @@ class Translator:
         self.foreign: list[Apply] = []
         # A trial only finds those nodes, for Note [Taking over gradients].
         self.is_trial = False
+        self.draws_natively = True  # see Note [Generators travel by value]
         self.checked: dict[Tensor, Tensor] = {}  # what each check gives if it holds
 
     def translate(self, outputs: Sequence[Variable]) -> list[Translation]:

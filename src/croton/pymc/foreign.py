@@ -1,8 +1,9 @@
 """The parts of a PyTensor graph that stay in Python: Ops with no rule, and values that are not real arrays.
 
 Note [Objects travel by handle]
-Our graphs carry only numbers. A random generator, a sparse matrix or a complex array is kept in a list that lasts for
-one call, and the graph carries its position there as an int64 scalar, which passes through loops and branches.
+Our graphs carry only numbers. A sparse matrix or a complex array is kept in a list that lasts for one call, and the
+graph carries its position there as an int64 scalar, which passes through loops and branches. For random generators,
+see Note [Generators travel by value].
 """
 
 from __future__ import annotations
@@ -33,11 +34,13 @@ from croton.graph.traverse import toposort
 from croton.graph.types import DTYPES, Array, TensorType
 from croton.graph.value import V, Value
 from croton.ops.checks import GradientMark
+from croton.ops.draws import STATE, STATE_WORDS, Draw
 from croton.ops.elementwise import cast
 from croton.ops.external import External
 from croton.ops.sizes import as_size
 from croton.ops.views import with_pattern
 from croton.pymc.classes import X_TENSOR_TYPE, loaded_class
+from croton.pymc.generators import Generators
 from croton.tensor.conversion import Tensor
 
 _MOST_FOLDED = 200
@@ -68,6 +71,7 @@ def tensors(translations: Iterable[Translation]) -> list[Tensor]:
 class _Objects(threading.local):
     def __init__(self) -> None:
         self.kept: list[object] = []
+        self.generators = Generators()
 
 
 _objects = _Objects()
@@ -83,13 +87,19 @@ def is_numeric(variable: Variable) -> bool:
     return _is_dense(variable.type.__class__) and variable.type.dtype in DTYPES
 
 
+def is_generator(variable: Variable) -> bool:
+    return isinstance(variable.type, RandomType)
+
+
 def static_shape(variable: Variable) -> tuple[int | None, ...]:
-    return tuple(variable.type.shape) if is_numeric(variable) else ()
+    if is_numeric(variable):
+        return tuple(variable.type.shape)
+    return (STATE_WORDS,) if is_generator(variable) else ()
 
 
 def type_for(variable: Variable) -> TensorType:
     if not is_numeric(variable):
-        return _HANDLE
+        return STATE if is_generator(variable) else _HANDLE
     return TensorType(variable.type.dtype, [size == 1 for size in static_shape(variable)])
 
 
@@ -105,34 +115,44 @@ def conformed(result: Translation, output: Variable) -> Translation:
 def _encoded(variable: Variable, value: object) -> object:
     if is_numeric(variable):
         return value
+    if is_generator(variable):
+        return _objects.generators.encoded(value)
     _objects.kept.append(value)
     return np.int64(len(_objects.kept) - 1)
 
 
-def _decoded(variable: Variable, array: Array) -> object:
+def _decoded(variable: Variable, array: Array, spent: object = None) -> object:
     if not is_numeric(variable):
-        return _objects.kept[int(array)]
+        return _objects.generators.decoded(array, spent) if is_generator(variable) else _objects.kept[int(array)]
     return array[()] if type(variable.type) is ScalarType else array
 
 
 @contextmanager
 def one_call() -> Iterator[None]:
     """The span for which handles are valid."""
-    outer, _objects.kept = _objects.kept, []
+    outer = _objects.kept, _objects.generators
+    _objects.kept, _objects.generators = [], Generators()
     try:
         yield
     finally:
-        _objects.kept = outer
+        _objects.kept, _objects.generators = outer
 
 
 def with_objects(
-    call: Callable[..., list[Array]], inputs: Sequence[Variable], outputs: Sequence[Variable]
+    call: Callable[..., list[Array]],
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    updates: Mapping[int, int],
 ) -> Callable[..., list[object]]:
-    """`call`, taking and giving values of the kinds of PyTensor's variables. See Note [Objects travel by handle]."""
+    """`call`, taking and giving values of the kinds of PyTensor's variables. See Note [Objects travel by handle].
+
+    `updates` has, for some results that are generators, the position of an input that they may be written into.
+    """
 
     def wrapped(*values: object) -> list[object]:
+        spent = [values[updates[k]] if k in updates else None for k in range(len(outputs))]
         with one_call():
-            return list(map(_decoded, outputs, call(*map(_encoded, inputs, values))))
+            return list(map(_decoded, outputs, call(*map(_encoded, inputs, values)), spent))
 
     return wrapped
 
@@ -234,7 +254,7 @@ def _performed_once(node: Apply, operands: Sequence[Translation]) -> list[Transl
     """The results of an Op on constants, such as the eigenvalues of a fixed matrix, if it allows being run now."""
     values = []
     for variable, x in zip(node.inputs, operands):
-        if isinstance(variable.type, RandomType):
+        if is_generator(variable):
             return None
         if isinstance(x, Held):
             values.append(x.value)
@@ -269,10 +289,12 @@ def performed(node: Apply, operands: Sequence[Translation], sizes: Mapping[int, 
     return list(op.apply([*(x for x in operands if not isinstance(x, Held)), *itertools.chain(*sizes.values())]))
 
 
-def draws_random_numbers(outputs: Iterable[Tensor]) -> bool:
-    return any(isinstance(x.type, RandomType) for op in python_ops(outputs) for x in op.node.inputs)
-
-
 def python_ops(outputs: Iterable[Tensor]) -> list[Perform]:
     """The Ops behind our variables that run in Python."""
     return list(dict.fromkeys(x.op for x in toposort(outputs) if type(x.op) is Perform))
+
+
+def draws_random_numbers(outputs: Iterable[Tensor]) -> bool:
+    """Whether a generator is used on the way to our variables, natively or in Python."""
+    ops = [x.op for x in toposort(outputs)]
+    return any(type(op) is Draw or (type(op) is Perform and any(map(is_generator, op.node.inputs))) for op in ops)

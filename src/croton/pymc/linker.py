@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
 import pytensor
 from pytensor.compile import mode as modes
 from pytensor.compile.ops import ViewOp
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import ComputeMapType, StorageCellType, StorageMapType
@@ -17,8 +18,22 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
 
 from croton.compile import function
+from croton.graph.origins import attributed_to, current_origin
+from croton.graph.traverse import toposort
+from croton.ops.draws import ForeignState
 from croton.pymc import rules  # noqa: F401
-from croton.pymc.foreign import Held, is_numeric, python_ops, static_shape, tensors, type_for, with_objects
+from croton.pymc.adjoints import operands_of
+from croton.pymc.foreign import (
+    Held,
+    is_generator,
+    is_numeric,
+    python_ops,
+    static_shape,
+    tensors,
+    type_for,
+    with_objects,
+)
+from croton.pymc.generators import advancing
 from croton.pymc.takeover import translate_graph
 from croton.pymc.translate import Translator, with_sizes
 
@@ -53,20 +68,60 @@ def compile_graph(
     name: str | None = None,
     mode: str | None = None,
     device: str | None = None,
+    updates: Mapping[int, Variable] = {},
 ) -> Callable[..., list[Any]]:
-    """PyTensor's variables as a callable, which takes and gives their kinds of value."""
-    arguments = [type_for(x)(x.name) for x in inputs]
-    sized = [with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)]
-    results = translate_graph(Translator({}, checks), inputs, sized, outputs)
-    if held := {k: x for k, x in enumerate(results) if isinstance(x, Held)}:
-        computed = [x for k, x in enumerate(outputs) if k not in held]
-        rest = compile_graph(inputs, computed, checks, name=name, mode=mode, device=device)
-        return lambda *values: _with_held(rest(*values), held)
-    ours = tensors(results)
-    compiled = function(arguments, ours, mode, name=name, on_unused_input="ignore", device=device)
-    if all(map(is_numeric, (*inputs, *outputs))) and not any(op.carries_objects for op in python_ops(ours)):
-        return compiled.__call__
-    return with_objects(compiled, inputs, outputs)
+    """PyTensor's variables as a callable, which takes and gives their kinds of value.
+
+    `updates` has, for some results that are generators, an input that they may be written into.
+    """
+
+    def compiled(draws_natively: bool) -> Callable[..., list[object]]:
+        translator = Translator({}, checks)
+        translator.draws_natively = draws_natively
+        arguments = [type_for(x)(x.name) for x in inputs]
+        sized = [with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)]
+        results = translate_graph(translator, inputs, sized, outputs)
+        held = {k: x for k, x in enumerate(results) if isinstance(x, Held)}
+        kept = [k for k in range(len(results)) if k not in held]
+        ours = tensors(results[k] for k in kept)
+        flat = function(arguments, ours, mode, name=name, on_unused_input="ignore", device=device)
+        own_updates = {place: inputs.index(updates[k]) for place, k in enumerate(kept) if k in updates}
+        has_objects_inside = any(op.carries_objects for op in python_ops(ours))
+        call = _with_edge(flat.__call__, inputs, [outputs[k] for k in kept], own_updates, has_objects_inside)
+        return (lambda *values: _with_held(call(*values), held)) if held else call
+
+    call = compiled(True)
+    if not any(map(is_generator, toposort(outputs, operands_of))):
+        return call
+
+    def for_any_generator(*values: object) -> list[object]:
+        """See Note [Generators travel by value]."""
+        nonlocal call
+        try:
+            return call(*values)
+        except ForeignState:
+            with attributed_to(origin):
+                call = compiled(False)
+        return call(*values)
+
+    origin = current_origin()
+    return for_any_generator
+
+
+def _with_edge(
+    call: Callable[..., list[Any]],
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    updates: Mapping[int, int],
+    has_objects_inside: bool,
+) -> Callable[..., list[object]]:
+    """`call`, behind as little conversion of values as will do."""
+    general = with_objects(call, inputs, outputs, updates)
+    others = [x for k, x in enumerate(inputs) if k not in updates.values()]
+    others += [x for k, x in enumerate(outputs) if k not in updates]
+    if has_objects_inside or not all(map(is_numeric, others)):
+        return general
+    return advancing(call, general, updates) if updates else call
 
 
 def _with_held(results: list[object], held: dict[int, Held]) -> list[object]:
@@ -90,7 +145,14 @@ class CrotonLinker(JITLinker):  # type: ignore[misc]
 
     def jit_compile(self, fgraph: FunctionGraph) -> Callable[..., list[object]]:
         checks = next((node.op.checks for node in fgraph.apply_nodes if type(node.op) is WithChecks), "raise")
-        return compile_graph(fgraph.inputs, fgraph.outputs, checks, name=getattr(fgraph, "name", None))
+        updates = {
+            result: fgraph.inputs[position]
+            for result, position in (fgraph.update_mapping or {}).items()
+            if result < len(fgraph.outputs)
+            and is_generator(x := fgraph.inputs[position])
+            and isinstance(x, SharedVariable)
+        }
+        return compile_graph(fgraph.inputs, fgraph.outputs, checks, name=getattr(fgraph, "name", None), updates=updates)
 
     def create_thunk_inputs(self, storage_map: StorageMapType) -> list[StorageCellType]:
         return [storage_map[x] for x in self.fgraph.inputs]

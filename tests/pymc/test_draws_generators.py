@@ -72,6 +72,14 @@ def test_a_generator_that_is_not_updated_is_left_as_it_was(kind):
     assert following.random() == twin.random()
 
 
+def test_a_generator_that_is_returned_does_not_advance_with_its_variable():
+    rng, twin = shared(), np.random.default_rng(1)
+    after = drawn(pt.random.normal, 0, 1, rng=rng)[0]
+    f = pytensor.function([], [rng, after], updates={rng: after})
+    (before, following), _ = f(), f()
+    assert [before.normal(), following.normal(), rng.get_value().normal()] == [*twin.normal(size=3)]
+
+
 def test_the_kind_of_generator_may_change_between_calls():
     rng = shared()
     after, x = drawn(pt.random.gamma, 2, None, 3, rng=rng, size=2)

@@ -121,9 +121,9 @@ def _encoded(variable: Variable, value: object) -> object:
     return np.int64(len(_objects.kept) - 1)
 
 
-def _decoded(variable: Variable, array: Array, spent: object = None) -> object:
+def _decoded(variable: Variable, array: Array) -> object:
     if not is_numeric(variable):
-        return _objects.generators.decoded(array, spent) if is_generator(variable) else _objects.kept[int(array)]
+        return _objects.generators.decoded(array) if is_generator(variable) else _objects.kept[int(array)]
     return array[()] if type(variable.type) is ScalarType else array
 
 
@@ -150,9 +150,15 @@ def with_objects(
     """
 
     def wrapped(*values: object) -> list[object]:
-        spent = [values[updates[k]] if k in updates else None for k in range(len(outputs))]
+        results: list[object] = []
         with one_call():
-            return list(map(_decoded, outputs, call(*map(_encoded, inputs, values)), spent))
+            for k, (x, array) in enumerate(zip(outputs, call(*map(_encoded, inputs, values)))):
+                if is_generator(x):
+                    spent = values[updates[k]] if k in updates else None
+                    results.append(_objects.generators.decoded(array, spent, [*values, *results]))
+                else:
+                    results.append(_decoded(x, array))
+        return results
 
     return wrapped
 

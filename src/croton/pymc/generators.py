@@ -11,7 +11,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -39,14 +39,16 @@ class Generators:
         self._met[words[INCREMENT:].tobytes()] = generator
         return words
 
-    def decoded(self, words: Array, spent: object = None) -> object:
-        """A generator with this state. Only `spent` may be changed to make it."""
+    def decoded(self, words: Array, spent: object = None, taken: Sequence[object] = ()) -> object:
+        """A generator with this state. It may be `spent`, changed, but is none of the others that are `taken`."""
         generator = self._met[words[INCREMENT:].tobytes()]
-        if words[INCREMENT] % 2:
-            generator = generator if generator is spent else copy.deepcopy(generator)
-            bits = _pcg64_in(generator)
-            assert bits is not None
-            set_state(bits, words)
+        if (bits := _pcg64_in(generator)) is None or not words[INCREMENT] % 2:
+            return generator
+        if generator is not spent:
+            if all(generator is not x for x in taken) and state_of(bits).tobytes() == words.tobytes():
+                return generator
+            generator = np.random.Generator(bits := copy.deepcopy(bits))
+        set_state(bits, words)
         return generator
 
 

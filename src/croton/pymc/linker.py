@@ -78,7 +78,7 @@ def compile_graph(
     def compiled(draws_natively: bool) -> Callable[..., list[object]]:
         translator = Translator({}, checks)
         translator.draws_natively = draws_natively
-        arguments = [type_for(x)(x.name) for x in inputs]
+        arguments = [type_for(x)(x.name or ("generator" if is_generator(x) else None)) for x in inputs]
         sized = [with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)]
         results = translate_graph(translator, inputs, sized, outputs)
         held = {k: x for k, x in enumerate(results) if isinstance(x, Held)}

@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from numpy.testing import assert_allclose
+from pymc.pytensorf import find_rng_nodes
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.tensor.random.type import random_generator_type
@@ -154,6 +155,19 @@ def test_the_draws_that_only_pytensor_has(no_python):
         *(r.multivariate_normal(V, COV, size=2, method=method) for method in ("svd", "eigh")),
     ]  # fmt: skip
     check_same_draws([(str(x.owner.op), x) for x in variables])
+
+
+def test_the_reference_evaluator_draws_the_same():
+    """It makes the starting points."""
+    named = CONTINUOUS | DISCRETE | {"Dirichlet": JOINT["Dirichlet"]}
+    variables = [x for name, make in named.items() for x in make(name)]
+    generators = find_rng_nodes(variables)
+    native, reference = (
+        linker.compile_graph(generators, variables, mode=mode)(*np.random.default_rng(1).spawn(len(generators)))
+        for mode in ("FAST_RUN", "REFERENCE")
+    )
+    for found, expected in zip(native, reference, strict=True):
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
 
 
 def test_a_dirichlet_whose_gammas_would_underflow(no_python):

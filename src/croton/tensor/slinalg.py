@@ -81,11 +81,11 @@ def solve(
     if assume_a == "pos":
         return cho_solve((cholesky(a, lower, on_error), lower), b, b_ndim=b_ndim, on_error=on_error)
     return solved(
-        linalg.Solve(False, error_choice(on_error)), a if assume_a == "gen" else _mirrored(a, lower), b, b_ndim
+        linalg.Solve(False, error_choice(on_error)), a if assume_a == "gen" else mirrored(a, lower), b, b_ndim
     )
 
 
-def _mirrored(a: Tensor, lower: bool) -> Tensor:
+def mirrored(a: Tensor, lower: bool) -> Tensor:
     offsets: Tensor = linalg.above_diagonal(a)
     return scalar.where((scalar.le if lower else scalar.ge)(offsets, 0), a, swapped(a))
 
@@ -133,7 +133,7 @@ def eigvalsh(a: TensorLike, b: TensorLike | None = None, lower: bool = True) -> 
     a = matrices(a, "eigvalsh")
     if b is not None:
         factor = cholesky(b if lower else swapped(matrices(b, "eigvalsh")))
-        a = solve_triangular(factor, swapped(solve_triangular(factor, _mirrored(a, lower), lower=True)), lower=True)
+        a = solve_triangular(factor, swapped(solve_triangular(factor, mirrored(a, lower), lower=True)), lower=True)
     return decompositions.Eigh(bool(lower)).apply([a])[0]
 
 

@@ -44,7 +44,7 @@ def _smooth_operands(x: Variable) -> Sequence[Variable]:
 
 
 def is_real(x: Variable) -> bool:
-    return isinstance(x.type, TensorType) and x.type.dtype in float_dtypes
+    return type(x.type) is TensorType and x.type.dtype in float_dtypes
 
 
 def _is_seed(x: Variable) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Container
 
 import pymc  # noqa: F401  # it loads the modules that are named here, and so no deprecated one is imported
 import pytensor
+import pytensor.sparse
 
 # Each path at which the installed version should have a class.
 EXPECTED: list[str] = []
@@ -38,6 +39,8 @@ Deg2Rad = _by_version(v2="scalar.basic.Deg2Rad")
 Rad2Deg = _by_version(v2="scalar.basic.Rad2Deg")
 Iv = _by_version(v2="scalar.math.Iv")
 NdtriExp = _by_version(v3="scalar.math.NdtriExp")
+GammaL = _by_version(v2="scalar.math.GammaL")
+GammaU = _by_version(v2="scalar.math.GammaU")
 XlogX = _by_version(v2="tensor.xlogx.XlogX")
 XlogY0 = _by_version(v2="tensor.xlogx.XlogY0")
 XLogY = _by_version(v3="tensor.special.XLogY")
@@ -62,6 +65,31 @@ SolveTriangular = _by_version(
     v2="tensor.slinalg.SolveTriangular", v3="tensor.linalg.solvers.triangular.SolveTriangular"
 )
 SVD = _by_version(v2="tensor.nlinalg.SVD", v3="tensor.linalg.decomposition.svd.SVD")
+Eigvalsh = _by_version(v2="tensor.slinalg.Eigvalsh", v3="tensor.linalg.decomposition.eigen.Eigvalsh")
+LU = _by_version(v2="tensor.slinalg.LU", v3="tensor.linalg.decomposition.lu.LU")
+LUFactor = _by_version(v2="tensor.slinalg.LUFactor", v3="tensor.linalg.decomposition.lu.LUFactor")
+PivotToPermutations = _by_version(
+    v2="tensor.slinalg.PivotToPermutations", v3="tensor.linalg.decomposition.lu.PivotToPermutations"
+)
+QR = _by_version(v2="tensor.slinalg.QR", v3="tensor.linalg.decomposition.qr.QR")
+MatrixPinv = _by_version(v2="tensor.nlinalg.MatrixPinv", v3="tensor.linalg.inverse.MatrixPinv")
+TensorInv = _by_version(v2="tensor.nlinalg.TensorInv", v3="tensor.linalg.inverse.TensorInv")
+TensorSolve = _by_version(v2="tensor.nlinalg.TensorSolve", v3="tensor.linalg.solvers.lstsq.TensorSolve")
+Dot22Scalar = _by_version(v2="tensor.blas.Dot22Scalar", v3="tensor.blas.gemm.Dot22Scalar")
+Gemm = _by_version(v2="tensor.blas.Gemm", v3="tensor.blas.gemm.Gemm")
+Gemv = _by_version(v2="tensor.blas.Gemv", v3="tensor.blas.gemv.Gemv")
+Ger = _by_version(v2="tensor.blas.Ger")
+
+AddSparseDense = _by_version(v2="sparse.math.AddSD", v3="sparse.math.AddSparseDense")
+AddSparseSparse = _by_version(v2="sparse.math.AddSS", v3="sparse.math.AddSparseSparse")
+MultiplySparseDense = _by_version(v2="sparse.math.SparseDenseMultiply", v3="sparse.math.MultiplySparseDense")
+MultiplySparseSparse = _by_version(v2="sparse.math.SparseSparseMultiply", v3="sparse.math.MultiplySparseSparse")
+MultiplySparseVector = _by_version(
+    v2="sparse.math.SparseDenseVectorMultiply", v3="sparse.math.MultiplySparseDenseVector"
+)
+
+# Only PyMC 5 has these.
+LogDet, PosDefMatrix = map(loaded_class, ("pymc.math.LogDet", "pymc.distributions.multivariate.PosDefMatrix"))
 
 # PyTensor 2 warns when its named axes are imported, so these stay paths until a class is looked up.
 X_OP, X_TENSOR_TYPE = "pytensor.xtensor.basic.XOp", "pytensor.xtensor.type.XTensorType"

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 from pytensor.graph.basic import Apply, Variable
+from pytensor.sparse.type import SparseTensorType
 
 from croton.gradient import grad
 from croton.graph.origins import attributed_to
@@ -38,7 +39,7 @@ def _with_own_gradients(new_translator: Callable[[], Translator], outputs: Seque
     try:
         try:
             return _translated(new_translator(), outputs, find_gradients(outputs, costs, foreign))
-        except NotImplementedError:
+        except Exception:  # we ask for more adjoints than the user did, and PyTensor may fail on those
             nodes = {x.owner for x in toposort(costs, operands_of) if x.owner} - foreign
             foreign |= {node for node in nodes if not _has_derivatives(trial, node)}
             return _translated(new_translator(), outputs, find_gradients(outputs, costs, foreign))
@@ -75,7 +76,9 @@ def _differentiate(t: Translator, cost: Variable, wanted: Mapping[Variable, Vari
 
 
 def _has_derivatives(trial: Translator, node: Apply) -> bool:
-    """Whether both libraries can differentiate a node."""
+    """Whether both libraries can differentiate a node. PyTensor's adjoint of a sparse matrix depends on its use."""
+    if any(isinstance(x.type, SparseTensorType) for x in node.outputs):
+        return False
     operands = [type_for(x)() if is_real(x) else trial.values[x] for x in node.inputs]
     varying = tensors(y for x, y in zip(node.inputs, operands) if is_real(x) and trial.tensors([x])[0].known is None)
     alone = node.clone_with_new_inputs([x.type() if is_real(x) else x for x in node.inputs])
@@ -84,6 +87,6 @@ def _has_derivatives(trial: Translator, node: Apply) -> bool:
             if is_real(theirs) and not isinstance(ours, Held):
                 adjoints_of(theirs.sum(), [x for x in alone.inputs if is_real(x)])
                 grad(None, varying, known_grads={ours: ours}, disconnected_inputs="ignore")
-    except NotImplementedError:
+    except Exception:
         return False
     return True

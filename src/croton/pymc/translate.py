@@ -23,6 +23,7 @@ from croton.pymc.adjoints import is_smooth
 from croton.pymc.classes import loaded_class, nearest_among
 from croton.pymc.declared import declared_shapes, detached
 from croton.pymc.foreign import Translation, as_constant, conformed, is_numeric, performed, tensors
+from croton.sparse.variable import SparseVariable
 from croton.tensor.conversion import Tensor
 
 # After the node come our operands, as many as its Op takes.
@@ -106,6 +107,7 @@ class Translator:
         self.is_trial = False
         self.draws_natively = True  # see Note [Generators travel by value]
         self.checked: dict[Tensor, Tensor] = {}  # what each check gives if it holds
+        self.matrices: dict[Translation, SparseVariable] = {}  # see Note [Sparse matrices twice]
 
     def translate(self, outputs: Sequence[Variable]) -> list[Translation]:
         values = self.values
@@ -144,12 +146,16 @@ class Translator:
         except Unsupported:
             if any(map(is_smooth, node.inputs)) and any(map(is_smooth, node.outputs)):
                 self.foreign.append(node)
-            return performed(node, operands, self._promised_sizes(node, operands))
+            return self.in_python(node, operands)
         kinds: list[type] = [type(node.op), type(core_of(node.op))]
         if len(self.foreign) > foreign_before or any(map(_has_users_derivative, kinds)):
             self.foreign.append(node)
         results = made if isinstance(made, Sequence) else [made]
         return [conformed(result, output) for result, output in zip(results, node.outputs, strict=True)]
+
+    def in_python(self, node: Apply, operands: Sequence[Translation]) -> list[Translation]:
+        """The results of one node, by its own implementation."""
+        return performed(node, operands, self._promised_sizes(node, operands))
 
     def _promised_sizes(self, node: Apply, operands: Sequence[Translation]) -> dict[int, list[Tensor]]:
         """The sizes that an Op declares for its results, so that asking for them runs and draws nothing."""

@@ -1,5 +1,18 @@
 """The rule for each of PyTensor's Ops, a family a file. Importing this package registers them."""
 
-from croton.pymc.rules import control, elementwise, indexing, linalg, random, reductions, shapes
-
-__all__ = ["control", "elementwise", "indexing", "linalg", "random", "reductions", "shapes"]
+from croton.pymc.rules import (  # noqa: F401
+    batches,
+    control,
+    decompositions,
+    elementwise,
+    indexing,
+    linalg,
+    odes,
+    random,
+    reductions,
+    roots,
+    series,
+    shapes,
+    sorting,
+    sparse,
+)

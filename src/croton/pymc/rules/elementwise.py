@@ -190,6 +190,8 @@ _ARITHMETIC: dict[type, Callable[..., Tensor]] = {
     math.TriGamma: front.tri_gamma,
     math.PolyGamma: _polygamma,
     classes.NdtriExp: special.ndtri_exp,
+    classes.GammaL: lambda k, x: scalar.mul(special.gammainc(k, x), scalar.gamma(k)),
+    classes.GammaU: lambda k, x: scalar.mul(special.gammaincc(k, x), scalar.gamma(k)),
     classes.XlogX: lambda x: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(x))),
     classes.XlogY0: lambda x, y: scalar.where(scalar.eq(x, 0), 0, scalar.mul(x, scalar.log(y))),
 }

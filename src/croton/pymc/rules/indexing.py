@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor import basic, subtensor
+from pytensor.tensor import basic, extra_ops, subtensor
 from pytensor.tensor.type_other import MakeSlice
 
 from croton import tensor as T
 from croton.graph.value import is_float
 from croton.ops import scalar
+from croton.ops.elementwise import cast
 from croton.ops.stretch import stretched_against
 from croton.pymc.classes import AdvancedIncSubtensor1, AdvancedSubtensor1
 from croton.pymc.foreign import Held, Translation, is_numeric
 from croton.pymc.rules.elementwise import folded, plain
 from croton.pymc.translate import Translator, Unsupported, rule
 from croton.tensor.conversion import Tensor, vector_of
+from croton.tensor.extra_ops import ravel_multi_index, unravel_index
 from croton.tensor.indexing import indexed
 from croton.tensor.static import scalars_in
 from croton.tensor.updating import updated
@@ -106,3 +108,18 @@ def _write(t: Translator, node: Apply, x: Tensor, y: Tensor, *indices: Translati
 @rule(basic.Nonzero)
 def _nonzero(t: Translator, node: Apply, x: Tensor) -> Tensor | Sequence[Tensor]:
     return T.nonzero(x)
+
+
+@rule(basic.Choose)
+def _choose(t: Translator, node: Apply, which: Tensor, choices: Tensor) -> Tensor:
+    return T.choose(cast(which, "int64"), choices, node.op.mode)
+
+
+@rule(extra_ops.UnravelIndex)
+def _unravel(t: Translator, node: Apply, positions: Tensor, shape: Tensor) -> Sequence[Tensor]:
+    return unravel_index(positions, shape, node.op.order, len(node.outputs))
+
+
+@rule(extra_ops.RavelMultiIndex)
+def _ravel(t: Translator, node: Apply, *operands: Tensor) -> Tensor:
+    return ravel_multi_index(operands[:-1], operands[-1], node.op.mode, node.op.order)

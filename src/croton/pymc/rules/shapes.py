@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, ExtractDiag, Eye, Join, MakeVector, Split
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.extra_ops import FillDiagonal, Repeat
+from pytensor.tensor.extra_ops import Bartlett, FillDiagonal, FillDiagonalOffset, Repeat
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
@@ -155,3 +155,13 @@ def _fill_diagonal(t: Translator, node: Apply, x: Tensor, value: Tensor) -> Tens
     if x.ndim != 2:
         raise Unsupported
     return T.fill_diagonal(x, value)
+
+
+@rule(FillDiagonalOffset)
+def _fill_other_diagonal(t: Translator, node: Apply, x: Tensor, value: Tensor, offset: Tensor) -> Tensor:
+    return T.fill_diagonal_offset(x, value, offset)
+
+
+@rule(Bartlett)
+def _triangular_window(t: Translator, node: Apply, length: Tensor) -> Tensor:
+    return T.bartlett(length)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -34,6 +35,7 @@ from croton.pymc.foreign import (
     with_objects,
 )
 from croton.pymc.generators import advancing
+from croton.pymc.sparse_inputs import by_parts, has_parts
 from croton.pymc.takeover import translate_graph
 from croton.pymc.translate import Translator, with_sizes
 
@@ -74,6 +76,9 @@ def compile_graph(
 
     `updates` has, for some results that are generators, an input that they may be written into.
     """
+    if any(map(has_parts, inputs)):
+        again = partial(compile_graph, checks=checks, name=name, mode=mode, device=device, updates=updates)
+        return by_parts(again, inputs, outputs)
 
     def compiled(draws_natively: bool) -> Callable[..., list[object]]:
         translator = Translator({}, checks)

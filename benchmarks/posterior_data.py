@@ -26,6 +26,7 @@ FILES = {
     ),
     "lda": ("prideprejudice_chapter", "N M V doc w alpha beta"),
     "neural_net": ("mnist_100", "N M K x y"),
+    "lotka_volterra": ("hudson_lynx_hare", "N ts y_init y"),
     "spatial_icar": ("traffic_accident_nyc", "N N_edges node1 node2 y E scaling_factor"),
 }
 

@@ -134,6 +134,24 @@ def neural_net(data, units=10):
     return model
 
 
+def lotka_volterra(data):
+    """Hares and the lynxes that hunt them, as two differential equations."""
+
+    def growth(counts, time, rates):
+        hares, lynxes = counts[0], counts[1]
+        return [(rates[0] - rates[1] * lynxes) * hares, (rates[3] * hares - rates[2]) * lynxes]
+
+    with pm.Model() as model:
+        typical, spread = [1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05]
+        rates = pm.TruncatedNormal("rates", typical, spread, lower=0, initval=[0.6, 0.03, 0.8, 0.03])
+        start = pm.LogNormal("start", np.log(10), 1, shape=2, initval=[30.0, 4.0])
+        noise = pm.LogNormal("noise", -1, 1, shape=2)
+        counts = pm.ode.DifferentialEquation(growth, data["ts"].astype(float), n_states=2, n_theta=4)(start, rates)
+        pm.LogNormal("y_init", pt.log(start), noise, observed=data["y_init"])
+        pm.LogNormal("y", pt.log(counts), noise, observed=data["y"])
+    return model
+
+
 def spatial_icar(data):
     """Traffic accidents in New York's census tracts, with the spatial effects of the BYM2 model."""
     tracts, one, other = int(data["N"]), data["node1"] - 1, data["node2"] - 1

@@ -126,6 +126,21 @@ PROGRAMS = {
           for (n in 1:N) y[n] ~ categorical_logit(logits[, n]);
         }
     """,
+    "lotka_volterra": """
+        functions {
+          vector growth(real time, vector counts, vector rates) {
+            return [(rates[1] - rates[2] * counts[2]) * counts[1], (rates[4] * counts[1] - rates[3]) * counts[2]]';
+          }
+        }
+        data { int N; array[N] real ts; vector[2] y_init; matrix[N, 2] y; }
+        parameters { vector<lower=0>[4] rates; vector<lower=0>[2] start, noise; }
+        model {
+          array[N] vector[2] counts = ode_rk45_tol(growth, start, 0, ts, 1e-5, 1e-3, 500, rates);
+          rates ~ normal([1, 0.05, 1, 0.05]', [0.5, 0.05, 0.5, 0.05]');
+          start ~ lognormal(log(10), 1); noise ~ lognormal(-1, 1); y_init ~ lognormal(log(start), noise);
+          for (k in 1:2) y[, k] ~ lognormal(log(counts[, k]), noise[k]);
+        }
+    """,
     "spatial_icar": """
         data { int N, N_edges; array[N_edges] int node1, node2; array[N] int y; vector[N] E; real scaling_factor; }
         transformed data { vector[N] log_exposure = log(E); }

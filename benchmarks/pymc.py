@@ -37,6 +37,7 @@ BATCH_SECONDS = 0.02
 TOLERANCE = 1e-9
 # These factorise a matrix that only its jitter keeps from being singular, which magnifies rounding.
 LOOSER = {"gp_poisson": 1e-6, "gp_latent": 1e-6}
+LOOSER["lotka_volterra"] = 1e-3  # Stan solves it to 1e-5, as posteriordb does, and PyMC to 1.5e-8
 
 
 def _compiled(route, model, points, name, data):
@@ -193,7 +194,9 @@ def measure_density(name, routes=ROUTES, part="density", folder=None):
 
 
 def measure_posterior(name, peers, folder):
-    routes = ["sampler", *(peer for peer in peers if peer != "stan" or name in posterior_stan.PROGRAMS)]
+    # JAX has no form of PyMC's ODE.
+    lacks = {"stan": name not in posterior_stan.PROGRAMS, "jax": name == "lotka_volterra"}
+    routes = ["sampler", *(peer for peer in peers if not lacks.get(peer))]
     row = measure_density(name, routes, "posteriors", folder)
     return row | {"compile": row["compile"][0], "call": dict(zip(routes, row["call"]))}
 

@@ -16,6 +16,7 @@ from croton.integrate import dop853
 from croton.integrate.attempts import TINY, Attempt, Task, padded, table
 from croton.ops import scalar
 from croton.ops.loop import LoopParts, new_scope
+from croton.ops.reductions import dot
 from croton.ops.slices import sliced
 from croton.ops.views import broadcast, broadcast_like
 
@@ -26,10 +27,10 @@ def explicit_step(task: Task) -> Attempt:
     y, h, (relative, absolute) = task.y, task.h, task.accuracy
     count = len(dop853.STAGES) if task.linear_in is None else _RESULT + 1
     stages = padded(dop853.STAGES[:count], count)
-    slopes = _slopes(task, stages).T[None]
+    slopes = _slopes(task, stages)
 
     def weighed(rows: ArrayLike) -> Variable:
-        return (slopes * table(rows)[:, None, :]).sum(2)
+        return dot(table(rows), slopes)
 
     # Between the two stages at the end, the slopes differ by the Jacobian times the difference of the states.
     apart = [x[_RESULT] - x[_RESULT - 1] for x in (np.eye(count), stages)]

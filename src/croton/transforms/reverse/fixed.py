@@ -77,6 +77,8 @@ class FixedElements:
             if At.FINITE in harm or x in self._after_a_pole:
                 self._after_a_pole.add(y)
         for y in order:
+            if y in named and not any(x in active for x in children(y)):
+                continue  # it is a parameter itself, whatever it was made from
             if y in active and (found := children(y)) and (at := self._where_fixed(y, found)):
                 self._fixed[y] = at
         for y, x, harm in reversed(edges):

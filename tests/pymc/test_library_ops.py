@@ -64,19 +64,23 @@ CASES = {
     "qr": lambda v, m: [*la.qr(sized(m)[:, :3], "economic"), *la.qr(sized(m)[:3], "full"), la.qr(sized(m), "r")],
     "lu": lambda v, m: [*la.lu(m), *la.lu(m.T, permute_l=True), *la.lu(m * v, p_indices=True)],
     "lu_solve": lambda v, m: [*la.lu_factor(m), la.lu_solve(la.lu_factor(m), v), la.lu_solve(la.lu_factor(m), v, True)],
-    "inverses": lambda v, m: [la.pinv(m[:3]), la.pinv(m + m.T, hermitian=True), la.eigvalsh(m + m.T, m @ m.T + pt.diag(v))],
+    "inverses": lambda v, m: [
+        la.pinv(m[:3]), la.pinv(m + m.T, hermitian=True), la.eigvalsh(m + m.T, m @ m.T + pt.diag(v)),
+    ],
     "sparse products": lambda v, m: [
         ps.dot(CSR, m), ps.dot(m, CSC), ps.structured_dot(CSC, m), ps.structured_dot(with_values(v), m),
-        ps.dot(CSR, CSC), *dense(ps.structured_dot(CSR * m, CSC), ps.true_dot(CSR, m), ps.sampling_dot(m, m, CSR)),
+        ps.dot(CSR, CSC),
+        *dense(ps.structured_dot(CSR * m, CSC), ps.true_dot(CSR, m), ps.sampling_dot(m, m, CSR)),
     ],
     "sparse arithmetic": lambda v, m: [
         CSR + m, ps.sp_sum(CSC * m, 0), ps.sp_sum(with_values(v), 1, True), ps.sp_sum(CSR * m),
         *dense(CSR - CSR.T * m, (CSR * m) * CSC.T, ps.row_scale(CSC, v), ps.col_scale(CSC, v)),
-        *dense(ps.structured_exp(CSR * m), ps.structured_exp(CSR - ps.as_sparse_variable(scipy.sparse.csr_matrix(np.triu(DENSE))))),
+        *dense(ps.structured_exp(CSR * m), ps.structured_exp(CSR - scipy.sparse.csr_matrix(np.triu(DENSE)))),
     ],
     "sparse parts": lambda v, m: [
         ps.diag(CSC * m), *dense(ps.hstack([CSR * m, CSC]), ps.vstack([CSC, CSR * m], "csr"), ps.csc_from_dense(m)),
-        *dense(CSR[1:, ::2], ps.get_item_list(CSR * m, [3, 0])), CSR[3, 1] * v, ps.get_item_2lists(CSR * m, [0, 3], [1, 2]),
+        *dense(CSR[1:, ::2], ps.get_item_list(CSR * m, [3, 0])), CSR[3, 1] * v,
+        ps.get_item_2lists(CSR * m, [0, 3], [1, 2]),
     ],
 }  # fmt: skip
 

@@ -113,6 +113,15 @@ def test_a_minimum_is_found_or_is_nan(cost, start, expected, no_python):
     assert success == np.isfinite(expected).all()
 
 
+def test_a_root_lies_in_its_bracket(no_python):
+    x, level, bracket = pt.dscalar(), pt.dscalar(), (2.0, 4.0)
+    option = {"optimizer_kwargs": {"bracket": bracket}} if pytensor.__version__ < "3" else {"bracket": bracket}
+    found = optimize.root_scalar(pt.sin(x) - level, x, "brentq", **option)[0]
+    f = pytensor.function([x, level], [found, pytensor.grad(found, level)])
+    np.testing.assert_allclose(f(0, 0.6), [np.pi - np.arcsin(0.6), -1 / 0.8], rtol=1e-14)
+    assert np.isnan(f(0, 0.95)[0])
+
+
 def test_no_root_is_nan(no_python):
     x = pt.dscalar()
     found, success = pytensor.function([x], optimize.root_scalar(x**2 + 1, x))(1.0)

@@ -14,8 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor
+from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Apply, Constant, Variable, clone
 from pytensor.graph.op import Op
 from pytensor.scalar.basic import Second
 from pytensor.tensor.blockwise import Blockwise
@@ -130,6 +132,34 @@ def adjoints_of(cost: Variable, variables: Sequence[Variable]) -> dict[Variable,
     with pytensor.config.change_flags(traceback__limit=0):
         adjoints = pytensor.grad(cost, list(variables), add_names=False, **options)
     return {x: g for x, g in zip(variables, adjoints) if g is not None and is_real(g)}
+
+
+def scalars_like(cost: Variable, outputs: Sequence[Variable]) -> list[Variable]:
+    """The outputs, or what they are views of, that may equal the cost: scalars of the same inputs, with no gradient."""
+    viewed = [x.owner.inputs[0] if _is_view(x) else x for x in outputs]
+    return [x for x in viewed if is_real(x) and not x.type.ndim and _leaves(x) == _leaves(cost) and not costs_in([x])]
+
+
+def are_built_alike(a: Variable, b: Variable) -> bool:
+    numbering = _Numbering(())
+    numbering.add([a, b])
+    return numbering[a] == numbering[b]
+
+
+def becomes(x: Variable, cost: Variable) -> bool:
+    """Whether PyMC's rewrites make the cost of `x`, as for `dlogp`. They may drop a view that changes the gradient."""
+    if any(map(_is_view, toposort([x], operands_of))):
+        return False
+    with pytensor.config.change_flags(traceback__limit=0):
+        return are_built_alike(rewrite_pregrad(clone([*_leaves(x)], [x], copy_inputs=False)[1][0]), cost)
+
+
+def _is_view(x: Variable) -> bool:
+    return x.owner is not None and isinstance(x.owner.op, ViewOp)
+
+
+def _leaves(x: Variable) -> set[Variable]:
+    return {y for y in toposort([x], operands_of) if y.owner is None and not isinstance(y, Constant)}
 
 
 class _Numbering(dict[Variable, int]):

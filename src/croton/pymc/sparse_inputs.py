@@ -35,6 +35,9 @@ def by_parts(
     layouts = [SciPyLayout(x.type.format) if x in parts else None for x in inputs]
 
     def taken_apart(layout: SciPyLayout | None, value: object) -> Sequence[object]:
-        return [value] if layout is None else [*layout.take_apart(value, False)[:3], np.array(np.shape(value))]
+        if layout is None:
+            return [value]
+        *arrays, major, minor = layout.take_apart(value, False)
+        return [*arrays, np.array([major, minor] if layout.format == "csr" else [minor, major], "int64")]
 
     return lambda *values: call(*[part for pair in zip(layouts, values) for part in taken_apart(*pair)])

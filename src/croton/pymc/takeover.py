@@ -13,7 +13,18 @@ from croton.gradient import grad
 from croton.graph.origins import attributed_to
 from croton.graph.traverse import toposort
 from croton.ops.checks import GradientMark
-from croton.pymc.adjoints import Gradient, adjoints_of, costs_in, find_gradients, is_real, operands_of, thawed
+from croton.pymc.adjoints import (
+    Gradient,
+    adjoints_of,
+    are_built_alike,
+    becomes,
+    costs_in,
+    find_gradients,
+    is_real,
+    operands_of,
+    scalars_like,
+    thawed,
+)
 from croton.pymc.foreign import Held, Translation, conformed, tensors, type_for
 from croton.pymc.summands import without_tests
 from croton.pymc.translate import Translator
@@ -38,16 +49,26 @@ def _with_own_gradients(new_translator: Callable[[], Translator], outputs: Seque
     foreign = set(trial.foreign)
     try:
         try:
-            return _translated(new_translator(), outputs, find_gradients(outputs, costs, foreign))
+            return _translated(new_translator(), outputs, _gradients(outputs, costs, foreign))
         except Exception:  # we ask for more adjoints than the user did, and PyTensor may fail on those
             nodes = {x.owner for x in toposort(costs, operands_of) if x.owner} - foreign
             foreign |= {node for node in nodes if not _has_derivatives(trial, node)}
-            return _translated(new_translator(), outputs, find_gradients(outputs, costs, foreign))
+            return _translated(new_translator(), outputs, _gradients(outputs, costs, foreign))
     except Exception as error:
         results = new_translator().translate(outputs)
         message = f"Croton is running PyTensor's gradient, which may be less stable, as its own failed: {error!r}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return results
+
+
+def _gradients(outputs: Sequence[Variable], costs: Sequence[Variable], foreign: set[Apply]) -> dict[Variable, Gradient]:
+    """If the cost is another form of an output, that output is differentiated, so that their work is done once."""
+    found = find_gradients(outputs, costs, foreign)
+    if len(costs) == 1 and found and not foreign and not any(gradient.wrt.owner for gradient in found.values()):
+        for x in scalars_like(costs[0], outputs):
+            if not are_built_alike(x, costs[0]) and becomes(x, costs[0]):
+                return {y: gradient._replace(cost=x) for y, gradient in found.items()}
+    return found
 
 
 def _translated(
@@ -63,6 +84,9 @@ def _translated(
             (ours,) = t.tensors([x])
             with attributed_to(ours.origin):
                 t.values[x] = GradientMark("same")(ours)
+    for cost in dict.fromkeys(gradient.cost for gradient in gradients.values()):
+        # PyMC copies each output by itself, and two translations of a loop may stay two loops.
+        t.values.update({x: t.values[cost] for x in scalars_like(cost, outputs) if are_built_alike(x, cost)})
     return t.translate(outputs)
 
 

@@ -8,6 +8,7 @@ pytest.importorskip("nutpie", reason="needs the extra [pymc]")
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from passes.data.prepared import optimised_nodes, remarks
 from pytensor import gradient
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp, wrap_py
@@ -17,7 +18,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.ifelse import ifelse
 
 import croton
-from croton.pymc import takeover
+from croton.pymc import linker, takeover
 from croton.pymc.density import Density
 from croton.pymc.foreign import one_call
 
@@ -223,3 +224,64 @@ def test_elements_that_tie_count_once(extreme):
 @pytest.mark.parametrize(("formula", "expected"), [(through_sparse, [3, 3]), (step_with_a_slope, [1, 1])])
 def test_the_sampler_uses_the_derivatives_that_only_pytensor_knows(formula, expected):
     assert by_both_routes(formula, np.array([0.5, 1.0])) == [expected, expected]
+
+
+def count_of(function, name):
+
+    return sum(str(x.op) == name for x in optimised_nodes(function))
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    made = []
+    monkeypatch.setattr(linker, "function", lambda *a, **k: made.append(croton.function(*a, **k)) or made[-1])
+    return made
+
+
+def test_a_density_and_its_rewritten_gradient_share_their_work(compiled):
+    with pm.Model() as model:
+        pm.Potential("p", pt.tanh(pm.Flat("x", shape=50) / 3 / np.arange(1.0, 51)).sum())
+    x = np.linspace(-1, 1, 50)
+    value, slope = pm.compile(model.value_vars, [model.logp(), model.dlogp()])(x)
+    scales = 3 * np.arange(1.0, 51)
+    np.testing.assert_allclose(value, np.tanh(x / scales).sum())
+    np.testing.assert_allclose(slope, 1 / np.cosh(x / scales) ** 2 / scales)
+    assert count_of(compiled[-1], "tanh") == 1
+
+
+def test_another_scalar_is_not_taken_for_the_cost():
+    value, slope = pytensor.function([v], [pt.sin(v).sum(), pytensor.grad(pt.cos(v).sum(), v)])(VALUES[0])
+    np.testing.assert_allclose([value, *slope], [np.sin(VALUES[0]).sum(), *-np.sin(VALUES[0])])
+
+
+def test_a_variable_that_is_differentiated_is_not_fixed_by_what_it_is_made_from(compiled):
+    part = v[1:]
+    slope = pytensor.function([v], pytensor.grad(pt.sqrt(part * pt.exp(part)).sum(), part))(VALUES[0])
+    x = VALUES[0][1:]
+    np.testing.assert_allclose(slope, (1 + x) * np.exp(x / 2) / np.sqrt(x) / 2)
+    assert count_of(compiled[-1], "isinf") == 0
+
+
+def test_shared_data_are_summarised_and_followed(compiled):
+    y = pytensor.shared(np.arange(30_000.0) % 3)
+    f = pytensor.function([s], pytensor.grad(pt.sin(y * s).sum(), s))
+
+    def check():
+        for _ in range(3):
+            np.testing.assert_allclose(f(0.5), (y.get_value() * np.cos(y.get_value() / 2)).sum())
+
+    check()
+    assert any("30,000 rows became 3" in remark for remark in remarks(compiled[-1]))
+    y.get_value(borrow=True)[7] = 9
+    check()
+    for values in (np.arange(8.0)[::2], np.zeros(0), np.arange(6.0)[::-1]):
+        y.set_value(values, borrow=True)
+        check()
+
+
+def test_shared_data_with_the_same_bytes_in_another_shape_have_changed():
+    table = pytensor.shared(numbers := np.arange(4.0).reshape(2, 2))
+    f = pytensor.function([v], pytensor.grad((v @ table)[0], v))
+    for values in (numbers, numbers.T, numbers.reshape(4, 1)):
+        table.set_value(values, borrow=True)
+        assert f(np.ones(len(values))).tolist() == values[:, 0].tolist()

@@ -36,8 +36,10 @@ from croton.pymc.foreign import (
 )
 from croton.pymc.generators import advancing
 from croton.pymc.sparse_inputs import by_parts, has_parts
+from croton.pymc.steady import with_steady_data
 from croton.pymc.takeover import translate_graph
 from croton.pymc.translate import Translator, with_sizes
+from croton.tensor.conversion import Tensor
 
 _CHECKS_BY_TAG = {"local_check_parameter_to_ninf_switch": "-inf", "local_remove_check_parameter": "ignore"}
 
@@ -71,13 +73,15 @@ def compile_graph(
     mode: str | None = None,
     device: str | None = None,
     updates: Mapping[int, Variable] = {},
+    given: Mapping[Variable, Tensor] = {},
 ) -> Callable[..., list[Any]]:
     """PyTensor's variables as a callable, which takes and gives their kinds of value.
 
-    `updates` has, for some results that are generators, an input that they may be written into.
+    `updates` has, for some results that are generators, an input that they may be written into. `given` has what stands
+    for variables that are not among the inputs.
     """
     if any(map(has_parts, inputs)):
-        again = partial(compile_graph, checks=checks, name=name, mode=mode, device=device, updates=updates)
+        again = partial(compile_graph, checks=checks, name=name, mode=mode, device=device, updates=updates, given=given)
         return by_parts(again, inputs, outputs)
 
     def compiled(draws_natively: bool) -> Callable[..., list[object]]:
@@ -85,7 +89,7 @@ def compile_graph(
         translator.draws_natively = draws_natively
         arguments = [type_for(x)(x.name or ("generator" if is_generator(x) else None)) for x in inputs]
         sized = [with_sizes(argument, static_shape(x)) for x, argument in zip(inputs, arguments)]
-        results = translate_graph(translator, inputs, sized, outputs)
+        results = translate_graph(translator, [*inputs, *given], [*sized, *given.values()], outputs)
         held = {k: x for k, x in enumerate(results) if isinstance(x, Held)}
         kept = [k for k in range(len(results)) if k not in held]
         ours = tensors(results[k] for k in kept)
@@ -157,7 +161,8 @@ class CrotonLinker(JITLinker):  # type: ignore[misc]
             and is_generator(x := fgraph.inputs[position])
             and isinstance(x, SharedVariable)
         }
-        return compile_graph(fgraph.inputs, fgraph.outputs, checks, name=getattr(fgraph, "name", None), updates=updates)
+        compile_ = partial(compile_graph, checks=checks, name=getattr(fgraph, "name", None), updates=updates)
+        return with_steady_data(lambda inputs, given: compile_(inputs, fgraph.outputs, given=given), fgraph)
 
     def create_thunk_inputs(self, storage_map: StorageMapType) -> list[StorageCellType]:
         return [storage_map[x] for x in self.fgraph.inputs]

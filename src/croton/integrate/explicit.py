@@ -37,11 +37,11 @@ def explicit_step(task: Task) -> Attempt:
 
     sums = weighed(padded([dop853.STAGES[_RESULT], *dop853.ERRORS], count), _RESULT)
     result = broadcast_like(y + h * sums[0], y)
-    scale = absolute + relative * scalar.maximum(abs(y), abs(result)) + constant_variable(TINY)
-    fifth, third = (scalar.square(sums[k] / scale).sum() for k in (1, 2))
+    per_tolerance = 1 / (absolute + relative * scalar.maximum(abs(y), abs(result)) + constant_variable(TINY))
+    fifth, third = (scalar.square(sums[k] * per_tolerance).sum() for k in (1, 2))
     # Between the two stages at the end, the slopes differ by the Jacobian times the difference of the states.
     of_slopes, of_states = (
-        scalar.square(_coupled(task, x[_RESULT] - x[_RESULT - 1]) / _coupled(task, scale)).sum()
+        scalar.square(_coupled(task, x[_RESULT] - x[_RESULT - 1]) * _coupled(task, per_tolerance)).sum()
         for x in (slopes, means)
     )
     room = (fifth + 0.01 * third + constant_variable(TINY)) * scalar.maximum(task.coupled, 1) / scalar.square(h * fifth)

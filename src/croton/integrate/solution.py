@@ -186,7 +186,7 @@ class Problem:
             earlier, output, start, h, first, powers = (sliced(x, [k]) for x in trace[1:])
 
             def at(state: Variable, since: Variable) -> Variable:
-                fraction = scalar.where(scalar.eq(h, 0), 1, 1 - since / h)
+                fraction = scalar.where(scalar.eq(h, 0), 1, 1 - since * (1 / h))
                 change = sliced(powers, [DEGREE - 1])
                 for power in reversed(range(DEGREE - 1)):
                     change = change * fraction + sliced(powers, [power])

@@ -165,6 +165,25 @@ def test_a_step_on_tiny_arrays_becomes_scalars_within_the_targets_budget():
     assert not is_recurrence(loop) and isinstance(loop.body[-1], P.Handover)
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_side_with_a_short_loop_becomes_scalars_inside_a_loop(backwards):
+    turns = np.random.default_rng(0).normal(size=(4, 2, 2))
+
+    def inner(turn, h, total, a):
+        return T.sin(T.dot(turn, h) + a), total * a + h[0]
+
+    def step(a, h):
+        rows, totals = scan(inner, turns, [h, a], a, go_backwards=backwards)[0]
+        return ifelse(a > 1.3, T.tanh(rows.sum(0) * totals[-1] / 50) + rows[1], h / 2)
+
+    def sides(target):
+        (branch,) = Scheduled(scan(step, x, T.ones(2, "float64"))[0], target=target).find(P.Branch)
+        return [type(x) for x in walk(branch.if_true) if not isinstance(x, P.Reserve)]
+
+    assert sides(CPU) == [P.Kernel]
+    assert P.Repeat in sides(replace(CPU, most_unrolled_cost=100))
+
+
 def test_reservations_leave_a_loop_unless_it_changes_them():
     (loop,) = Scheduled(scan(lambda h: T.sin(h[::-1]), None, x, n_steps=3)[0][-1]).find(P.Repeat)
     assert not any(isinstance(x, P.Reserve) for x in loop.body)

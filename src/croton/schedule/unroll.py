@@ -2,12 +2,15 @@
 
 The step is run symbolically: each of its own arrays becomes a list of expressions (scalar replacement). Back ends keep
 such a loop in registers, where kernels of two or four elements would spend their time on getting in and out.
+
+A step that branches is not one kernel. But a side of it that holds a short loop of known length can be.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -22,9 +25,9 @@ from croton.ir.expr import ONE, ZERO, Const, Expr, Poly
 from croton.ir.functions import ADD, IN_RANGE, MUL, POSITION, Intrinsic
 from croton.ir.places import Buffer, Place, Slot
 from croton.ir.target import Target
-from croton.ir.traverse import rewrite
+from croton.ir.traverse import rewrite, walk
 
-_MOST_ELEMENTS = 64
+_MOST_ELEMENTS, _MOST_ELEMENTS_IN_A_SIDE, _MOST_TRIPS = 64, 256, 16
 
 
 class _NotFixed(Exception):
@@ -38,7 +41,49 @@ def unroll_loops(program: P.Program, target: Target) -> P.Program:
         except (_NotFixed, HasInnerLoop):
             return (x,)
 
-    return rewrite(program, unrolled)
+    return _with_straight_sides(rewrite(program, unrolled), target)
+
+
+def _with_straight_sides(program: P.Program, target: Target) -> P.Program:
+    loops = [x for x in walk(*program.blocks()) if isinstance(x, P.Repeat)]
+    conditions = {x.condition for loop in loops for x in loop.body if isinstance(x, P.Branch)}
+    if not conditions:
+        return program
+    uses = Counter(place for x in walk(*program.blocks()) for place in x.places())
+    uses.update(place for x in program.results for place in (x.place, *x.shape))
+
+    def straight(side: P.Block) -> P.Block:
+        try:
+            return _straight(side, uses, target) if any(isinstance(x, P.Repeat) for x in side) else side
+        except (_NotFixed, HasInnerLoop):
+            return side
+
+    def rewritten(x: P.Instruction) -> Iterable[P.Instruction]:
+        is_in_a_loop = isinstance(x, P.Branch) and x.condition in conditions
+        return (x.with_blocks(list(map(straight, x.blocks()))) if is_in_a_loop else x,)
+
+    return rewrite(program, rewritten)
+
+
+def _straight(side: P.Block, uses: Counter[Place], target: Target) -> P.Block:
+    """One kernel, which stores only what is used elsewhere. Much of a loop proves dead, so it is weighed at the end."""
+    step = _SymbolicStep(4 * target.most_unrolled_cost, _MOST_ELEMENTS_IN_A_SIDE)
+    for x in side:
+        step.run_with_loops(x)
+    own = Counter(place for x in walk(side) for place in x.places())
+    kept = [x for x in side if isinstance(x, P.Reserve) and uses[x.buffer] > own[x.buffer]]
+    if step.edited or step.sinks or any(slot.value is None for x in kept for slot in x.factors):
+        raise _NotFixed
+    for slot in step.scalars:
+        if uses[slot] > own[slot]:
+            step.export(slot)
+    for x in kept:
+        for offset in map(Poly.of, range(len(step.arrays[x.buffer]))):
+            step.sinks.append(P.Sink(x.buffer, step.builder.affine(offset), step.load(x.buffer, offset)))
+    kernel = P.Kernel.of([], step.sinks, step.builder.checks, [one for x in walk(side) for one in x.operations])
+    if sum(x.function.cost for x in kernel.body if type(x) is E.Apply) > target.most_unrolled_cost:
+        raise _NotFixed
+    return [*kept, kernel]
 
 
 def _unrolled(loop: P.Repeat, target: Target) -> P.Repeat:
@@ -68,8 +113,8 @@ def _fixed(poly: Poly) -> int:
 class _SymbolicStep:
     """All of a kernel's loads come before its sinks, so an outer array can be read and then handed its next value."""
 
-    def __init__(self, budget: int) -> None:
-        self.budget, self.builder = budget, Builder()
+    def __init__(self, budget: int, most_elements: int = _MOST_ELEMENTS) -> None:
+        self.budget, self.most_elements, self.builder = budget, most_elements, Builder()
         self.sinks: list[P.Sink] = []
         self.arrays: dict[Buffer, list[Expr | None]] = {}
         self.scalars: dict[Slot, Expr] = {}
@@ -80,7 +125,7 @@ class _SymbolicStep:
         match x:
             case P.Reserve():
                 count = math.prod((Poly.of(self.scalar(slot)) for slot in x.factors), start=ONE).number
-                if count is None or count > _MOST_ELEMENTS:
+                if count is None or count > self.most_elements:
                     self.edited[x.buffer] = None
                 else:
                     self.arrays[x.buffer] = [None] * count
@@ -100,6 +145,30 @@ class _SymbolicStep:
                 self._gemm(x)
             case _:
                 raise _NotFixed
+
+    def run_with_loops(self, x: P.Instruction) -> None:
+        """A loop must have been unrolled, so that it hands over only scalars."""
+        if isinstance(x, P.Handover) or (isinstance(x, P.Reserve) and x.keep):
+            raise _NotFixed
+        if not isinstance(x, P.Repeat):
+            return self.run(x)
+        trips, handovers = _fixed(Poly.of(self.scalar(x.trips))), x.handovers
+        pairs = [(a, b) for y in handovers if isinstance(a := y.target, Slot) and isinstance(b := y.source, Slot)]
+        rest = [y for y in x.body if y not in handovers]
+        if (
+            x.stop
+            or not 0 < trips <= _MOST_TRIPS
+            or len(pairs) < len(handovers)
+            or not all(type(y) is P.Kernel for y in rest)
+        ):
+            raise _NotFixed
+        for k in range(trips):
+            self.scalars[x.counter] = self.builder.const(trips - 1 - k if x.reverse else k, "int64")
+            self.scalars[x.steps_run] = self.builder.const(k + 1, "int64")
+            for y in rest:
+                self.run(y)
+            self.scalars |= {carry: self.scalar(following) for carry, following in pairs}
+        return None
 
     def export(self, slot: Slot) -> None:
         self.sinks.append(P.Sink(slot, self.builder.affine(ZERO), self.scalar(slot)))
@@ -167,7 +236,7 @@ class _SymbolicStep:
 
     def _kernel(self, kernel: P.Kernel) -> None:
         lengths = [_fixed(length) for _, length in kernel.loops]
-        if math.prod(lengths) > _MOST_ELEMENTS * 2 or 0 in lengths:
+        if math.prod(lengths) > self.most_elements * 2 or 0 in lengths:
             raise _NotFixed
         totals: dict[tuple[P.Sink, Poly], Expr] = {}
         for point in itertools.product(*map(range, lengths)):

@@ -45,12 +45,17 @@ class Outer(NamedTuple):
     is_real: Register | None = None
 
 
+def has_fixed_integers(kernel: Kernel) -> bool:
+    """A long kernel of scalars is unlikely to be shared, and would spend its time on fetching offsets."""
+    return bool(kernel.loops) or len(kernel.body) > 1000
+
+
 def write_kernel(writer: RecordWriter, kernel: Kernel) -> None:
     """As a function of its own."""
     if kernel.loops:
         _Nest(writer, kernel).write(Scalars(writer, fixed_integers=True), may_split=True)
     else:
-        write_in_line(Scalars(writer), kernel)
+        write_in_line(Scalars(writer, has_fixed_integers(kernel)), kernel)
 
 
 def write_in_line(values: Scalars, kernel: Kernel) -> None:

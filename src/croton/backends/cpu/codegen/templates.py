@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from croton.backends.cpu.codegen.kernel import write_kernel
+from croton.backends.cpu.codegen.kernel import has_fixed_integers, write_kernel
 from croton.backends.cpu.codegen.values import is_part_of_code
 from croton.backends.cpu.frame import Argument, RecordWriter
 from croton.backends.cpu.llvm.writer import Module
@@ -62,7 +62,7 @@ def _outline(kernel: Kernel) -> tuple[object, Numbers]:
             case E.Read():
                 return place(expr.slot)
             case E.Const():
-                return repr(expr.value) if is_part_of_code(expr.value, expr.dtype, bool(kernel.loops)) else None
+                return repr(expr.value) if is_part_of_code(expr.value, expr.dtype, has_fixed_integers(kernel)) else None
             case E.InnerLoop():
                 stop = None if expr.stop is None else numbers[expr.stop]
                 return stop, *[numbers[x] for x in (expr.counter, *expr.carries, *expr.nexts)]

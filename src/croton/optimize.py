@@ -13,9 +13,10 @@ import numpy as np
 
 from croton.extending.closure import Closure, close
 from croton.extending.custom import Derivatives, with_rule
-from croton.extending.solvers import Fitted, check_on_error, fitted_result, solver, tolerance
+from croton.extending.solvers import Fitted, check_on_error, fitted_result, shaped_as, solver, tolerance
+from croton.graph.errors import NullTypeGradError
 from croton.graph.faults import Fault
-from croton.graph.leaves import constant_variable, shape_of
+from croton.graph.leaves import constant_variable
 from croton.graph.op import Positions
 from croton.graph.types import TensorType
 from croton.graph.variables import Variable
@@ -25,7 +26,7 @@ from croton.ops.elementwise import cast
 from croton.ops.linalg import OnError, Solve
 from croton.ops.loop import LoopParts, new_scope
 from croton.ops.scalar import maximum, sqrt, square, where
-from croton.ops.views import broadcast_like, full_like, reshape, with_pattern
+from croton.ops.views import broadcast_like, full_like, with_pattern
 from croton.stored import stored_object
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable, whole_number
 from croton.tensor.derivatives import Lop, Rop
@@ -66,15 +67,8 @@ def root(
         raise ValueError(f"maxiter must be at least 1, not {maxiter}.")
     given, extra = as_tensor_variable(x0), tuple(args) if isinstance(args, tuple | list) else (args,)
 
-    def shaped(flat: Variable) -> Variable:
-        return (
-            with_pattern(flat, given.broadcastable)
-            if given.ndim < 2
-            else reshape(flat, shape_of(given), given.broadcastable)
-        )
-
     def residual(flat: Variable) -> Variable:
-        y = fitted_result(fun(x := shaped(flat), *extra), x, "fun", "x0")
+        y = fitted_result(fun(x := shaped_as(flat, given), *extra), x, "fun", "x0")
         return y if given.ndim else y[0]
 
     start = cast(given, "float64")
@@ -90,7 +84,8 @@ def root(
         x = require(x, is_found, Fault(RuntimeError, _NOT_FOUND.format(most=most)), *as_details(size))
     (x,) = with_rule(equations, [start, *captured], [where(is_found, x, np.nan) if on_error == "nan" else x])
     return cast(
-        shaped(x), "float32" if given.dtype == "float32" and isinstance(x0, Variable | np.ndarray) else "float64"
+        shaped_as(x, given),
+        "float32" if given.dtype == "float32" and isinstance(x0, Variable | np.ndarray) else "float64",
     )
 
 
@@ -104,6 +99,10 @@ def _solved(matrix: Variable, x: Variable) -> Variable:
 
 def _norm(x: Variable) -> Variable:
     return sqrt(square(x).sum()) if x.ndim else abs(x)
+
+
+def _row_sums(matrix: Variable) -> Variable:
+    return matrix.sum(1) if matrix.ndim else matrix
 
 
 def _dogleg(slopes: Variable, residual: Variable, newton: Variable, radius: Variable) -> Variable:
@@ -136,7 +135,10 @@ class _Equations:
 
     def _linearised(self, x: Variable, captured: Sequence[Variable]) -> tuple[Variable, Variable]:
         y = broadcast_like(self.residual(x := alias(x), *captured), x)
-        return y, jacobian(y, x, None, "ignore", "reverse")
+        try:
+            return y, jacobian(y, x, None, "ignore", "reverse")
+        except NullTypeGradError:
+            return y, jacobian(y, x, None, "ignore", "forward")
 
     def search(
         self, start: Variable, captured: Sequence[Variable], tol: Variable, most: int
@@ -144,14 +146,18 @@ class _Equations:
         """The point that it ends at, whether that is a root, and the least size of the residual."""
         scope, nothing = new_scope(), full_like(start, np.nan)
         empty = broadcast_like(constant_variable(np.nan), start[:, None] * start) if start.ndim else nothing
-        numbers = map(constant_variable, (np.inf, np.inf, False))
+        numbers = map(constant_variable, (np.inf, np.inf, False, False))
         initials = [start, start, nothing, empty, *numbers]
-        trial, x, residual, slopes, size, radius, _ = carries = [scope.carry(k, y) for k, y in enumerate(initials)]
+        trial, x, residual, slopes, size, radius, was_short, _ = carries = [
+            scope.carry(k, y) for k, y in enumerate(initials)
+        ]
 
         # The first trial is the start, which any finite residual makes the best so far.
         tried, tried_slopes = self._linearised(trial, captured)
         is_better, step = _norm(tried) < size, trial - x
         gain = (size - _norm(tried)) / (size - _norm(residual + _times(slopes, step)))
+        # Over a step this short the slopes hold, unless the function is too steep there for them to point to a root.
+        is_linear = (_row_sums(abs(tried_slopes - slopes)) <= 0.1 * _row_sums(abs(slopes))).all()
         radius = where(gain > 0.25, maximum(radius, 2 * _norm(step)), 0.5 * _norm(step))
         radius = where(scope.counter() > 0, radius, 100 * maximum(_norm(start), 1))
         x, residual, slopes = (
@@ -162,14 +168,16 @@ class _Equations:
         newton, is_exact = -_solved(slopes, residual), scalar.eq(residual, 0).all()
         # Once rounding keeps the residual from falling, an element near zero is as good as it will get.
         floor = where(is_better, constant_variable(1e-60), tol * scalar.minimum(_norm(start) + _norm(x), 1) + 1e-15)
-        has_settled = (abs(newton) <= tol * abs(x) + floor).all() & (abs(slopes) < np.inf).all()
+        # A short Newton step is tried first. Towards a multiple root the slopes change, but the steps shrink.
+        has_settled = was_short & (_norm(tried) < np.inf) & (is_linear | (_norm(newton) <= 0.8 * _norm(step)))
         is_found = is_exact | has_settled
-        following = where(is_exact, x, x + where(has_settled, newton, _dogleg(slopes, residual, newton, radius)))
-        stop = is_found | ~(_norm(following - x) > 0)
-        nexts = [following, x, residual, slopes, size, radius, is_found]
+        is_short = (abs(newton) <= tol * abs(x) + floor).all() & (abs(slopes) < np.inf).all() & (is_better | ~was_short)
+        following = where(is_found, x, x + where(is_short, newton, _dogleg(slopes, residual, newton, radius)))
+        stop = is_found | ~(is_short | (_norm(following - x) > 0))
+        nexts = [following, x, residual, slopes, size, radius, is_short, is_found]
         listed = [y for y in (*captured, start, tol) if y.known is None]
-        parts = LoopParts(scope, constant_variable(most + 1), carries, nexts, [], listed, stop, name="root")
-        following, _, _, _, size, _, is_found = parts.apply().lasts
+        parts = LoopParts(scope, constant_variable(most + 2), carries, nexts, [], listed, stop, name="root")
+        following, _, _, _, size, _, _, is_found = parts.apply().lasts
         return following, is_found, size
 
     def _connected(self, count: int) -> Positions:

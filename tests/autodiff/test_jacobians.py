@@ -117,3 +117,26 @@ def test_overrides_serve_both_modes_and_keep_the_disk_cache(overrides, forward, 
 
     assert [y.tolist() for y in compiled()([1, 2])] == [[1, 2], forward, reverse, [2, 4]]
     assert compiled()._runner.build.cache_hit
+
+
+def test_an_op_with_a_tangent_alone_has_a_jacobian():
+    class Cube(croton.Op):
+        itypes = otypes = (T.dvector,)
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = inputs[0] ** 3
+
+        def R_op(self, inputs, points):
+            return [3 * inputs[0] ** 2 * points[0]]
+
+    x = T.dvector()
+    assert T.jacobian(Cube()(x), x).eval({x: [1, 2]}).tolist() == [[3, 0], [0, 12]]
+    np.testing.assert_allclose(croton.optimize.root(lambda z: Cube()(z) - x, x).eval({x: [1, 8]}), [1, 2])
+
+
+def test_overrides_that_are_lambdas_pickle():
+    a, b = T.dscalars("a", "b")
+    rules = {"lop_overrides": [lambda x, y, g: g[0] * y[0], "default"], "rop_overrides": lambda x, t: [7 * t[0]]}
+    y = croton.OpFromGraph([a, b], [a * b], **rules)(a, b)
+    a, b, y = pickle.loads(pickle.dumps((a, b, y)))
+    assert croton.function([a, b], [*croton.grad(y, [a, b]), croton.Rop(y, a, a)])(2, 3) == [6, 2, 14]

@@ -211,3 +211,53 @@ def test_a_profile_gives_its_time_to_the_users_lines_and_does_not_advise_against
     assert {"odeint", "gradient of odeint"} <= {step.name for step in profile.steps}
     assert {line.file for step in walk(profile.steps) for x in step.operations for line in x.lines} == {__file__}
     assert "scan-dominates" not in [finding.id for finding in diagnose([profile])[0]]
+
+
+JUMPS = {
+    "the end of an infusion": lambda y, t, p: T.switch(t < p, 3.0, 0.0) - y / 2,
+    "a lag": lambda y, t, p: (t > p) * T.exp(p - t) - y,
+    "a threshold of the state": lambda y, t, p: T.switch(y < 1, p, p / 10),
+    "a period": lambda y, t, p: t % p - y,
+}
+
+
+@pytest.mark.parametrize("name", JUMPS)
+def test_a_jump_that_moves_has_no_silent_derivative(name):
+    p = T.dscalar()
+    y = odeint(JUMPS[name], [0.0], [0, 2.5], (p,), on_error="nan")[-1, 0]
+    for slope in (croton.grad(y, p, disconnected_inputs="ignore"), croton.Rop(y, p, T.ones_like(p))):
+        with pytest.raises(RuntimeError, match=r"stopped at t = (1\.[45]|0\.66).*func jumps there"):
+            slope.eval({p: 1.5})
+
+
+def test_kinks_and_jumps_that_stay_put_are_differentiated():
+    def slope(y, t):
+        return T.switch(t < 1, p, 0) + T.switch(y > 0.5, (0.5 - y) * p, 0) + T.switch(y > 99, 1, 0) - (t % 2) * y / 9
+
+    p = T.dscalar()
+    y = odeint(slope, [0.0], [0, 3.0], rtol=1e-10, atol=1e-10)[-1, 0]
+    f = croton.function([p], [y, croton.grad(y, p), croton.Rop(y, p, T.ones_like(p))])
+    assert_allclose(f(1.5)[1:], (f(1.501)[0] - f(1.499)[0]) / 0.002, rtol=1e-3)
+
+
+def test_a_singular_derivative_is_named():
+    p = T.dscalar()
+    y = odeint(lambda y, t: 1 - p * T.sqrt(y), [0.0], [0, 3.0])[-1, 0]
+    for slope in (croton.grad(y, p), croton.Rop(y, p, T.ones_like(p))):
+        with pytest.raises(RuntimeError, match="a derivative of func is NaN or infinite"):
+            slope.eval({p: 1.5})
+
+
+def test_a_large_system_that_is_not_stiff_needs_no_matrix():
+    y0, start = T.dvector(), np.random.default_rng(0).normal(size=400_000)
+    found = odeint(lambda y, t: T.roll(y, 1) - y, y0, [0, 1.0])[-1].eval({y0: start})
+    spectrum = np.fft.fft(start) * np.exp(np.exp(-2j * np.pi * np.fft.fftfreq(len(start))) - 1)
+    assert_allclose(found, np.fft.ifft(spectrum).real, atol=1e-6)
+
+
+def test_a_state_of_known_length_unpacks():
+    def pendulum(y, t):
+        angle, speed = y
+        return [speed, -angle]
+
+    assert_allclose(odeint(pendulum, [1.0, 0], [0, np.pi]).eval()[-1], [-1, 0], atol=1e-7)

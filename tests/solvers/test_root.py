@@ -98,3 +98,19 @@ def test_failures_name_the_line_or_give_nan():
     assert all(np.isnan(y).all() for value in (9, -1) for y in f(value))
     with pytest.raises(ValueError, match="fun must return as many values as x0 has"):
         root(lambda x: x.sum(), [1.0, 2]).eval()
+
+
+STEEP = {
+    "beyond its domain": (lambda x: T.sqrt(x - 1) + 0.1, 2.0, np.nan),
+    "a cusp above zero": (lambda x: T.cbrt(x) ** 2 + 1e-3, 1.0, np.nan),
+    "from beside a pole": (lambda x: 1 / (x - 1) - 2, 1 + 1e-9, 1.5),
+    "from beside an edge": (lambda x: T.logit(x) - 3, 1 - 1e-10, 1 / (1 + np.exp(-3))),
+    "a triple root": (lambda x: (x - 2) ** 3, 0.0, 2.0),
+}
+
+
+@pytest.mark.parametrize("name", STEEP)
+def test_a_short_step_alone_is_no_root(name):
+    f, start, wanted = STEEP[name]
+    found = root(f, start, on_error="nan").eval()
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-6)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from croton.config import config
+from croton.graph.errors import NullTypeGradError as NullTypeGradError
 from croton.graph.value import is_float
 from croton.graph.variables import Variable
 from croton.ops.elementwise import cast
@@ -13,10 +14,6 @@ from croton.ops.views import with_pattern
 from croton.stored import stored_value
 from croton.tensor.conversion import Tensor, TensorLike, as_tensor_variable
 from croton.tensor.derivatives import DisconnectedType, _Disconnected
-
-
-class NullTypeGradError(TypeError):
-    """A gradient passes through an input for which an Op has none."""
 
 
 @stored_value("null_type")

@@ -18,8 +18,9 @@ from croton.graph.variables import Variable
 from croton.ops.composite import Composite
 from croton.ops.elementwise import cast
 from croton.ops.transpose import pad_left
-from croton.ops.views import broadcast, broadcast_like, with_pattern
+from croton.ops.views import broadcast, broadcast_like, reshape, with_pattern
 from croton.tensor.conversion import TensorLike, as_tensor_variable
+from croton.tensor.static import static_length
 
 P = ParamSpec("P")
 
@@ -51,6 +52,15 @@ def tolerance(given: TensorLike, name: str, state: Variable) -> Variable:
     if x.ndim > state.ndim:
         raise ValueError(f"{name} must be a number, or have the shape of the state, but has {x.ndim} dimension(s).")
     return broadcast_like(x, state).ravel() if x.ndim else x
+
+
+def shaped_as(flat: Variable, start: Variable) -> Variable:
+    """A solver's vector as the user's function takes it. One whose length is known can be unpacked."""
+    if start.ndim > 1:
+        return reshape(flat, shape_of(start), start.broadcastable)
+    if start.ndim and (length := static_length(start)) is not None:
+        return broadcast(flat, [length], start.broadcastable)
+    return with_pattern(flat, start.broadcastable)
 
 
 def fitted_result(returned: TensorLike | None, argument: Variable, function: str, start: str) -> Variable:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from croton.cloning import clone
 from croton.config import config
@@ -51,6 +52,20 @@ def _overridden(rule: _Rule | Sequence[_Rule], arguments: Sequence[Sequence[Tens
     rules = rule if isinstance(rule, list | tuple) else [None] * count
     found = [None if _is_default(rule) else by(rule) if callable(rule) else rule for rule in rules]
     return [g[0] if isinstance(g, list) and len(g) == 1 else g for g in found]
+
+
+def _storable(rule: _Rule | Sequence[_Rule], models: Sequence[Sequence[Tensor]]) -> _Rule | Sequence[_Rule]:
+    """A local function, which pickle cannot name, as the graph that it builds. The last `models` are derivatives."""
+    if isinstance(rule, list | tuple):
+        return [cast("_Rule", _storable(own, models)) for own in rule]
+    if not callable(rule) or "<" not in getattr(rule, "__qualname__", ""):
+        return rule
+    arguments = [[x.type() for x in part] for part in (*models[:-1], _or_zeros([None] * len(models[-1]), models[-1]))]
+    results = _overridden(rule, arguments, 0)
+    if all(isinstance(y, Variable) for y in results):
+        with contextlib.suppress(MissingInputError):
+            return OpFromGraph([x for part in arguments for x in part], cast("list[Tensor]", results))
+    return rule
 
 
 def _or_zeros(derivatives: Derivatives, models: Sequence[Tensor]) -> list[Tensor]:
@@ -105,6 +120,15 @@ class OpFromGraph:
         for x in self._shared:
             if not isinstance(x, SharedVariable):
                 raise MissingInputError(f"The outputs of {self} need {label(x)}, which is not among its inputs.")
+
+    def __getstate__(self) -> dict[str, object]:
+        inputs, outputs = self.inputs, self.outputs
+        arguments = [inputs, outputs, outputs] if self._rule_takes_outputs else [inputs, outputs]
+        rules = {
+            "_rule": _storable(self._rule, arguments),
+            "_tangent_rule": _storable(self._tangent_rule, [inputs] * 2),
+        }
+        return vars(self) | rules
 
     def __str__(self) -> str:
         return self.name or "OpFromGraph"

@@ -13,6 +13,10 @@ _FOR_INDICES = (
 )
 
 
+class NullTypeGradError(TypeError):
+    """A gradient passes through an input for which an Op has none."""
+
+
 class MissingInputError(Exception):
     """A result depends on a variable that was given no value."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from croton.extending.closure import close
-from croton.extending.solvers import Fitted, check_on_error, fitted_result, solver, tolerance
+from croton.extending.solvers import Fitted, check_on_error, fitted_result, shaped_as, solver, tolerance
 from croton.graph.errors import label
 from croton.graph.faults import Fault
 from croton.graph.leaves import shape_of
@@ -60,11 +60,7 @@ def odeint(
     extra = tuple(args) if isinstance(args, tuple | list) else (args,)
 
     def slope(flat: Variable, time: Variable) -> Variable:
-        y = (
-            with_pattern(flat, model.broadcastable)
-            if model.ndim == 1
-            else reshape(flat, shape_of(model), model.broadcastable)
-        )
+        y = shaped_as(flat, model)
         return fitted_result(func(*((time, y) if tfirst else (y, time)), *extra), y, "func", "y0")
 
     closure, captured = close(slope, [TensorType("float64", (False,)), TensorType("float64", ())])

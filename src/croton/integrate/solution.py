@@ -12,7 +12,7 @@ parameters there are. A gradient's own derivatives are those of `sum(adjoint * t
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from croton.graph.leaves import constant_variable, shape_of
 from croton.graph.op import Positions
 from croton.graph.variables import Variable
 from croton.integrate.attempts import DEGREE, TINY, Accuracy
+from croton.integrate.jumps import jump_test
 from croton.integrate.stepping import Ending, Interval, Status, Stepper
 from croton.ops import scalar
 from croton.ops.checks import as_details, require
@@ -44,6 +45,14 @@ _PROBLEMS = {
     Status.NOT_A_NUMBER: "the slope is NaN or infinite there. Check the parameters, and any log or root in func",
     Status.STEP_VANISHED: "its steps have shrunk to nothing. The solution may grow without bound, or rtol be too small",
 }
+_SINGULAR = "a derivative of func is NaN or infinite there, as that of sqrt(y) is at 0. Start a little away from that"
+_OF_DERIVATIVES = _PROBLEMS | {
+    Status.NOT_A_NUMBER: _SINGULAR,
+    Status.JUMPED: (
+        "func jumps there, at a time that moves with what is differentiated. Smooth the jump with a steep sigmoid, "
+        "or solve up to that time and on from it in two calls"
+    ),
+}
 
 
 class _Trace(NamedTuple):
@@ -58,7 +67,7 @@ class _Trace(NamedTuple):
     powers: Variable
 
 
-@stored_object("ode", "slope most_steps on_error")
+@stored_object("ode", "slope most_steps on_error is_derivative has_jumped")
 @dataclass(frozen=True, eq=False)
 class Problem:
     """`slope` takes a float64 vector, the time and what it closes over. This is also the solution's `Rule`."""
@@ -66,6 +75,8 @@ class Problem:
     slope: Closure
     most_steps: int
     on_error: OnError
+    is_derivative: bool = False  # whether it is joined with a tangent
+    has_jumped: Closure | None = None  # then the `jump_test` of its first half
 
     _modes_agree = True
 
@@ -93,17 +104,24 @@ class Problem:
         stepper.carries[last] = scalar.where(step.is_taken, stepper.scope.counter(), last)
         start = sliced(times, [scalar.maximum(step.interval - 1, 0)]) + step.offset
         kept = [last, scalar.where(step.ends_interval, step.interval, -1), start, step.h, step.y, step.attempt.powers]
+        if self.has_jumped is not None:
+            has_jumped = self.has_jumped(step.y, start, step.attempt.y, start + step.h, *captured)
+            stepper.fail_if(step.is_taken & has_jumped, Status.JUMPED)
         ending, lasts, histories = stepper.run(kept, operands)
         reached = sliced(times, [scalar.maximum(ending.interval - 1, 0)]) + ending.offset * scalar.sign(
             times[-1] - times[0]
         )
         solution, last = lasts[rows], scalar.where(ending.status > 0, -1, lasts[last])
-        solution, last = (self._checked(x, ending, reached, "odeint", list(_PROBLEMS)) for x in (solution, last))
+        who, problems = ("A derivative of odeint", _OF_DERIVATIVES) if self.is_derivative else ("odeint", _PROBLEMS)
+        solution, last = (self._checked(x, ending, reached, who, problems) for x in (solution, last))
         return with_rule(self, operands, [solution, last, *histories])[0]
 
-    def _checked(self, x: Variable, ending: Ending, reached: Variable, who: str, faults: Sequence[Status]) -> Variable:
-        for status in faults if self.on_error == "raise" else ():
-            message = f"{who} stopped at t = {{number:.9g}}: {_PROBLEMS[status].format(most=self.most_steps)}."
+    def _checked(
+        self, x: Variable, ending: Ending, reached: Variable, who: str, problems: Mapping[Status, str]
+    ) -> Variable:
+        """A jump is a mistake in the model, whatever its parameters, and so always raises."""
+        for status in (status for status in problems if self.on_error == "raise" or status is Status.JUMPED):
+            message = f"{who} stopped at t = {{number:.9g}}: {problems[status].format(most=self.most_steps)}."
             x = require(x, scalar.ne(ending.status, int(status)), Fault(RuntimeError, message), *as_details(reached))
         return x
 
@@ -132,7 +150,8 @@ class Problem:
         scale = scalar.sqrt(functools.reduce(scalar.add, [scalar.square(v / (abs(x) + 1)).sum() for v, x in pairs]))
         halves = [(y0, of_start), (relative, relative), (absolute, absolute * scale)]
         start, *accuracy = [concatenate([broadcast_like(x, y0) for x in pair], 0) for pair in halves]
-        joined = replace(self, slope=self._with_tangent(list(moving)))
+        slope = self._with_tangent(list(moving))
+        joined = replace(self, slope=slope, is_derivative=True, has_jumped=self._jump_test(slope, list(moving)))
         both = joined.solve(
             [
                 start,
@@ -155,6 +174,18 @@ class Problem:
         slope = alias(self.slope(state, t, *captured))
         moved = Rop(slope, [state, *(captured[k] for k in moving)], [change, *directions], "ignore")
         return Closure([both, t, *captured, half, *directions], concatenate([slope, moved], 0))
+
+    def _jump_test(self, joined: Closure, moving: Sequence[int]) -> Closure | None:
+        """It takes what the slope does that is `joined` with its tangent."""
+        if (test := jump_test(self.slope, moving)) is None:
+            return None
+        ends, rest, count = (
+            list(map(blank_like, [*joined.inputs[:2]] * 2)),
+            joined.inputs[2:],
+            len(self.slope.inputs) - 2,
+        )
+        halves = [broadcast(x[: rest[count]], [rest[count]], (False,)) if x.ndim else x for x in ends]
+        return Closure([*ends, *rest], test(*halves, *rest[:count]))
 
     def _pull_back(
         self, operands: Sequence[Variable], results: Sequence[Variable], adjoints: Derivatives, positions: Positions
@@ -214,10 +245,19 @@ class Problem:
             self.most_steps,
             count,
         )
+        if (has_jumped := jump_test(self.slope, [k - CAPTURED for k in wanted])) is not None:
+            start, h, state, powers = (sliced(x, [stepper.step.interval]) for x in trace[3:])
+            stepper.fail_if(has_jumped(state, start, state + powers.sum(0), start + h, *captured), Status.JUMPED)
         ending, _, _ = stepper.run([], [*operands, *trace, given, rtol, atol])
         reached = sliced(trace.start, [ending.interval]) + sliced(trace.h, [ending.interval])
         flat = scalar.where((ending.status > 0) | (trace.last < 0), np.nan, ending.y)
-        return _split(self._checked(flat, ending, reached, "The gradient of odeint", [Status.TOO_MANY_STEPS]), models)
+        # An adjoint that is not finite, or is all zero, may give NaN without a word.
+        size = abs(given).sum()
+        ending = ending._replace(
+            status=scalar.where((size > 0) & (size < np.inf) & (trace.last >= 0), ending.status, 0)
+        )
+        problems = _OF_DERIVATIVES | {Status.STEP_VANISHED: _SINGULAR}
+        return _split(self._checked(flat, ending, reached, "The gradient of odeint", problems), models)
 
 
 def _joined(parts: Sequence[Variable]) -> Variable:

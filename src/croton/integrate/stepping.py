@@ -33,6 +33,7 @@ class Status(enum.IntEnum):
     TOO_MANY_STEPS = 1
     NOT_A_NUMBER = 2
     STEP_VANISHED = 3
+    JUMPED = 4
 
 
 class Interval(NamedTuple):
@@ -110,7 +111,6 @@ class Stepper:
             votes: where(changes, 0, where(is_taken, next_votes, votes)),
             status: where(ends, status, fault),
         }
-        self.stop = (self.carries[number] < 0) | (self.carries[status] > 0)
         self.step, self._ending = Step(number, offset, h, state, attempt, is_taken, ends), (status, number, done, y)
 
     def _votes(
@@ -121,6 +121,10 @@ class Stepper:
         pays = (self.span > length * (count * count / 2)) | (tries > self.most_steps // 4)
         wants_change = where(is_stiff, attempt.stiffness < _MILD, (attempt.stiffness > _STIFF) & pays)
         return maximum(votes + where(wants_change, constant_variable(1), -1), 0)
+
+    def fail_if(self, condition: Variable, fault: Status) -> None:
+        status = self._ending[0]
+        self.carries[status] = where(condition, int(fault), self.carries[status])
 
     def carry(self, initial: Variable) -> Variable:
         """A value that stays as it is, until `carries` is given its next."""
@@ -133,7 +137,9 @@ class Stepper:
     ) -> tuple[Ending, dict[Variable, Variable], Sequence[Variable]]:
         """How it ended, each carry's last value, and the history of each of `outs`."""
         trips, listed = constant_variable(np.iinfo("int64").max >> 1), [x for x in invariants if x.known is None]
-        parts = LoopParts(self.scope, trips, list(self.carries), list(self.carries.values()), outs, listed, self.stop)
+        status, number = (self.carries[x] for x in self._ending[:2])
+        stop = (number < 0) | (status > 0)
+        parts = LoopParts(self.scope, trips, list(self.carries), list(self.carries.values()), outs, listed, stop)
         parts.name = "odeint"
         results = parts.apply()
         lasts = dict(zip(self.carries, results.lasts))

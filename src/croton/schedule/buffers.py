@@ -115,7 +115,10 @@ def _written(loop: Repeat, program: Program) -> set[Place]:
 
 
 def _with_reservations_hoisted(program: Program, fixed: Container[Buffer]) -> Program:
-    """A small constant size is reserved at setup. Any other leaves each loop that does not change it."""
+    """A small constant size is reserved at setup. Any other leaves each loop that does not change it.
+
+    None of those leaves a branch, whose side may be untaken just because it would be too large.
+    """
     blocks: list[list[Instruction]] = [[] for _ in program.blocks()]
 
     def hoist(block: Block, new: list[Instruction], loops: Sequence[tuple[set[Place], list[Instruction]]]) -> Descent:
@@ -133,7 +136,8 @@ def _with_reservations_hoisted(program: Program, fixed: Container[Buffer]) -> Pr
                         home = outer
             elif x.blocks():
                 inner: list[list[Instruction]] = [[] for _ in x.blocks()]
-                around = [(_written(x, program), new), *loops] if isinstance(x, Repeat) else loops
+                around = () if isinstance(x, Branch) else loops
+                around = [(_written(x, program), new), *loops] if isinstance(x, Repeat) else around
                 yield from (hoist(old, part, around) for old, part in zip(x.blocks(), inner))
                 x = x.with_blocks(inner)
             home.append(x)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal, TypeAlias, overload
 
-from croton.graph.errors import label
+from croton.graph.errors import NullTypeGradError, label
 from croton.graph.leaves import constant_variable, shape_of
 from croton.graph.traverse import toposort
 from croton.graph.value import is_float, strict_inputs
@@ -140,7 +140,12 @@ def _jacobians(
     def rows(is_here: Variable) -> Sequence[Variable]:
         return grad(reduce(scalar.add, scalar.where(is_here, y, 0), range(y.ndim)), wrt, constants, disconnected_inputs)
 
-    reverse = _for_each_element(y, rows)
+    try:
+        reverse = _for_each_element(y, rows)
+    except NullTypeGradError:
+        if mode is not None:
+            raise
+        return [_by_columns(y, x, constants) for x in wrt]  # an Op may have a tangent alone
     if (
         mode is None
         and wrt

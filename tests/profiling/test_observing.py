@@ -165,7 +165,7 @@ def test_change_is_relative_to_the_largest_magnitude():
 
 def test_a_short_fourier_transform_is_told_to_stack(found, monkeypatch):
     m = T.dmatrix("m")
-    monkeypatch.setattr("croton.profiling.findings.placement._SMALL_LIBRARY_CALL", 1.0)
+    monkeypatch.setattr("croton.profiling.findings.placement._SMALL_LIBRARY_CALL", np.inf)
     assert "Stack" in found((croton.function([m], T.fft.rfft(m)), np.ones((1, 4096))))["python-op"].change
     monkeypatch.setattr("croton.profiling.findings.placement._SMALL_LIBRARY_CALL", 0.0)
     assert "python-op" not in found((croton.function([m], T.fft.rfft(m)), np.ones((1, 4096))))

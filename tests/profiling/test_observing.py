@@ -163,9 +163,14 @@ def test_change_is_relative_to_the_largest_magnitude():
     assert _change(np.array([np.inf]), np.array([1.0])) is None
 
 
-def test_a_short_fourier_transform_is_told_to_stack(found, monkeypatch):
+def test_a_short_fourier_transform_is_told_to_stack():
     m = T.dmatrix("m")
-    monkeypatch.setattr("croton.profiling.findings.placement._SMALL_LIBRARY_CALL", np.inf)
-    assert "Stack" in found((croton.function([m], T.fft.rfft(m)), np.ones((1, 4096))))["python-op"].change
-    monkeypatch.setattr("croton.profiling.findings.placement._SMALL_LIBRARY_CALL", 0.0)
-    assert "python-op" not in found((croton.function([m], T.fft.rfft(m)), np.ones((1, 4096))))
+    with record() as stats:
+        croton.function([m], T.fft.rfft(m))(np.ones((1, 64)))
+    (profile,), changes = stats.profiles(), []
+    for seconds in (1e-5, 1e-3):
+        for step in profile.steps:
+            step.seconds = seconds if step.name == "rfft" else 0.0
+        profile.seconds, profile.overhead_seconds = seconds, 0.0
+        changes.append([finding.change for finding in diagnose([profile])[0] if finding.id == "python-op"])
+    assert "Stack" in changes[0][0] and not changes[1]

@@ -57,6 +57,9 @@ def test_the_list_of_ops_that_run_in_python_is_true():
                     ELSEWHERE.match(module.name) or import_module(module.name)
     translate._rule_for_class.cache_clear()
     theirs = [kind for kind in descendants(Op) if kind.__module__.startswith(("pytensor.", "pymc."))]
+    theirs = [
+        kind for kind in theirs if getattr(import_module(kind.__module__), kind.__name__, kind) is kind
+    ]  # no fakes
     found = {
         kind.__name__
         for kind in theirs

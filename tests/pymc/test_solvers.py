@@ -8,11 +8,13 @@ pytest.importorskip("nutpie", reason="needs the extra [pymc]")
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from passes.data.prepared import optimised_nodes
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace
 from pytensor.tensor import optimize
 
-from croton.pymc import foreign
+import croton
+from croton.pymc import foreign, linker
 from tests.pymc.routes import check, in_python
 
 TIMES = np.arange(1.0, 5)
@@ -136,3 +138,13 @@ def test_bounds_and_other_methods_are_left_to_scipy():
     found = pytensor.function([x], [bounded, rough])([1.5])
     np.testing.assert_allclose(found, in_python([x], [bounded, rough])([1.5]))
     np.testing.assert_allclose(found, [[1], [0.5]], atol=1e-3)
+
+
+def test_the_samplers_function_solves_once_forwards_and_once_backwards(monkeypatch):
+    with pm.Model() as model:
+        ode = pm.ode.DifferentialEquation(lambda y, t, p: -p[0] * y, TIMES, n_states=1, n_theta=1)
+        pm.Normal("y", ode([1.0], pm.HalfNormal("rate", shape=1))[:, 0], observed=np.exp(-TIMES))
+    made = []
+    monkeypatch.setattr(linker, "function", lambda *a, **k: made.append(croton.function(*a, **k)) or made[-1])
+    model.logp_dlogp_function(ravel_inputs=True)
+    assert len({x.outputs[0] for x in optimised_nodes(made[-1]) if str(x.op) == "scan odeint"}) == 2

@@ -254,6 +254,12 @@ def test_another_scalar_is_not_taken_for_the_cost():
     np.testing.assert_allclose([value, *slope], [np.sin(VALUES[0]).sum(), *-np.sin(VALUES[0])])
 
 
+def test_ones_that_only_look_like_a_gradient_stay_ones():
+    zero = pt.constant(0.0, dtype="float64")
+    assert pytensor.function([], [pt.second(zero, 1.0), pt.constant(1.0, dtype="float64") - 1])() == [1, 0]
+    assert pytensor.function([s], [pt.ones_like(s), s * s / s])(0.0)[0] == 1
+
+
 def test_a_variable_that_is_differentiated_is_not_fixed_by_what_it_is_made_from(compiled):
     part = v[1:]
     slope = pytensor.function([v], pytensor.grad(pt.sqrt(part * pt.exp(part)).sum(), part))(VALUES[0])

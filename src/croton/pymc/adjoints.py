@@ -137,7 +137,9 @@ def adjoints_of(cost: Variable, variables: Sequence[Variable]) -> dict[Variable,
 def scalars_like(cost: Variable, outputs: Sequence[Variable]) -> list[Variable]:
     """The outputs, or what they are views of, that may equal the cost: scalars of the same inputs, with no gradient."""
     viewed = [x.owner.inputs[0] if _is_view(x) else x for x in outputs]
-    return [x for x in viewed if is_real(x) and not x.type.ndim and _leaves(x) == _leaves(cost) and not costs_in([x])]
+    return [
+        x for x in viewed if is_real(x) and not x.type.ndim and inputs_of(x) == inputs_of(cost) and not costs_in([x])
+    ]
 
 
 def are_built_alike(a: Variable, b: Variable) -> bool:
@@ -151,14 +153,14 @@ def becomes(x: Variable, cost: Variable) -> bool:
     if any(map(_is_view, toposort([x], operands_of))):
         return False
     with pytensor.config.change_flags(traceback__limit=0):
-        return are_built_alike(rewrite_pregrad(clone([*_leaves(x)], [x], copy_inputs=False)[1][0]), cost)
+        return are_built_alike(rewrite_pregrad(clone([*inputs_of(x)], [x], copy_inputs=False)[1][0]), cost)
 
 
 def _is_view(x: Variable) -> bool:
     return x.owner is not None and isinstance(x.owner.op, ViewOp)
 
 
-def _leaves(x: Variable) -> set[Variable]:
+def inputs_of(x: Variable) -> set[Variable]:
     return {y for y in toposort([x], operands_of) if y.owner is None and not isinstance(y, Constant)}
 
 

@@ -20,6 +20,7 @@ from croton.pymc.adjoints import (
     becomes,
     costs_in,
     find_gradients,
+    inputs_of,
     is_real,
     operands_of,
     scalars_like,
@@ -64,7 +65,9 @@ def _with_own_gradients(new_translator: Callable[[], Translator], outputs: Seque
 def _gradients(outputs: Sequence[Variable], costs: Sequence[Variable], foreign: set[Apply]) -> dict[Variable, Gradient]:
     """If the cost is another form of an output, that output is differentiated, so that their work is done once."""
     found = find_gradients(outputs, costs, foreign)
-    if len(costs) == 1 and found and not foreign and not any(gradient.wrt.owner for gradient in found.values()):
+    # The two forms share only their inputs.
+    variables = {gradient.wrt for gradient in found.values()}
+    if len(costs) == 1 and found and not foreign and variables <= inputs_of(costs[0]) - {costs[0]}:
         for x in scalars_like(costs[0], outputs):
             if not are_built_alike(x, costs[0]) and becomes(x, costs[0]):
                 return {y: gradient._replace(cost=x) for y, gradient in found.items()}

@@ -128,6 +128,9 @@ import croton.pymc
 croton.pymc.enable(sampler={sampler})
 from benchmarks import analyses
 result = analyses.analyse(analyses.regression, 150, cores=1)
+with pymc.Model() as other:
+    pymc.LKJCorr("its start needs a loop", n=3, eta=2)
+other.initial_point()
 print(*result.posterior["slopes"].mean(("chain", "draw")).values, result.predictions["y"].shape[-1])
 assert "log_likelihood" in result and "posterior_predictive" in result and "prior_predictive" in result
 """

@@ -57,7 +57,7 @@ class CompiledModel:
     def with_data(self, **values: ArrayLike) -> CompiledModel:
         """Another, with new values for some `pm.Data`, by name. This one and the model stay as they are.
 
-        Nothing is compiled, unless a new number of columns changes the shape of a free variable.
+        Nothing is compiled, unless the number of columns changes, and was at most 16 or shapes a free variable.
         """
         return CompiledModel(self._posterior.with_data(values))
 

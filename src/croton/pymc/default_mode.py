@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import pytensor
 from pytensor.compile import mode as modes
-from pytensor.link.vm import VM, VMLinker
+from pytensor.link.vm import VMLinker
 
 from croton.pymc.linker import MODE, CrotonLinker
 
@@ -16,16 +16,18 @@ _C_MACHINE = "pytensor.link.c.cvm"
 
 
 class PythonLinker(VMLinker):  # type: ignore[misc]
-    """For "FAST_COMPILE", which PyMC asks for by name. PyTensor's would start g++, for a machine that it never uses."""
+    """For "FAST_COMPILE", which PyMC asks for by name.
 
-    def make_vm(self, *arguments: object, **named: object) -> VM:
-        if self.use_cloop or _C_MACHINE in sys.modules:
-            return super().make_vm(*arguments, **named)
-        sys.modules[_C_MACHINE] = None  # type: ignore[assignment]  # so that importing it fails, which is allowed for
-        try:
-            return super().make_vm(*arguments, **named)
-        finally:
-            sys.modules.pop(_C_MACHINE, None)
+    PyTensor's would start g++ for the steps of loops, and for a machine that it never uses.
+    """
+
+    def make_all(self, *arguments: object, **named: object) -> object:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(pytensor.config.change_flags(cxx=""))
+            if _C_MACHINE not in sys.modules:  # imported now, it would stay without its C for good
+                sys.modules[_C_MACHINE] = None  # type: ignore[assignment]
+                stack.callback(sys.modules.pop, _C_MACHINE, None)
+            return super().make_all(*arguments, **named)
 
 
 def names_croton(mode: object) -> bool:

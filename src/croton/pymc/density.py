@@ -22,6 +22,7 @@ from croton.compile import Function, function
 from croton.compile.frozen import FrozenFunction
 from croton.config import config
 from croton.gradient import grad
+from croton.graph.leaves import shape_of
 from croton.graph.origins import Origin, attributed_to
 from croton.graph.traverse import substitute
 from croton.graph.types import Array, TensorType
@@ -33,7 +34,7 @@ from croton.profiling.stats import ProfileStats
 from croton.pymc.adjoints import behind_nodes
 from croton.pymc.data import holders
 from croton.pymc.foreign import Translation, static_shape, tensors, type_for
-from croton.pymc.lengths import length_name, open_lengths, stated_shapes
+from croton.pymc.lengths import length_name, open_lengths, stated_lengths, stated_shapes
 from croton.pymc.linker import compile_graph
 from croton.pymc.rules.elementwise import is_number
 from croton.pymc.summands import without_tests
@@ -217,8 +218,9 @@ class Density:
 
 
 def _shared(name: str, x: Variable) -> Tensor:
-    own = shared(np.asarray(x.get_value()), name, broadcastable=type_for(x).broadcastable)
-    return with_sizes(own, static_shape(x))
+    own = shared(value := np.asarray(x.get_value()), name, broadcastable=type_for(x).broadcastable)
+    stated = [m if n is None else n for n, m in zip(static_shape(x), stated_lengths(value))]
+    return broadcast(own, [m if n is None else n for n, m in zip(stated, shape_of(own))], own.broadcastable)
 
 
 def _inside_support(x: Tensor) -> Tensor | None:

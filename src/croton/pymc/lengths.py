@@ -1,8 +1,8 @@
-"""Which lengths of a model's free variables are compiled in, and which follow its data."""
+"""Which lengths of a model's free variables and data are compiled in, and which are left open."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -13,11 +13,17 @@ from croton.graph.leaves import Input, Size
 from croton.graph.nodes import Interner, Node
 from croton.graph.traverse import toposort
 from croton.graph.types import Array
+from croton.ir import costs
 from croton.ops.agreement import static_size
 from croton.pymc.translate import Translator
 from croton.tensor.conversion import Tensor
 
 Shape: TypeAlias = tuple[int | None, ...]  # None is an open length
+
+
+def stated_lengths(data: Array) -> Shape:
+    """Of some data that may change: those after the first that are short enough to be unrolled."""
+    return tuple(n if axis and n <= costs.LONGEST_UNROLLED else None for axis, n in enumerate(data.shape))
 
 
 def stated_shapes(model: Model, point: Sequence[Array], data: Mapping[object, Tensor]) -> list[Shape]:
@@ -62,5 +68,5 @@ def open_lengths(shapes: Mapping[str, Shape], point: Sequence[Array]) -> dict[st
     }
 
 
-def fit(shapes: Mapping[str, Shape], point: Sequence[Array]) -> bool:
-    return all(n in (None, own) for shape, x in zip(shapes.values(), point) for n, own in zip(shape, x.shape))
+def fit(shapes: Iterable[Shape], arrays: Iterable[Array]) -> bool:
+    return all(n in (None, own) for shape, x in zip(shapes, arrays) for n, own in zip(shape, x.shape))

@@ -20,7 +20,7 @@ from croton.ops.elementwise import cast
 from croton.pymc.data import ModelData, holders, length_of
 from croton.pymc.density import Density, InitialValues, Starts, starts_by_data
 from croton.pymc.foreign import draws_random_numbers, is_numeric, one_call, python_ops
-from croton.pymc.lengths import fit, open_lengths
+from croton.pymc.lengths import fit, open_lengths, stated_lengths
 from croton.pymc.results import as_floats
 from croton.tensor.conversion import Tensor
 
@@ -58,6 +58,8 @@ class _Source:
         self.model, self._parts = model, _parts_of(model)
         rows = {length_of(dims[0]) for x in model.data_vars if (dims := model.named_vars_to_dims.get(x.name))}
         self.variable = holders(model).keys() & {*rows, *(x.name for x in model.data_vars)} if may_change else set()
+        self._data_shapes = {name: stated_lengths(data.values[name]) for name in self.variable}
+        self._fixed = {name: value for name, value in data.values.items() if name not in self.variable}
         self.point: list[Array] = self.starts(data.values, 0)
         self._density = density = Density(model, self.point, self.variable)
         self.shapes, self.recorders = density.shapes, dict[tuple[object, ...], tuple[Program, Columns]]()
@@ -68,7 +70,7 @@ class _Source:
         self.logp = Program.of(density, outputs, "logp")
 
     def __getstate__(self) -> dict[str, object]:
-        kept = {name: vars(self)[name] for name in ("_parts", "variable", "point", "shapes", "recorders", "logp")}
+        kept = {name: value for name, value in vars(self).items() if name not in ("model", "starts", "_density")}
         return kept | {"_pickled": vars(self).get("_pickled") or cloudpickle.dumps(self.unchanged_model())}
 
     _pickled: bytes
@@ -88,6 +90,12 @@ class _Source:
     @functools.cached_property
     def starts(self) -> Callable[[Mapping[str, Array], int], list[Array]]:
         return starts_by_data(self.model, None, jitter=True)
+
+    def serves(self, data: ModelData, point: Sequence[Array]) -> bool:
+        """Whether what the code takes for granted holds for these data, at which the variables are like `point`."""
+        stated = [*self.shapes.values(), *self._data_shapes.values()]
+        is_same = all(np.array_equal(data.values[name], value) for name, value in self._fixed.items())
+        return is_same and fit(stated, [*point, *map(data.values.__getitem__, self._data_shapes)])
 
     def recorder(self, names: Sequence[str], is_labelled: bool, data: ModelData) -> tuple[Program, Columns]:
         if (key := (is_labelled, *names)) in self.recorders:
@@ -157,8 +165,7 @@ class Posterior:
         source, data = self._source, self.data.changed(self.model, given)
         try:
             point = source.starts(data.values, 0)
-            fixed = [name for name in data.values if name not in source.variable]
-            if fit(source.shapes, point) and all(np.array_equal(data.values[x], self.data.values[x]) for x in fixed):
+            if source.serves(data, point):
                 other = object.__new__(Posterior)
                 other.__setstate__((source, data, point))
             else:

@@ -221,7 +221,9 @@ def _define_in_chunks(module: Module) -> None:
         with f.when(grain > 0), f.loop(1, _MOST_SHIFT + 1) as shift:
             share, least = elements >> shift, fewest * (shift > _USUAL_SHIFT).select(f.constant(_LONG_CHUNK), 1)
             # Private sums must stay small beside the work that fills them.
-            is_lean = (size * 16 <= share) & ((size << shift) <= MOST_PRIVATE_BYTES)
+            # For the first few chunks, which gain the most, costly elements count for more.
+            is_paid = (size * 16 <= share) | ((shift <= 2) & (size * 8 <= share * chunks.LEAST_WORK / fewest))
+            is_lean = is_paid & ((size << shift) <= MOST_PRIVATE_BYTES)
             with f.when((share * 2 >= least) & ((rows >> shift) >= grain) & is_lean):
                 chosen.set(shift)
         chunk_rows = (((rows - 1) >> chosen.get()) + grain) & -grain

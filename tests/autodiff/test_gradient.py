@@ -52,7 +52,7 @@ def test_bad_arguments():
         (ValueError, "must have 1 dim", lambda: grad(None, v, known_grads={v: x})),
         (ValueError, "disconnected_inputs", lambda: grad(x, x, disconnected_inputs="no")),
         (ValueError, "evaluation point", lambda: Lop([x, x], x, [x])),
-        (ValueError, "vectors", lambda: hessian(x, x)),
+        (ValueError, "mode", lambda: hessian(x, x, mode="sideways")),
         (ValueError, "lower bound", lambda: gradient.grad_clip(x, 1, 0)),
     ]:
         with pytest.raises(error, match=match):

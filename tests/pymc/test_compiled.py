@@ -15,7 +15,9 @@ pytest.importorskip("nutpie", reason="needs the extra [pymc]")
 
 import pandas as pd
 import pymc as pm
+import pytensor.sparse
 import pytensor.tensor as pt
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from pytensor.graph.op import Op
 from pytensor.raise_op import Assert
@@ -211,3 +213,25 @@ def test_ctrl_c_keeps_the_draws_so_far():
         pm.Deterministic("above", pm.Normal("x") > 0)
         result = croton.pymc.sample(**QUICK | {"draws": 10**7}, nuts={"progress_callback": interrupt})
     assert 100 < result.posterior.sizes["draw"] < 10**7 and np.isfinite(result.posterior["x"][:, :100]).all()
+
+
+def test_an_ode_reads_its_own_data():
+    def model(rate):
+        with pm.Model() as made:
+            held = pm.Data("rate", rate)
+            decay = pm.ode.DifferentialEquation(lambda y, t, p: -p[0] * held * y[0], [1.0], n_states=1, n_theta=1)
+            pm.Potential("left", decay([1.0], [pm.Flat("p")])[0, 0])
+        return made
+
+    compiled = croton.pymc.compile(first := model(1.0))
+    first["rate"].set_value(5.0)
+    for rate, own in ((1, compiled), (3, compiled.with_data(rate=3))):
+        assert_allclose(np.hstack(own.logp_and_gradient([0.5])), np.exp(-rate / 2) * np.array([1, -rate]), rtol=1e-6)
+    assert compiled.python_ops == []
+
+
+def test_sparse_data_are_left_out_of_the_result():
+    with pm.Model():
+        links = pm.Data("links", scipy.sparse.csr_matrix(np.eye(3)))
+        pm.Normal("y", pytensor.sparse.structured_dot(links, pm.Normal("b", shape=(3, 1))), observed=np.ones((3, 1)))
+        assert croton.pymc.sample(**QUICK).posterior["b"].mean() == pytest.approx(0.5, abs=0.15)

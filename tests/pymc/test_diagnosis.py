@@ -33,7 +33,7 @@ CASES = {
     ),
     "a bound for each row": (
         lambda: pm.Binomial("y", [10, 10, 5], pm.Beta("p", 1, 1), observed=[3, 4, 7]),
-        ["index 2", "0 more", '"value <= 5" fails'],
+        ["index 2", "No other of its 3", '"value <= 5" fails'],
     ),
     "just outside": (lambda: pm.Beta("y", 1 + rate(), 1, observed=[0.1, 1 + 1e-8]), ["1.00000001 <= 1 is false"]),
     "a parameter": (
@@ -92,6 +92,7 @@ def test_a_sampler_says_the_same_of_the_data_that_it_was_given(monkeypatch):
         assert not check()
     with pytest.raises(SamplingError, match=rf"(?s)index 2, where the observed value is -7.*{re.escape(__file__)}"):
         compiled.with_data(counts=[1, 2, -7]).sample()
+    assert "-7 >= 0 is false" in check(compiled.with_data(counts=[-7])) and not check(compiled)
 
 
 def test_points_may_be_given_in_three_ways():

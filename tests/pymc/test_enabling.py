@@ -43,6 +43,7 @@ def test_which_sampler_runs():
     assert sampler_of(pm.sample(**QUICK)) == "nutpie"
     assert sampler_of(pm.sample(**QUICK, nuts_sampler="pymc")) == "pymc"
     assert sampler_of(pm.sample(**QUICK, step=pm.Metropolis())) == "pymc"
+    assert sampler_of(pm.sample(**QUICK, nuts={"step_scale": 0.1})) == "pymc"
     assert sampler_of(imported_early(**QUICK)) == "nutpie"
 
 

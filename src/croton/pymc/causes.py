@@ -106,10 +106,14 @@ class Causes:
         if type(op) not in _SIGNS:
             return f'The condition "{words}" fails.' if words else f"A test of the value fails:\n{self._origin(x)}"
         sides, sign = x.owner.inputs, f" {_SIGNS[type(op)][not needed]} "
-        words = words or sign.join(self._name(y) or number(self._at(y, at)) for y in sides)
+        words = words or sign.join(self._name(y) or self._described(y, at) for y in sides)
         text = f'The condition "{words}" fails: {sign.join(number(self._at(y, at)) for y in sides)} is false.'
         spoiled = [y for y in sides if not np.isfinite(self._at(y, at)) and not _is_literal(y)]
         return f"{text}\n  {self.of_number(spoiled[0], at)}" if spoiled else text
+
+    def _described(self, x: Variable, at: Index) -> str:
+        is_of_value = self._observed is not None and _plain(self._observed) in ancestors([x])
+        return "a function of the value" if is_of_value else number(self._at(x, at))
 
     def _name(self, x: Variable) -> str | None:
         x = _plain(x)

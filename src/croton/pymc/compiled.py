@@ -72,6 +72,11 @@ class CompiledModel:
         return load, (_FORMAT, cloudpickle.dumps(self._posterior))
 
 
+def model_of(compiled: CompiledModel) -> pm.Model:
+    """Internal: a model that has its data."""
+    return compiled._posterior.model_with_data()
+
+
 def load(format_number: int, pickled: bytes) -> CompiledModel:
     """Pickles name this function."""
     if format_number > _FORMAT:

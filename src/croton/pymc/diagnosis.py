@@ -90,7 +90,8 @@ def _of_rows(unchecked: Density, name: str, total: float, point: Sequence[Array]
         with np.printoptions(threshold=8), contextlib.suppress(IndexError):
             row = values[at] if values.ndim > len(at) else element(values, at)
             text += f", where the observed value is {row if np.ndim(row) else number(row)}"
-    count = f" {more:,} more of its {rows.size:,} terms {'is' if more == 1 else 'are'} at fault." if at else ""
+    others = f"{more:,} more" if more else "No other"
+    count = f" {others} of its {rows.size:,} terms {'are' if more > 1 else 'is'} at fault." if at else ""
     return f"{text}.{count}\n{origin}\n  {cause}"
 
 

@@ -17,6 +17,7 @@ from pymc.pytensorf import extract_obs_data
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
+from scipy.sparse import issparse
 
 from croton.graph.types import FLOATS, Array
 from croton.ops import scalar
@@ -89,7 +90,9 @@ class Labels:
         model, values = self._model, self._data.values
         known = {x: values[name] for name, x in holders(model).items() if name in values}
         observed = {x.name: _observed(model.rvs_to_values[x], known) for x in model.observed_RVs}
-        constant = {name: values.get(name, now) for name, now in conversion.find_constants(model).items()}
+        constant = {
+            name: values.get(name, x) for name, x in conversion.find_constants(model).items() if not issparse(x)
+        }
         groups = {
             name: self._undrawn({key: x for key, x in arrays.items() if x is not None})
             for name, arrays in (("observed_data", observed), ("constant_data", constant))

@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 _log = logging.getLogger("pymc")
 # Arguments that only PyMC's own samplers honour, with the values that ask for nothing.
 _PYMC_ONLY = {"step": None, "trace": None, "callback": None, "init": "auto", "return_inferencedata": True}
+_OF_PYMCS_NUTS = {
+    "scaling", "step_scale", "is_cov", "potential", "Emax", "gamma", "k", "t0", "adapt_step_size", "step_rand",
+    "early_max_treedepth",
+}  # fmt: skip
 # Arguments about processes, PyMC's own NUTS or its progress bar, which mean nothing to nutpie.
 _NO_EFFECT = ("mp_ctx", "n_init", "jitter_max_retries", "keep_warning_stat", "progressbar_theme")
 # nutpie's own, with the values at which it gives a result that we can label.
@@ -79,6 +83,8 @@ def sample_from(given: pm.Model | Posterior, draws: int, options: dict[str, Any]
         with given.model_with_data() if isinstance(given, Posterior) else model as model:
             if options.get("step") is None:
                 _check_gradients(model, options.get("initvals"), options.get("init", "auto"))
+            if options.get("return_inferencedata", True):
+                pm.to_inference_data(prior={}, model=model)  # PyMC would find a fault in the data only after sampling
             return inspect.unwrap(pm.sample)(draws, nuts_sampler="pymc", **options)
 
 
@@ -96,12 +102,14 @@ def _check_gradients(
             _log.warning(str(error))  # a change in a discrete variable may mend it
 
 
-def _check_suitable(model: pm.Model, options: Mapping[str, object]) -> None:
+def _check_suitable(model: pm.Model, options: Mapping[str, Any]) -> None:
     if model.discrete_value_vars:
         raise Unsuitable(f"{model.discrete_value_vars[0].name} is discrete")
     for name, neutral in _PYMC_ONLY.items():
         if options.get(name, neutral) is not neutral and options[name] != neutral:
             raise Unsuitable(f"it does not take {name}")
+    if theirs := _OF_PYMCS_NUTS & {*options, *(options.get("nuts") or ())}:
+        raise Unsuitable(f"it does not take {min(theirs)}")
     if not isinstance(options.get("initvals") or {}, Mapping):
         raise Unsuitable("it does not take initvals for each chain")
 
@@ -219,4 +227,4 @@ def _report_problems(result: InferenceData | DataTree, model: pm.Model, thorough
 
         log_warnings(run_convergence_checks(result, model))
     elif divergences := int(np.sum(result.sample_stats["diverging"])):
-        _log.warning(f"{divergences} draws after tuning diverged. Raise target_accept, or reparameterise the model.")
+        _log.warning(f"{divergences} of the draws diverged. Raise target_accept, or reparameterise the model.")

@@ -97,8 +97,8 @@ class Translator:
 
     def __init__(self, values: dict[Variable, Translation], checks: str = "raise") -> None:
         self.values, self.checks = values, checks
-        # Shared variables that do not become constants, by their containers, which their copies have too.
-        self.data: Mapping[object, Tensor] = {}
+        # In a model's density: the shared variables that are not constants, by the containers that their copies share.
+        self.data: Mapping[object, Tensor] | None = None
         self.default_origin = current_origin()  # for work that has no line of the user's
         self.label = ""  # for every origin: the random variable that is being translated
         # The nodes whose translations our `grad` must not cross, as only PyTensor knows their derivatives.
@@ -117,14 +117,17 @@ class Translator:
             origin = user_line(variable) or self.default_origin
             with attributed_to(origin._replace(label=self.label) if self.label else origin):
                 if (node := variable.owner) is None:
-                    container = getattr(variable, "container", None)
-                    values[variable] = self.data[container] if container in self.data else _fixed(variable)
+                    values[variable] = self.leaf(variable)
                     continue
                 outer, self.default_origin = self.default_origin, origin
                 for output, result in zip(node.outputs, self.apply(node, [values[x] for x in node.inputs])):
                     values.setdefault(output, result)
                 self.default_origin = outer
         return [values[x] for x in outputs]
+
+    def leaf(self, x: Variable) -> Translation:
+        container = getattr(x, "container", None)
+        return self.data[container] if self.data and container in self.data else _fixed(x)
 
     def tensors(self, outputs: Sequence[Variable]) -> list[Tensor]:
         """The translations of arrays."""

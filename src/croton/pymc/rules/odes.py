@@ -21,6 +21,8 @@ from croton.tensor.written import alias
 
 def _given(t: Translator, shared: Variable) -> Translation:
     """A shared variable that only the system reads is no input of the graph, so its new values would not reach us."""
+    if t.data is not None:
+        return t.leaf(shared)
     for x, value in t.values.items():
         if isinstance(x, SharedVariable) and x.container.storage is shared.container.storage:
             return value
@@ -42,6 +44,12 @@ def _solve(t: Translator, node: Apply, y0: Tensor, theta: Tensor) -> list[Tensor
         )
 
     given = alias(cast(T.concatenate([with_sizes(y0, [op.n_states]), with_sizes(theta, [op.n_theta])]), "float64"))
-    with needing_derivatives():
-        states = odeint(slope, given[: op.n_states], times, (given,), on_error="nan")[1:]
-        return [states, jacobian(states, given, mode="forward")]
+    try:
+        with needing_derivatives():
+            states = odeint(slope, given[: op.n_states], times, (given,), on_error="nan")[1:]
+            return [states, jacobian(states, given, mode="forward")]
+    except Unsupported:
+        if read := [x for x in graph.inputs[4:] if x.container in (t.data or ())]:
+            problem = f"An ODE that runs in Python would not see new values of {read[0]}. Pass it through theta."
+            raise ValueError(problem) from None
+        raise

@@ -201,7 +201,9 @@ def test_nothing_during_or_after_sampling_loses_the_draws(caplog, monkeypatch):
 
 
 @pytest.mark.skipif(pm.__version__.startswith("5."), reason="its nutpie has no progress callback")
-def test_ctrl_c_keeps_the_draws_so_far():
+def test_ctrl_c_keeps_the_draws_so_far(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     sent = threading.Event()
 
     def interrupt(chains):

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 import scipy.sparse
-from sparse.matrices import close, dense, messy, tidy
-from sparse.programs import check_random_program
+from sparse_matrices.matrices import close, dense, messy, tidy
+from sparse_matrices.programs import check_random_program
 
 import croton
 import croton.tensor as T

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from compile.processes import run
-from sparse.matrices import close, dense, messy, tidy
+from sparse_matrices.matrices import close, dense, messy, tidy
 
 import croton
 import croton.tensor as T

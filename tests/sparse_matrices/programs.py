@@ -6,7 +6,7 @@ For a long run: `PYTHONPATH=tests python -m sparse.programs FIRST LAST [DEVICE]`
 import sys
 
 import numpy as np
-from sparse.matrices import close, dense, messy
+from sparse_matrices.matrices import close, dense, messy
 
 import croton
 import croton.tensor as T

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+from fuzzing.oracle import LIMITS
 from numpy.testing import assert_allclose
 from routines.both_ways import assert_close, with_gradients
 from schedule.scheduled import Compiled, find, kernels, normal
@@ -129,3 +130,15 @@ def test_float32_sums_across_blocks_stay_accurate():
     assert_allclose(whole, 1e6, 2e-6)
     assert_allclose(columns, 5e4, 2e-6)
     run.check_threads(x)
+
+
+def test_a_scatter_in_one_block_leaves_the_rows_of_others_alone(monkeypatch):
+    """The fuzzer's limits let a block's own kernels be cut into chunks, as large blocks do."""
+    x, picks, value = T.dmatrix(), np.eye(8)[[0, 3, 3, 5, 1, 7, 0, 2]], normal(65, 8)
+    y = T.tanh(croton.grad(T.tanh(T.dot(x, picks.T)).sum(), x)).sum()
+    wanted = y.eval({x: value})  # this also loads the runtime, with its usual limits
+    for name, limit in LIMITS.items():
+        monkeypatch.setattr(f"croton.{name}", limit)
+    with croton.config.change_flags(specialise=True, threads=2, cache_megabytes=0):
+        f = croton.function([x], y)
+        assert_allclose([f(value) for _ in range(3000)], wanted)

@@ -26,7 +26,8 @@ from croton.ir.places import Buffer, Place, Slot
 FAILED_RECORD, FAILED_SITE, DETAIL, _, GIL, LAST_POLL, NEXT_IDLE, DESCRIPTOR, THREAD = range(9)
 ASKED, ASKED_IN_SETUP, ASKED_FOR_TABLES, MOST_ASKED, LAST_NEEDED = range(9, 14)
 # STAMP is of the data that the tables were made from. ORIGINAL is set in a chunk's copy of a frame, and is else 0.
-STAMP, ORIGINAL, HEADER_WORDS = range(14, 17)
+# IN_BLOCKS is 1 in a copy that runs some blocks of rows, while other threads may run others.
+STAMP, ORIGINAL, IN_BLOCKS, HEADER_WORDS = range(14, 18)
 # A buffer. An input owns no memory, and keeps the array that does in place of a capacity.
 POINTER, CAPACITY, BYTES, BUFFER_WORDS = range(4)
 OWNER = CAPACITY

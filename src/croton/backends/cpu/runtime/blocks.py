@@ -123,6 +123,7 @@ def _define_task(module: Module) -> None:
         copy_bytes(own, frame, word(descriptor, Descriptor.FRAME_WORDS) * 8)
         for field in (F.FAILED_RECORD, F.GIL, F.THREAD):
             set_word(own, field, 0)
+        set_word(own, F.IN_BLOCKS, 1)
         free = Cell(own.at(frame_bytes))
         with f.when(task > 0), _scratch(own, record) as buffer:
             set_word(buffer, F.POINTER, free.get())

@@ -215,10 +215,13 @@ def _define_in_chunks(module: Module) -> None:
         plan = record.at(argument_count + F.RECORD_HEAD, "int64")
         f.call("croton_release_gil", "void", [frame])
         total, chosen, grain = Cell(f.constant(0)), Cell(f.constant(0)), word(plan, chunks.GRAIN)
-        with _sums(frame, record, argument_count) as (_, _, length, offset):
+        may_cut = Cell(grain > 0)
+        with _sums(frame, record, argument_count) as (entry, _, length, offset):
             total.set(offset + padded(length))
+            # Adding the parts writes a whole array, other blocks' rows too.
+            may_cut.set(may_cut.get() & (word(entry, chunks.IS_SLOT).ne(0) | word(frame, F.IN_BLOCKS).eq(0)))
         size, fewest = total.get(), word(plan, chunks.FEWEST)
-        with f.when(grain > 0), f.loop(1, _MOST_SHIFT + 1) as shift:
+        with f.when(may_cut.get()), f.loop(1, _MOST_SHIFT + 1) as shift:
             share, least = elements >> shift, fewest * (shift > _USUAL_SHIFT).select(f.constant(_LONG_CHUNK), 1)
             # Private sums must stay small beside the work that fills them.
             # For the first few chunks, which gain the most, costly elements count for more.

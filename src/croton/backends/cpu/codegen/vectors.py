@@ -184,7 +184,9 @@ class Vectors(Scalars):
             return super().load(expr)
         if expr in self._pieces:
             return self._load_piece(expr)
-        line, dtype, truth = self.lines[expr.offset], expr.dtype, self._decided.get(expr.guard or expr)
+        # Its guard alone may change along the lanes.
+        line = self.lines[expr.offset] if self.loop in expr.offset.loops else self.line(expr.offset, self.loop)
+        dtype, truth = expr.dtype, self._decided.get(expr.guard or expr)
         if truth is False:
             return self.function.constant(0, dtype, self.lanes)
         guard = None if expr.guard is None or truth else self[expr.guard].splat(self.lanes)

@@ -179,11 +179,8 @@ class Problem:
         """It takes what the slope does that is `joined` with its tangent."""
         if (test := jump_test(self.slope, moving)) is None:
             return None
-        ends, rest, count = (
-            list(map(blank_like, [*joined.inputs[:2]] * 2)),
-            joined.inputs[2:],
-            len(self.slope.inputs) - 2,
-        )
+        both, t, *rest = joined.inputs
+        ends, count = list(map(blank_like, [both, t, both, t])), len(self.slope.inputs) - 2
         halves = [broadcast(x[: rest[count]], [rest[count]], (False,)) if x.ndim else x for x in ends]
         return Closure([*ends, *rest], test(*halves, *rest[:count]))
 

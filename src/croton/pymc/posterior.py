@@ -113,6 +113,11 @@ class _Source:
         return self.recorders.setdefault(key, (Program.of(density, outputs, "draw"), columns))
 
 
+def require_free_variables(model: Model) -> None:
+    if not model.free_RVs:
+        raise SamplingError("The model has no free variables, so there is nothing to sample.")
+
+
 def _parts_of(model: Model) -> set[str]:
     return {x.name for x in (*model.basic_RVs, *model.potentials)}
 
@@ -121,8 +126,7 @@ class Posterior:
     """Unless the data `may_change`, they are constants of the code, which can then use their sizes."""
 
     def __init__(self, model: Model, may_change: bool) -> None:
-        if not model.free_RVs:
-            raise SamplingError("The model has no free variables, so there is nothing to sample.")
+        require_free_variables(model)
         data = ModelData.of(model)
         source = _Source(model, data, may_change)
         self.__setstate__((source, data, source.point))

@@ -21,7 +21,7 @@ from croton.backends.cpu.runtime.link import usable_cores
 from croton.pymc.default_mode import as_default, names_croton
 from croton.pymc.density import InitialValues, starting_points
 from croton.pymc.nutpie_model import NutpieModel
-from croton.pymc.posterior import Posterior, Unsuitable
+from croton.pymc.posterior import Posterior, Unsuitable, require_free_variables
 from croton.pymc.results import Labels, label_draws, posterior_names, set_group, transformed_names
 from croton.pymc.starts import check_starts
 
@@ -61,8 +61,7 @@ def is_for_croton(options: Mapping[str, Any]) -> bool:
 
 def sample_from(given: pm.Model | Posterior, draws: int, options: dict[str, Any]) -> InferenceData | DataTree:
     model = given.model if isinstance(given, Posterior) else given
-    if not model.free_RVs:
-        raise SamplingError("The model has no free variables, so there is nothing to sample.")
+    require_free_variables(model)
     if not is_for_croton(options):
         raise ValueError("croton.pymc.sample always compiles with Croton. For another backend, use pm.sample.")
     options = {name: value for name, value in options.items() if name not in ("backend", "compile_kwargs")}

@@ -542,9 +542,9 @@ class Module:
     def text(self) -> str:
         declarations = [text for name, text in self._declarations.items() if name not in self._definitions]
         width = self.machine.vector_bytes * 8
-        attributes = (
-            f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}" }}'
-        )
+        vectors = f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
+        # LLVM aligns spilled vectors only with a frame pointer. One that straddles a page can double a loop's time.
+        attributes = f'attributes #0 = {{ nounwind "frame-pointer"="all" {vectors} }}'
         attributes += "\nattributes #1 = { nounwind noinline optnone }"
         rare_branch = '!0 = !{!"branch_weights", i32 1, i32 2000}'
         return "\n".join([*declarations, *self._definitions.values(), attributes, rare_branch, ""])

@@ -103,6 +103,16 @@ def test_the_first_finding_names_the_cause_and_goes_when_it_is_mended(name, repe
     assert id not in [x.id for x in findings_of(lambda: case(True, repeats))]
 
 
+def test_a_jacobian_taken_along_its_long_side_is_found():
+    p, t = T.dvector(), T.dvector()
+    curve = p[0] * T.sin(p[1] * t + p[2])
+    by_rows, _ = croton.scan(lambda k: croton.grad(curve[k], p), T.arange(t.shape[0]))
+    slow, mended = (croton.function([p, t], x) for x in (by_rows, T.jacobian(curve, p)))
+    arguments = rng.normal(size=3), rng.normal(size=3000)
+    assert findings_of(lambda: slow(*arguments))[0].id == "many-sweeps"
+    assert "many-sweeps" not in [x.id for x in findings_of(lambda: mended(*arguments))]
+
+
 def test_the_masks_of_a_gradient_are_not_blamed_on_the_user():
     x, centres = T.dmatrix(), croton.shared(rng.normal(size=(50, 32)))
     cost = T.log(T.exp(-((x[:, None] - centres[None]) ** 2).sum(2) / 200).sum(1)).mean()

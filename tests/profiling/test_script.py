@@ -211,9 +211,10 @@ def test_every_report_has_the_script_and_its_source_stays_text():
     assert page.index("python-between-calls") < page.index("python-op")
 
 
-def test_many_gradients_are_blamed_on_the_line_that_asked_for_them():
-    p = T.dvector()
-    curve = T.sin(p[0] * np.arange(60.0) + p[1])
+@pytest.mark.parametrize("has_stable_form", [False, True])
+def test_many_gradients_are_blamed_on_the_line_that_asked_for_them(has_stable_form):
+    p, t = T.dvector(), np.arange(60.0)
+    curve = p[2] / (1 + T.exp(p[0] * t + p[1])) if has_stable_form else T.sin(p[0] * t + p[1])
     with record() as stats:
         croton.function([p], [croton.grad(curve[k], p) for k in range(60)], mode="REFERENCE")
     profiles = [replace(profile, compile_seconds=1.0) for profile in stats.profiles()]

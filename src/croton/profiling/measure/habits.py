@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import linecache
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -43,11 +43,21 @@ def outline(build: Build) -> Observation:
     return Observation("graph", details=details, fingerprint=hashlib.sha256(repr(nodes).encode()).hexdigest()[:16])
 
 
+def _unlike(order: Iterable[Variable]) -> set[Variable]:
+    """One of each set that is computed alike: each call of `grad` makes its own copy of a line's stable forms."""
+    firsts: dict[tuple[object, ...], Variable] = {}
+    alike: dict[Variable, Variable] = {}
+    for x in order:
+        alike[x] = firsts.setdefault((type(x.op), *map(alike.get, x.inputs)), x) if x.owner else x
+    return set(alike.values())
+
+
 def observe_large_graph(build: Build) -> Iterator[Observation]:
     """The lines that made very much of it."""
-    counts = Counter(line_of(x) for x in build.order if x.owner and not x.origin.backward and not x.free)
+    forward = [x for x in build.order if x.owner and not x.origin.backward and not x.free]
+    counts, own = Counter(map(line_of, forward)), Counter(map(line_of, _unlike(build.order).intersection(forward)))
     backward = Counter(line_of(x) for x in build.order if x.origin.backward and not x.free)
-    if again := sum(count for line, count in backward.items() if count >= _MANY_NODES + _MANY_GRADIENTS * counts[line]):
+    if again := sum(count for line, count in backward.items() if count >= _MANY_NODES + _MANY_GRADIENTS * own[line]):
         looped = (line for line, _ in counts.most_common() if "grad(" in linecache.getline(line.file, line.line))
         line = next(looped, Line(*build.origin[:2]))
         yield Observation("many-gradients", line, share=again / len(build.order), details={"nodes": again})

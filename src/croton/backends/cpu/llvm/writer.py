@@ -276,7 +276,14 @@ class Register:
         if mask is None:
             return function.assign(dtype, lanes, f"load {type_text(dtype, lanes)}, {self}, align {align}")
         arguments = [self, function.constant(align, "int32"), mask, function.constant(0, dtype, lanes)]
-        return function.call(f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", dtype, arguments, lanes)
+        loaded = function.call(f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", dtype, arguments, lanes)
+        words = align * lanes // 4
+        if function.machine.vector_bytes < 64 or not words:
+            return loaded
+        # For AVX-512, LLVM may fold the load into an operation with the same mask, and unfold it again without one.
+        as_floats = function.assign("float32", words, f"bitcast {loaded} to {type_text('float32', words)}")
+        fenced = function.intrinsic("arithmetic.fence", as_floats)
+        return function.assign(dtype, lanes, f"bitcast {fenced} to {loaded.type}")
 
     def prefetch(self) -> None:
         read, every_cache, data = (self.function.constant(flag, "int32") for flag in (0, 3, 1))

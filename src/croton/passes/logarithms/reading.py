@@ -293,6 +293,10 @@ def _of_terms(offset: float, parts: Sequence[tuple[float, Form]], x: Value) -> F
     # The normal form has lost the order in which terms of both signs would cancel.
     if not all((scale > 0 or is_pair) and (form.scales or (form.nonnegative and scale > 0)) for scale, form in parts):
         return None
+    # A term that overflows as it stands would outweigh any that is shifted, and so could give the sum a wrong sign.
+    can_cancel = any(scale < 0 or not form.nonnegative for scale, form in parts)
+    if can_cancel and any(form.may_overflow and not (form.smooth or form.scales) for form in forms):
+        return None
     # A few scales, times long arrays of plain numbers, would make an exponential of each element for nothing.
     scales = [scale for form in forms for scale in form.scales]
     varies = any(scale.free == x.free and rank(scale) == rank(x) for scale in scales)

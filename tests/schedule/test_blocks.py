@@ -11,6 +11,7 @@ from schedule.scheduled import Compiled, find, kernels, normal
 import croton
 import croton.tensor as T
 from croton import scan, shared
+from croton.ifelse import ifelse
 from croton.ir import program as P
 from croton.tensor.nnet import softmax
 
@@ -142,3 +143,17 @@ def test_a_scatter_in_one_block_leaves_the_rows_of_others_alone(monkeypatch):
     with croton.config.change_flags(specialise=True, threads=2, cache_megabytes=0):
         f = croton.function([x], y)
         assert_allclose([f(value) for _ in range(3000)], wanted)
+
+
+@pytest.mark.parametrize("columns", [2, 3001])
+def test_a_float32_sum_across_blocks_may_be_the_result_of_a_branch(columns):
+    """Each branch reserves the result, so it has no one size for a float64 copy to take."""
+
+    def totals(x):
+        weights = T.exp(x - x.max(0))
+        return ifelse(x[0, 0] > 0, (weights / weights.sum(0)).sum(1), x[:, 0] * 2)
+
+    x = normal(37, columns, dtype="float32")
+    run = Compiled(totals, x)
+    run(x)
+    run(-x)

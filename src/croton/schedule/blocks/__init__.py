@@ -29,7 +29,7 @@ from croton.ir.program import Block, Copy, Fill, Gemm, Instruction, Kernel, Prog
 from croton.ir.target import Target
 from croton.ir.traverse import fresh_numbers, rewrite_blocks, walk
 from croton.schedule.blocks.accesses import STACK, UNIT, Count, Dimension, dimensions
-from croton.schedule.blocks.rewrite import flat_kernel, in_blocks, row_bytes
+from croton.schedule.blocks.rewrite import can_widen_sums, flat_kernel, in_blocks, row_bytes
 from croton.schedule.blocks.runs import Layout, Run
 
 _WINDOW = 400  # instructions that a run may span
@@ -98,7 +98,7 @@ class _Blocker:
         run = Run(rows, self._sizes)
         run.gather(window, found)
         is_stack = any(isinstance(x, Gemm) and dimension.number == STACK for x, dimension, _ in run.members)
-        if (len(run.members) < 2 and not is_stack) or self._is_small(run):
+        if (len(run.members) < 2 and not is_stack) or self._is_small(run) or not can_widen_sums(run, self._sizes):
             return 0, run, []
         uses = Counter(place for x, _, _ in run.members for place in set(x.places()))
         before = [

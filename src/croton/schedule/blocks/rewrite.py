@@ -143,6 +143,13 @@ class _Writer:
         return Gemm(gemm.target, a, b, shape, copy.values[gemm.scale], own == DEPTH, start, operations=gemm.operations)
 
 
+def can_widen_sums(run: Run, sizes: Mapping[Buffer, Count]) -> bool:
+    """The float64 copy of a float32 sum needs its size. That is unknown if each branch reserves the array."""
+    sinks = [sink for x, _, _ in run.members if isinstance(x, Kernel) for sink in x.sinks]
+    targets = [sink.target for sink in sinks if sink.target in run.sums and not sink.accumulates]
+    return all(x in sizes for x in targets if isinstance(x, Buffer) and x.dtype == "float32")
+
+
 def _cost(member: Member, builder: Builder) -> Poly:
     """For each row."""
     x, copy = member.instruction, Copier(builder)

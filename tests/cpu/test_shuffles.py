@@ -56,7 +56,8 @@ def test_pairs_that_lie_end_to_end_move_as_whole_vectors(spy):
 
     loaded, stored = spy(vectors, "deinterleaved"), spy(vectors, "interleaved")
     Compiled(turned, normal(1, 2))(normal(101, 2))
-    assert loaded and stored
+    assert loaded
+    assert bool(stored) == (jit.host_machine().vector_bytes >= 64)  # before AVX-512, masked stores are slow
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
